@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "andon/graph.hpp"
+#include "andon/guard.hpp"
+#include "andon/options.hpp"
+#include "andon/tensor.hpp"
+
+namespace andon {
+
+struct Target;
+namespace runtime {
+class Engine;
+struct ExecutableAccess;
+}  // namespace runtime
+
+/// The outputs of one call, in the graph's order.
+class Outputs {
+ public:
+  using Entries = std::vector<std::pair<std::string, Tensor>>;
+  explicit Outputs(Entries entries) : entries_(std::move(entries)) {}
+  /// An error when the graph has no such output.
+  Tensor operator[](std::string_view name) const;
+  std::size_t size() const { return entries_.size(); }
+  Entries::const_iterator begin() const { return entries_.begin(); }
+  Entries::const_iterator end() const { return entries_.end(); }
+
+ private:
+  Entries entries_;
+};
+
+/// A compiled graph. Many threads may call it at once. Copies share the code.
+class Executable {
+ public:
+  /// Runs the graph. Results go into `outputs` where it names them, else into new tensors, which
+  /// are on the device when an input is and on the host otherwise.
+  Outputs operator()(const TensorMap& inputs, const TensorMap& outputs = {}) const;
+  /// The same by position, in the order of `inputs()` and `outputs()`. An output that is not
+  /// defined is allocated. When all are given, a repeated call allocates nothing.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+  /// "cpu", "vulkan:N" or "reference".
+  const std::string& device() const;
+  const Target& target() const;
+  /// What the action `log` has reported so far.
+  std::vector<GuardReport> reports() const;
+
+ private:
+  friend struct runtime::ExecutableAccess;
+  Executable() = default;
+  std::shared_ptr<runtime::Engine> engine_;
+};
+
+/// Compiles the graph as it stands now. Kernels that depend on named sizes are built by the first
+/// call that needs them. `weights` are held, not copied, and must not change afterwards.
+Executable compile(const Graph& graph, const Options& options = {}, const TensorMap& weights = {});
+/// The same for a Target of the caller's own, such as the device's with a limit lowered.
+Executable compile(const Graph& graph, const Target& target, const Options& options = {},
+                   const TensorMap& weights = {});
+
+/// Counts for the whole process.
+struct Statistics {
+  std::int64_t kernels_compiled = 0;  ///< Those that no cache held.
+  std::int64_t diagnoses = 0;
+};
+Statistics statistics();
+
+}  // namespace andon

@@ -1,0 +1,25 @@
+// Tensor files. Every write is atomic: a reader sees the old file or the whole new one.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "andon/tensor.hpp"
+
+namespace andon {
+
+/// Reads a NumPy file. With `wanted`, NumPy's default f64 or i64 is narrowed to that type with a
+/// warning, unless a value doesn't fit.
+Tensor load_npy(const std::string& path, std::optional<DType> wanted = {});
+/// NumPy has no bf16, so such a tensor is written as f32.
+void save_npy(const std::string& path, const Tensor& tensor);
+
+/// Maps the file into memory; the tensors keep it mapped.
+TensorMap load_safetensors(const std::string& path);
+void save_safetensors(const std::string& path, const TensorMap& tensors);
+
+/// A file name for a tensor's name, which never leads outside its folder. Distinct names stay so.
+std::string safe_file_name(std::string_view name);
+
+}  // namespace andon

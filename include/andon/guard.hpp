@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "andon/error.hpp"
+#include "andon/graph.hpp"
+
+namespace andon {
+
+enum class FaultKind : std::uint8_t { nan, positive_inf, negative_inf, deviation };
+/// "NaN", "+Inf", "-Inf" or "deviation".
+std::string_view to_string(FaultKind kind);
+
+/// One element of one value on a fault's way to the guard.
+struct FaultStep {
+  Source source;          ///< `op` is "input", "weight" or "constant" for one that carried it in.
+  std::string primitive;  ///< The step of that op: "div" within "softmax".
+  Dims index;
+  double value = 0;
+};
+
+/// What a tripped guard found.
+struct GuardReport {
+  FaultKind kind = FaultKind::nan;  ///< As it was made. It may reach the guard as another kind.
+  FaultStep origin;                 ///< Made from healthy operands here, or carried in.
+  std::vector<double> operands;     ///< The values that the origin was made from.
+  std::string cause;                ///< A common cause in words, or empty.
+  std::vector<FaultStep> chain;     ///< From the origin to the guarded value, both included.
+  std::string output;               ///< The output that held it; empty for any other guard.
+  Dims index;                       ///< The first bad element of the guarded value.
+  std::string reproducer;           ///< The folder that replays it, when one was asked for.
+  std::string message;              ///< All of this as text.
+};
+
+class GuardError : public Error {
+ public:
+  explicit GuardError(GuardReport report)
+      : Error(ErrorKind::guard, report.message),
+        report_(std::make_shared<const GuardReport>(std::move(report))) {}
+  const GuardReport& report() const noexcept { return *report_; }
+
+ private:
+  std::shared_ptr<const GuardReport> report_;  // Shared, so that copying the exception can't throw.
+};
+
+}  // namespace andon

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+namespace andon {
+
+enum class LogLevel : std::uint8_t { trace, debug, info, warn, error, off };
+
+/// The default is ANDON_LOG, or else `warn`.
+void set_log_level(LogLevel level);
+
+using LogSink = std::function<void(LogLevel level, std::string_view message)>;
+/// Sends messages to `sink`, from any thread, in place of standard error. `{}` undoes it.
+void set_log_sink(LogSink sink);
+
+}  // namespace andon

@@ -1,0 +1,34 @@
+// The ops by name, for front ends: the text format, the C API and Python all go through here.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "andon/graph.hpp"
+
+namespace andon {
+
+/// An integer is a constant Size, and a list of integers is a Shape.
+using Attribute = std::variant<bool, double, Size, Shape, DType>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
+
+struct OpInfo {
+  std::string_view name;
+  int min_operands = 0;
+  int max_operands = 0;  ///< -1 for any number.
+  std::vector<std::string_view> attributes;
+};
+
+/// Every op of `ops.hpp`, and `arange`.
+std::span<const OpInfo> op_table();
+
+/// Adds the op `name` to `graph`. An unknown op or attribute is an error with a suggestion.
+Value apply(Graph& graph, std::string_view name, std::span<const Operand> operands,
+            const Attributes& attributes = {});
+
+}  // namespace andon

@@ -1,0 +1,150 @@
+// The ops. They broadcast, and are named, as in NumPy. Mixed tensor types are an error.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <vector>
+
+#include "andon/graph.hpp"
+
+namespace andon {
+
+// Arithmetic. `div` is for floats; `floor_div` and `mod` round toward -Inf, and give 0 for an
+// integer divisor of 0. Integers wrap. `maximum` and `minimum` propagate NaN.
+Value add(const Operand& a, const Operand& b);
+Value sub(const Operand& a, const Operand& b);
+Value mul(const Operand& a, const Operand& b);
+Value div(const Operand& a, const Operand& b);
+Value floor_div(const Operand& a, const Operand& b);
+Value mod(const Operand& a, const Operand& b);
+Value pow(const Operand& a, const Operand& b);
+Value maximum(const Operand& a, const Operand& b);
+Value minimum(const Operand& a, const Operand& b);
+Value neg(const Operand& x);
+Value abs(const Operand& x);
+Value floor(const Operand& x);
+Value ceil(const Operand& x);
+Value trunc(const Operand& x);
+/// To the nearest integer, halves to even.
+Value round(const Operand& x);
+Value bitwise_and(const Operand& a, const Operand& b);
+Value bitwise_or(const Operand& a, const Operand& b);
+Value bitwise_xor(const Operand& a, const Operand& b);
+
+Value exp(const Operand& x);
+Value log(const Operand& x);
+Value sqrt(const Operand& x);
+Value rsqrt(const Operand& x);
+Value tanh(const Operand& x);
+Value erf(const Operand& x);
+Value sigmoid(const Operand& x);
+Value sin(const Operand& x);
+Value cos(const Operand& x);
+
+Value eq(const Operand& a, const Operand& b);
+Value ne(const Operand& a, const Operand& b);
+Value lt(const Operand& a, const Operand& b);
+Value le(const Operand& a, const Operand& b);
+Value gt(const Operand& a, const Operand& b);
+Value ge(const Operand& a, const Operand& b);
+Value logical_and(const Operand& a, const Operand& b);
+Value logical_or(const Operand& a, const Operand& b);
+Value logical_not(const Operand& x);
+Value isnan(const Operand& x);
+Value isinf(const Operand& x);
+Value where(const Operand& condition, const Operand& a, const Operand& b);
+/// A float becomes an integer by truncation. It saturates, and NaN becomes 0.
+Value cast(const Operand& x, DType dtype);
+
+inline Value operator+(const Operand& a, const Operand& b) { return add(a, b); }
+inline Value operator-(const Operand& a, const Operand& b) { return sub(a, b); }
+inline Value operator*(const Operand& a, const Operand& b) { return mul(a, b); }
+inline Value operator/(const Operand& a, const Operand& b) { return div(a, b); }
+inline Value operator-(const Operand& x) { return neg(x); }
+inline Value operator<(const Value& a, const Operand& b) { return lt({a, b.where}, b); }
+inline Value operator<=(const Value& a, const Operand& b) { return le({a, b.where}, b); }
+inline Value operator>(const Value& a, const Operand& b) { return gt({a, b.where}, b); }
+inline Value operator>=(const Value& a, const Operand& b) { return ge({a, b.where}, b); }
+
+/// The axes of a reduction: one, several, or by default all. Negative axes count from the end.
+struct Axes {
+  Axes() = default;
+  Axes(int axis) : list(std::vector{axis}) {}
+  Axes(std::initializer_list<int> axes) : list(std::vector(axes)) {}
+  Axes(std::vector<int> axes) : list(std::move(axes)) {}
+  std::optional<std::vector<int>> list;
+};
+inline const Axes all_axes;
+inline constexpr bool keepdims = true;
+
+/// The sum of a bool tensor is an i64 count.
+Value sum(const Operand& x, const Axes& axes = {}, bool keep = false);
+/// `max`, `min` and `argmax` of an empty axis are errors.
+Value max(const Operand& x, const Axes& axes = {}, bool keep = false);
+Value min(const Operand& x, const Axes& axes = {}, bool keep = false);
+Value mean(const Operand& x, const Axes& axes = {}, bool keep = false);
+Value any(const Operand& x, const Axes& axes = {}, bool keep = false);
+Value all(const Operand& x, const Axes& axes = {}, bool keep = false);
+/// The first index of the largest element, as i64. With no axis, `x` is flattened.
+Value argmax(const Operand& x, std::optional<int> axis = {}, bool keep = false);
+Value cumsum(const Operand& x, std::optional<int> axis = {});
+
+struct GemmOptions {
+  double alpha = 1;
+  double beta = 1;               ///< With 0, `c` is not read.
+  std::optional<DType> dtype{};  ///< Of the result; by default that of the operands.
+};
+/// alpha * a * b, batched over the leading axes. An operand of rank 1 is a vector.
+Value matmul(const Operand& a, const Operand& b, const GemmOptions& options = {});
+/// alpha * a * b + beta * c.
+Value gemm(const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options = {});
+
+/// With no `axes`, swaps the last two.
+Value transpose(const Operand& x, const std::vector<int>& axes = {});
+/// One size may be -1, for whatever is left.
+Value reshape(const Operand& x, const Shape& shape);
+Value broadcast_to(const Operand& x, const Shape& shape);
+/// x[start:stop:step] along `axis`. Bounds are clamped, and negative constants count from the end.
+Value slice(const Operand& x, int axis, const std::optional<Size>& start,
+            const std::optional<Size>& stop = {}, std::int64_t step = 1);
+Value concat(const std::vector<Operand>& parts, int axis = 0);
+
+/// Whether a negative index counts from the end, or is out of range.
+enum class NegativeIndex : std::uint8_t { wrap, error };
+/// With no axis, `x` is flattened. An index out of range is an error when the graph runs.
+Value take(const Operand& x, const Operand& indices, std::optional<int> axis = {},
+           NegativeIndex negative = NegativeIndex::wrap);
+Value take_along_axis(const Operand& x, const Operand& indices, int axis,
+                      NegativeIndex negative = NegativeIndex::wrap);
+
+/// exp(x - m).
+Value exp_sub(const Operand& x, const Operand& m);
+/// e / s.
+Value normalize(const Operand& e, const Operand& s);
+Value softmax(const Operand& x, int axis = -1);
+Value log_softmax(const Operand& x, int axis = -1);
+/// Over as many last axes as `weight` has; over the last one when it is a number.
+Value layer_norm(const Operand& x, const Operand& weight, const Operand& bias, double eps = 1e-5);
+Value rms_norm(const Operand& x, const Operand& weight, double eps = 1e-5);
+/// `approximate` picks the tanh form.
+Value gelu(const Operand& x, bool approximate = false);
+Value silu(const Operand& x);
+Value relu(const Operand& x);
+
+struct AttentionOptions {
+  std::optional<double> scale{};  ///< By default 1 / sqrt(depth).
+  bool causal = false;            ///< Query i sees the keys up to i + offset.
+  Size offset{};
+};
+/// softmax(scale * q * transpose(k)) * v. A row that sees no key gives zeros. When the heads of
+/// `k` and `v` (the third axis from the end) divide those of `q`, each serves a group of them.
+Value attention(const Operand& q, const Operand& k, const Operand& v,
+                const AttentionOptions& options = {});
+/// A float `mask` is added to the scores. A bool one is true where a key is visible.
+Value attention(const Operand& q, const Operand& k, const Operand& v, const Value& mask,
+                const AttentionOptions& options = {});
+
+/// Returns `x`, and checks all of it for NaN and both infinities in every guard mode but `off`.
+Value guard(const Operand& x);
+
+}  // namespace andon

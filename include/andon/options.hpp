@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "andon/size.hpp"
+#include "andon/tiles.hpp"
+
+namespace andon {
+
+enum class GuardMode : std::uint8_t { off, on, strict };
+/// `stop` throws a GuardError. `log` reports once for each guard, and goes on.
+enum class GuardAction : std::uint8_t { stop, log };
+/// Other than `exact`, rounds the operands of f32 products so that matrix units can take them.
+enum class Precision : std::uint8_t { exact, f16, bf16 };
+
+struct Options {
+  /// "auto" (a hardware GPU if there is one, else the CPU), "cpu", "vulkan", "vulkan:N" or
+  /// "reference".
+  std::string device = "auto";
+  /// Narrows the device to one path; see `find_target`.
+  std::string target{};
+  GuardMode guard = GuardMode::on;
+  Precision precision = Precision::exact;
+  /// On the CPU. 0 means ANDON_NUM_THREADS, or else every core that the process may use.
+  int threads = 0;
+  GuardAction action = GuardAction::stop;
+  /// Strict guards recompute every `sample_rate`-th element, and allow `epsilon`, scaled.
+  double epsilon = 1e-5;
+  std::int64_t sample_rate = 1000;
+  /// When set, a tripped guard saves the graph and its inputs here, for `andon run` to replay.
+  std::string reproducer_dir{};
+  /// Values for named sizes that no input gives.
+  SizeValues sizes{};
+  /// Forces the tiles of every matmul kernel.
+  std::optional<Tiling> tiling{};
+};
+
+/// Each reads an enumerator's name. Any other word is an error that lists the choices.
+GuardMode parse_guard_mode(std::string_view word);
+GuardAction parse_guard_action(std::string_view word);
+Precision parse_precision(std::string_view word);
+
+}  // namespace andon

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "andon/dtype.hpp"
+
+namespace andon {
+
+struct CpuTarget {
+  std::string arch;      ///< "x86-64" or "aarch64".
+  std::string model;     ///< LLVM's name for the processor or the level.
+  std::string features;  ///< LLVM's feature list, added to the model's own.
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  bool fma = false;
+  bool mask_registers = false;  ///< Masked loads and stores of any width are cheap.
+  bool bf16_dot = false;
+  std::int64_t l1_bytes = 32 << 10;
+  std::int64_t l2_bytes = 512 << 10;
+  std::int64_t l3_bytes = 8 << 20;
+  bool operator==(const CpuTarget&) const = default;
+};
+
+/// A cooperative-matrix product at subgroup scope that accumulates in f32.
+struct MatrixShape {
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  DType operand = f16;
+  bool operator==(const MatrixShape&) const = default;
+};
+
+/// NV_cooperative_matrix2 at workgroup scope: a workgroup of `threads` takes multiples of `unit`.
+struct WorkgroupMatrix {
+  MatrixShape unit;
+  int threads = 0;
+  bool operator==(const WorkgroupMatrix&) const = default;
+};
+
+struct GpuTarget {
+  int vulkan_minor = 3;  ///< Vulkan 1.2 takes SPIR-V 1.5, and later versions 1.6.
+  int subgroup_size = 32;
+  /// Whether a pipeline can be held to full subgroups of exactly `subgroup_size`.
+  bool pins_subgroup_size = true;
+  int compute_units = 32;  ///< An estimate where the driver doesn't say.
+  int max_workgroup_threads = 1024;
+  std::int64_t shared_bytes = 32 << 10;
+  std::array<std::int64_t, 3> max_workgroups{65535, 65535, 65535};
+  std::int64_t max_binding_bytes = std::int64_t{1} << 32;
+  std::int64_t max_allocation_bytes = std::int64_t{1} << 32;
+  /// The iterations after which the driver ends an invocation's loops; 0 when it never does.
+  std::int64_t max_loop_iterations = 0;
+  bool preserves_inf_nan = true;  ///< SignedZeroInfNanPreserve can be requested for f32.
+  std::vector<MatrixShape> matrix_shapes;
+  /// Empty unless the device has every NV_cooperative_matrix2 feature that the kernels use.
+  std::vector<WorkgroupMatrix> workgroup_matrices;
+  std::int64_t workgroup_matrix_shared_bytes = 0;  ///< What the driver reserves for those.
+  int workgroup_matrix_max_size = 0;
+  bool operator==(const GpuTarget&) const = default;
+};
+
+enum class Backend : std::uint8_t { cpu, vulkan, reference };
+
+/// All that the planner and the code generators know of a machine. It is plain data: code can be
+/// generated for hardware that isn't here, and any limit can be lowered.
+struct Target {
+  std::string name;
+  Backend backend = Backend::cpu;
+  CpuTarget cpu;
+  GpuTarget gpu;
+  bool operator==(const Target&) const = default;
+};
+
+/// "host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan-plain", "vulkan-coopmat",
+/// "vulkan-coopmat2", or the path of a file saved from `andon devices --json`.
+Target find_target(std::string_view name_or_file);
+
+struct DeviceInfo {
+  std::string id;  ///< What `Options::device` takes: "cpu", "vulkan:0", "reference".
+  std::string name;
+  std::string driver;
+  bool hardware_gpu = false;
+  std::string unusable;  ///< Why Andon can't run on it; empty when it can.
+  Target target;
+};
+
+/// The CPU, every Vulkan device, and the reference interpreter.
+std::vector<DeviceInfo> devices();
+/// The description that `andon devices --json` prints and `find_target` reads.
+std::string to_json(const std::vector<DeviceInfo>& devices);
+
+/// The target that `device` really runs, narrowed to the path `target` when one is given.
+/// It is an error when the device can't run that path.
+Target device_target(std::string_view device, std::string_view target = {});
+
+}  // namespace andon

@@ -1,0 +1,30 @@
+// What can be proved about sizes without their values. "Provably" may miss a true fact.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "andon/size.hpp"
+
+namespace andon::ir {
+
+Size product(std::span<const Size> sizes);
+/// Row-major strides.
+Shape contiguous_strides(std::span<const Size> shape);
+bool provably_nonnegative(const Size& size);
+inline bool provably_le(const Size& a, const Size& b) { return provably_nonnegative(b - a); }
+/// The q with a == q * b, if it can be found.
+std::optional<Size> exact_div(const Size& a, const Size& b);
+/// The largest integer that divides every term, and so every value; 0 for the size 0.
+std::int64_t known_multiple(const Size& size);
+/// The name and the constant of a size of the form `name + constant`.
+std::optional<std::pair<std::string, std::int64_t>> as_shifted_name(const Size& size);
+/// A value for weighing costs, with every name at a typical length.
+double estimate(const Size& size);
+/// A total order, for use as a key.
+int compare(const Size& a, const Size& b);
+
+}  // namespace andon::ir

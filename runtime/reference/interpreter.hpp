@@ -1,0 +1,17 @@
+// The reference: a scalar interpreter of the Graph that computes in double. It is the oracle for
+// tests and for strict guards, and shares no code with the generators.
+#pragma once
+
+#include <span>
+
+#include "andon/tensor.hpp"
+#include "ir/graph.hpp"
+
+namespace andon::runtime {
+
+/// Fills `outputs`. All tensors are on the host, checked, in the graph's order, with any strides.
+/// Guard nodes are passed over, and an index out of range is an index error.
+void interpret(const ir::Graph& graph, const SizeValues& sizes, std::span<const Tensor> inputs,
+               std::span<const Tensor> weights, std::span<const Tensor> outputs);
+
+}  // namespace andon::runtime

@@ -1,0 +1,20 @@
+find_package(GTest REQUIRED)
+
+# What the tests share, main() included.
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+add_library(andon_test_support STATIC ${support})
+target_include_directories(andon_test_support PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(andon_test_support PUBLIC andon::andon GTest::gtest Threads::Threads)
+
+# Each folder with *_test.cpp files is one program: tests/planner/ is bin/test_planner.
+file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+list(TRANSFORM tests REPLACE "/.*" "" OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+foreach(folder IN LISTS folders)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(test_${folder} ${sources})
+  # Test bodies take far longer to optimise than to run.
+  target_compile_options(test_${folder} PRIVATE -O0)
+  target_link_libraries(test_${folder} PRIVATE andon_test_support)
+  add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endforeach()
