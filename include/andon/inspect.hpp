@@ -1,0 +1,118 @@
+// What the compiler made of a graph: its plan, where its time goes, and its code.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "andon/executable.hpp"
+#include "andon/target.hpp"
+
+namespace andon {
+
+/// A value that a kernel reads from an earlier one, and why it doesn't compute it itself.
+struct RefusedFusion {
+  Source producer;
+  std::string reason;
+};
+
+/// One run of a kernel.
+struct KernelInfo {
+  std::string skeleton;  ///< "map", "reduce", "scan", "matmul" or "attention".
+  std::string method;    ///< How it loops, in a few words. Empty when it is skipped.
+  /// The stem of its files in a dump, such as "k003_matmul". Kernels that share code share it.
+  std::string code;
+  bool skipped = false;     ///< It has nothing to do at these sizes.
+  std::vector<Source> ops;  ///< The user's ops that it fuses, in order.
+  Dims extents;             ///< Of its loops. A matmul's end in m, n and k.
+  DType operand = f32;      ///< What its products' operands may be rounded to.
+  Tiling tiles;
+  std::vector<std::string> reads;  ///< Each is a name and a type: "x: f32[8, 1024]".
+  std::vector<std::string> writes;
+  std::vector<std::string> guards;  ///< What each one checks, in words.
+  std::vector<RefusedFusion> refusals;
+  /// Two for each multiply-add of a product, and one for each other op on one element.
+  double operations = 0;
+  /// The least that it must move: each element that it reads or writes, counted once.
+  std::int64_t bytes = 0;
+};
+
+struct PlanInfo {
+  std::string target;
+  int threads = 1;
+  SizeValues sizes;
+  std::vector<std::string> assumed;  ///< The named sizes that nobody gave.
+  std::vector<KernelInfo> kernels;   ///< In the order in which they run.
+  std::int64_t scratch_bytes = 0;
+};
+
+/// What `describe` and `dump` take for a named size that `Options::sizes` leaves out. It changes
+/// tiles and figures, never what is fused.
+inline constexpr std::int64_t kAssumedSize = 128;
+
+/// The plan for `target`, with row-major tensors. It needs no device and no weights, and compiles
+/// nothing. Unless `Options::threads` is set, a processor other than the host's gets one thread.
+PlanInfo describe(const Graph& graph, const Target& target, const Options& options = {});
+/// The plan that a call with these inputs runs. On the reference device it has no kernels.
+PlanInfo describe(const Executable& executable, const TensorMap& inputs);
+std::string to_text(const PlanInfo& plan);
+std::string to_json(const PlanInfo& plan);
+
+/// Told how far a long task has come: `done` runs from 0 to 1 within each `stage`.
+using Progress = std::function<void(std::string_view stage, double done)>;
+
+struct ProfileOptions {
+  /// It calls the graph until both are reached.
+  double min_seconds = 0.5;
+  int min_calls = 5;
+  bool kernels = true;  ///< Also time each kernel, in calls of their own.
+  bool ceiling = true;  ///< With `kernels`, also measure what the device can do at best.
+  Progress progress{};
+};
+
+struct KernelTime {
+  double seconds = 0;  ///< The median; from device timestamps on Vulkan.
+  double gflops = 0;
+  double gigabytes_per_second = 0;
+  /// The ceilings: the device's rate on a large product of this kernel's operand type, and on a
+  /// copy of as many bytes as this kernel moves. 0 when not measured.
+  double ceiling_gflops = 0;
+  double ceiling_gigabytes_per_second = 0;
+  double share = 0;  ///< Of the ceiling that it comes nearer to.
+};
+
+struct Profile {
+  std::string device;
+  PlanInfo plan;
+  std::int64_t calls = 0;
+  double seconds = 0;  ///< The median call, with inputs and outputs already on the device.
+  double best_seconds = 0;
+  double device_seconds = 0;  ///< The median, from device timestamps; 0 but on Vulkan.
+  /// These two cover the kernels that had still to be built for these inputs. A caller may add
+  /// what `compile` itself took.
+  double compile_seconds = 0;
+  std::int64_t kernels_compiled = 0;  ///< Those that no cache held.
+  std::vector<KernelTime> kernels;    ///< One for each of the plan's, when asked for.
+};
+
+Profile profile(const Executable& executable, const TensorMap& inputs,
+                const ProfileOptions& options = {});
+std::string to_text(const Profile& profile);
+std::string to_json(const Profile& profile);
+
+struct DumpOptions {
+  const Profile* profile = nullptr;  ///< Of the same plan; its times are shown in the page.
+  Progress progress{};
+};
+
+/// Writes into `folder` the graph after each pass, the plan, each kernel's code, and index.html.
+/// The same arguments give the same bytes. When it fails for its input, it writes nothing.
+void dump(const Graph& graph, const Target& target, const std::string& folder,
+          const Options& options = {}, const DumpOptions& dump_options = {});
+/// The same for the plan that a call with these inputs runs.
+void dump(const Executable& executable, const TensorMap& inputs, const std::string& folder,
+          const DumpOptions& dump_options = {});
+
+}  // namespace andon
