@@ -3,6 +3,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "andon/tensor.hpp"
 #include "ir/graph.hpp"
@@ -13,5 +14,10 @@ namespace andon::runtime {
 /// Guard nodes are passed over, and an index out of range is an index error.
 void interpret(const ir::Graph& graph, const SizeValues& sizes, std::span<const Tensor> inputs,
                std::span<const Tensor> weights, std::span<const Tensor> outputs);
+
+/// The values of `nodes`, row-major. Floats of every type come as f32.
+std::vector<Tensor> interpret_nodes(const ir::Graph& graph, const SizeValues& sizes,
+                                    std::span<const Tensor> inputs, std::span<const Tensor> weights,
+                                    std::span<const ir::NodeId> nodes);
 
 }  // namespace andon::runtime
