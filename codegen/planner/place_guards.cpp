@@ -1,0 +1,243 @@
+#include "codegen/planner/place_guards.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+#include <utility>
+#include <vector>
+
+#include "codegen/planner/mask_paths.hpp"
+
+namespace andon::planner {
+namespace {
+
+using ir::GuardReason;
+using ir::Node;
+using ir::NodeId;
+using ir::NodeKind;
+using ir::ScalarOp;
+
+/// How far to look into a condition, or down a chain of `where`s, for the removal of an infinity.
+/// To miss one costs only a false alarm, which the runtime dismisses.
+constexpr int kScrubDepth = 4;
+
+bool is_map(const Node& node, ScalarOp op) { return node.kind == NodeKind::map && node.op == op; }
+
+bool is_ordering(const Node& node) {
+  using enum ScalarOp;
+  return is_map(node, lt) || is_map(node, le) || is_map(node, gt) || is_map(node, ge);
+}
+
+bool is_equality(const Node& node) {
+  return is_map(node, ScalarOp::eq) || is_map(node, ScalarOp::ne);
+}
+
+class Placer {
+ public:
+  explicit Placer(const ir::Graph& graph) : graph_(graph), masks_(graph) {}
+
+  void guard_indices() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].kind == NodeKind::gather) add({.reason = GuardReason::index}, {id});
+    }
+  }
+
+  void guard_outputs() {
+    std::vector<bool> on_path(graph_.nodes.size());
+    for (std::int32_t i = 0; std::cmp_less(i, graph_.outputs.size()); ++i) {
+      const ir::Output& output = graph_.outputs[i];
+      if (!output.guarded || !is_float(graph_[output.node].dtype)) continue;
+      ir::Guard guard{.reason = GuardReason::output, .output = i};
+      if (masks_.carries(output.node)) {
+        guard.checks = ir::kNan | ir::kPositiveInf;
+        on_path[output.node] = true;
+      }
+      add(guard, {output.node});
+    }
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      if (on_path[id]) guard_mask_path(id, on_path);
+    }
+  }
+
+  void guard_lost_nans() {
+    const std::vector<NodeId> origins = nan_origins();
+    std::vector<bool> tested(graph_.nodes.size());
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const NodeId subject = tested_for_nan(graph_[id]);
+      if (subject != ir::kNoNode && origins[subject] != ir::kNoNode)
+        tested[origins[subject]] = true;
+    }
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      for (const NodeId value : nans_lost_by(graph_[id])) {
+        if (origins[value] == ir::kNoNode || tested[origins[value]]) continue;
+        add({.reason = GuardReason::lost_nan, .checks = ir::kNan}, {value, id});
+      }
+    }
+  }
+
+  std::vector<Node> take() { return std::move(guards_); }
+
+ private:
+  void add(const ir::Guard& guard, std::vector<NodeId> operands) {
+    const Node& value = graph_[operands.front()];
+    const std::int32_t source = graph_[operands.back()].source;
+    guards_.push_back({.kind = NodeKind::guard,
+                       .dtype = value.dtype,
+                       .shape = value.shape,
+                       .operands = std::move(operands),
+                       .source = source,
+                       .guard = guard});
+  }
+
+  /// For a node whose -Inf would leave the graph as a mask's: guards it where it could make one,
+  /// and extends the path to its operands.
+  void guard_mask_path(NodeId id, std::vector<bool>& on_path) {
+    const Node& node = graph_[id];
+    ir::Guard guard{.reason = GuardReason::made_inf, .checks = ir::kNegativeInf};
+    if (!masks_.carries(id)) {
+      if (!ir::is_leaf(node.kind)) add(guard, {id});
+      return;
+    }
+    bool makes = can_overflow(node);
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      const NodeId operand = node.operands[i];
+      if (masks_.inherits(id, i) && !removes_infinity(node, operand)) {
+        on_path[operand] = true;
+        if (node.kind == NodeKind::map) guard.inherits |= 1U << i;
+      } else if (node.kind == NodeKind::map) {
+        // A maximum is -Inf only where both operands are, and one of them is on the path.
+        makes |=
+            node.op != ScalarOp::maximum && (masks_.carries(operand) || masks_.only_makes(operand));
+      } else if (masks_.only_makes(operand)) {
+        on_path[behind_views(graph_, operand)] = true;
+      }
+    }
+    if (makes) add(guard, {id});
+  }
+
+  bool can_overflow(const Node& node) const {
+    using enum ScalarOp;
+    if (is_map(node, cast)) return node.dtype != f32;
+    return is_map(node, add) || is_map(node, sub) || is_map(node, mul) || is_map(node, div);
+  }
+
+  /// Whether a `where` tests that branch for -Inf. Then it is enough to guard what gets past it.
+  bool removes_infinity(const Node& node, NodeId branch) const {
+    return is_map(node, ScalarOp::where) &&
+           !ir::is_leaf(graph_[behind_views(graph_, branch)].kind) &&
+           finds_infinity(node.operands[0], branch, kScrubDepth);
+  }
+
+  bool finds_infinity(NodeId condition, NodeId branch, int depth) const {
+    const Node& test = graph_[behind_views(graph_, condition)];
+    if (test.kind != NodeKind::map || depth == 0) return false;
+    if (graph_[test.operands[0]].dtype == boolean) {
+      return std::ranges::any_of(
+          test.operands, [&](NodeId part) { return finds_infinity(part, branch, depth - 1); });
+    }
+    if (test.op != ScalarOp::isinf && !has_infinite_operand(test)) return false;
+    return std::ranges::any_of(test.operands, [&](NodeId subject) {
+      if (is_map(graph_[subject], ScalarOp::abs)) subject = graph_[subject].operands[0];
+      return selects(branch, subject, kScrubDepth);
+    });
+  }
+
+  bool selects(NodeId id, NodeId value, int depth) const {
+    const Node& node = graph_[id];
+    return id == value || (depth > 0 && is_map(node, ScalarOp::where) &&
+                           (selects(node.operands[1], value, depth - 1) ||
+                            selects(node.operands[2], value, depth - 1)));
+  }
+
+  bool is_infinite(NodeId id) const { return std::isinf(uniform_value(graph_, id).value_or(0)); }
+
+  bool has_infinite_operand(const Node& node) const {
+    return std::ranges::any_of(node.operands, [&](NodeId id) { return is_infinite(id); });
+  }
+
+  /// For each node, the earliest one whose NaNs are its own; none where it can't hold a NaN.
+  std::vector<NodeId> nan_origins() const {
+    std::vector<NodeId> origins(graph_.nodes.size(), ir::kNoNode);
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      if (!is_float(node.dtype) || node.kind == NodeKind::iota || node.kind == NodeKind::size) {
+        continue;
+      }
+      if (node.kind == NodeKind::constant && !any_element(node, [](double x) { return x != x; })) {
+        continue;
+      }
+      const NodeId same = same_nans_as(node);
+      origins[id] = same == ir::kNoNode ? id : origins[same];
+    }
+    return origins;
+  }
+
+  /// The operand that is NaN exactly where `node` is, if there is one.
+  NodeId same_nans_as(const Node& node) const {
+    if (ir::is_view(node.kind)) return node.operands[0];
+    if (node.kind != NodeKind::map) return ir::kNoNode;
+    const auto is_plain = [&](NodeId id) {
+      return std::isnormal(uniform_value(graph_, id).value_or(0));
+    };
+    switch (node.op) {
+      case ScalarOp::cast:
+      case ScalarOp::abs:
+      case ScalarOp::neg:
+      case ScalarOp::floor:
+      case ScalarOp::ceil:
+      case ScalarOp::trunc:
+      case ScalarOp::round: return node.operands[0];
+      case ScalarOp::add:
+      case ScalarOp::sub:
+      case ScalarOp::mul:
+      case ScalarOp::div:
+        if (is_plain(node.operands[1])) return node.operands[0];
+        return is_plain(node.operands[0]) ? node.operands[1] : ir::kNoNode;
+      default: return ir::kNoNode;
+    }
+  }
+
+  /// The value whose NaNs `node` looks for, as `isnan(x)`, `x != x` and `abs(x) < inf` do.
+  NodeId tested_for_nan(const Node& node) const {
+    if (is_map(node, ScalarOp::isnan)) return node.operands[0];
+    if (!is_ordering(node) && !is_equality(node)) return ir::kNoNode;
+    if (node.operands[0] == node.operands[1]) return node.operands[0];
+    if (is_equality(node) || !has_infinite_operand(node)) return ir::kNoNode;
+    return node.operands[is_infinite(node.operands[0]) ? 1 : 0];
+  }
+
+  std::vector<NodeId> nans_lost_by(const Node& node) const {
+    if (is_ordering(node) || (is_map(node, ScalarOp::cast) && is_integer(node.dtype))) {
+      return node.operands;
+    }
+    if (!is_equality(node)) return {};
+    // An argmax looks for the element that equals the row's max.
+    for (const std::size_t i : {0U, 1U}) {
+      const Node& other = graph_[behind_views(graph_, node.operands[1 - i])];
+      if (other.kind == NodeKind::reduce && other.reduction != ir::Reduction::sum &&
+          behind_views(graph_, other.operands[0]) == behind_views(graph_, node.operands[i])) {
+        return {node.operands[i]};
+      }
+    }
+    return {};
+  }
+
+  const ir::Graph& graph_;
+  MaskPaths masks_;
+  std::vector<Node> guards_;
+};
+
+}  // namespace
+
+ir::Graph place_guards(ir::Graph graph, GuardMode mode) {
+  Placer placer(graph);
+  placer.guard_indices();
+  if (mode != GuardMode::off) {
+    placer.guard_outputs();
+    placer.guard_lost_nans();
+  }
+  std::ranges::move(placer.take(), std::back_inserter(graph.nodes));
+  return graph;
+}
+
+}  // namespace andon::planner
