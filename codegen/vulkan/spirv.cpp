@@ -1,0 +1,75 @@
+// GLSL to SPIR-V and SPIR-V to text, in process.
+#include <glslang/Public/ResourceLimits.h>
+#include <glslang/Public/ShaderLang.h>
+#include <glslang/SPIRV/GlslangToSpv.h>
+
+#include <spirv-tools/libspirv.hpp>
+
+#include "codegen/vulkan/shader.hpp"
+#include "ir/strings.hpp"
+
+namespace andon::codegen {
+namespace {
+
+// glslang counts its users, so a host that has its own use for it is not disturbed. It is never
+// finalised: another thread may be compiling while the process exits.
+void initialise_glslang() {
+  static const bool kReady = glslang::InitializeProcess();
+  ir::ensure(kReady, "glslang did not start");
+}
+
+void validate(const GpuTarget& target, const std::vector<std::uint32_t>& spirv) {
+  spvtools::SpirvTools tools(target.vulkan_minor >= 3 ? SPV_ENV_VULKAN_1_3 : SPV_ENV_VULKAN_1_2);
+  std::string messages;
+  tools.SetMessageConsumer([&](spv_message_level_t, const char*, const spv_position_t&,
+                               const char* message) { messages += ir::cat(message, '\n'); });
+  const bool valid = tools.Validate(spirv);
+  ir::ensure(valid, "a generated shader is not valid SPIR-V:\n", messages);
+}
+
+}  // namespace
+
+std::vector<std::uint32_t> compile_glsl(const GpuTarget& target, std::string_view glsl) {
+  constexpr int kVersion = 460;
+  constexpr int kVulkanDialect = 100;
+  initialise_glslang();
+  const bool recent = target.vulkan_minor >= 3;
+  const char* text = glsl.data();
+  const int length = static_cast<int>(glsl.size());
+  glslang::TShader shader(EShLangCompute);
+  shader.setStringsWithLengths(&text, &length, 1);
+  shader.setEnvInput(glslang::EShSourceGlsl, EShLangCompute, glslang::EShClientVulkan,
+                     kVulkanDialect);
+  shader.setEnvClient(glslang::EShClientVulkan,
+                      recent ? glslang::EShTargetVulkan_1_3 : glslang::EShTargetVulkan_1_2);
+  shader.setEnvTarget(glslang::EShTargetSpv,
+                      recent ? glslang::EShTargetSpv_1_6 : glslang::EShTargetSpv_1_5);
+  TBuiltInResource resources = *GetDefaultResources();
+  resources.maxComputeWorkGroupSizeX = target.max_workgroup_threads;
+  const auto rules = static_cast<EShMessages>(EShMsgSpvRules | EShMsgVulkanRules);
+  const bool parsed = shader.parse(&resources, kVersion, false, rules);
+  ir::ensure(parsed, "a generated shader does not compile:\n", shader.getInfoLog());
+  glslang::TProgram program;
+  program.addShader(&shader);
+  const bool linked = program.link(rules);
+  ir::ensure(linked, "a generated shader does not link:\n", program.getInfoLog());
+
+  std::vector<std::uint32_t> spirv;
+  spv::SpvBuildLogger logger;
+  glslang::SpvOptions options;  // Its optimiser stays off: every driver has its own.
+  glslang::GlslangToSpv(*program.getIntermediate(EShLangCompute), spirv, &logger, &options);
+  validate(target, spirv);
+  return spirv;
+}
+
+std::string disassemble(std::span<const std::uint32_t> spirv) {
+  const spvtools::SpirvTools tools(SPV_ENV_VULKAN_1_3);
+  std::string text;
+  const bool done = tools.Disassemble(
+      spirv.data(), spirv.size(), &text,
+      SPV_BINARY_TO_TEXT_OPTION_INDENT | SPV_BINARY_TO_TEXT_OPTION_FRIENDLY_NAMES);
+  ir::ensure(done, "a shader can't be disassembled");
+  return text;
+}
+
+}  // namespace andon::codegen
