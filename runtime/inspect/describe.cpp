@@ -1,0 +1,213 @@
+// From the planner's own structures to the public PlanInfo.
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "ir/strings.hpp"
+#include "runtime/engine.hpp"
+#include "runtime/inspect/inspection.hpp"
+
+namespace andon::runtime {
+namespace {
+
+std::set<std::string> size_names(const ir::Graph& graph) {
+  std::set<std::string> names;
+  const auto note = [&](const Size& size) {
+    for (std::string& name : size.names()) names.insert(std::move(name));
+  };
+  for (const ir::Node& node : graph.nodes) {
+    std::ranges::for_each(node.shape, note);
+    std::ranges::for_each(node.sizes, note);
+  }
+  for (const ir::Requirement& requirement : graph.requirements) {
+    note(requirement.left);
+    note(requirement.right);
+  }
+  return names;
+}
+
+void check_given_sizes(const std::set<std::string>& names, const SizeValues& given) {
+  for (const auto& [name, value] : given) {
+    if (!names.contains(name)) {
+      const std::vector<std::string_view> choices(names.begin(), names.end());
+      ir::fail(ErrorKind::input, "the graph has no size named '", name, "'",
+               ir::suggestion(name, choices));
+    }
+    if (value < 0) ir::fail(ErrorKind::input, "size '", name, "' is negative: ", value);
+  }
+}
+
+int offline_threads(const Target& target, const Options& options) {
+  if (options.threads < 0) ir::fail(ErrorKind::input, "threads is negative: ", options.threads);
+  if (target.backend != Backend::cpu) return 1;
+  if (options.threads > 0) return options.threads;
+  // A dump for other hardware must not depend on the machine that writes it.
+  return target == cpu_device().target ? default_thread_count() : 1;
+}
+
+std::string buffer_text(const planner::SizedPlan& sized, int index) {
+  const ir::Graph& graph = sized.plan->graph;
+  const ir::Buffer& buffer = sized.plan->buffers[static_cast<std::size_t>(index)];
+  const ir::Node& node = graph[buffer.node];
+  std::string name = buffer.kind == ir::BufferKind::output
+                         ? graph.outputs[static_cast<std::size_t>(buffer.port)].name
+                         : node.name;
+  if (name.empty()) name = graph.source_of(buffer.node).name;
+  if (name.empty()) name = ir::cat(graph.source_of(buffer.node).op, "#", index);
+  return ir::cat(name, ": ", node.dtype, sized.buffers[static_cast<std::size_t>(index)].shape);
+}
+
+std::vector<Source> fused_ops(const ir::Plan& plan, const ir::Step& step) {
+  std::vector<Source> ops;
+  std::set<std::int32_t> seen;
+  const auto note = [&](ir::NodeId node) {
+    if (seen.insert(plan.graph[node].source).second) ops.push_back(plan.graph.source_of(node));
+  };
+  for (const ir::NodeId node : step.nodes) {
+    if (plan.graph[node].kind != ir::NodeKind::guard) note(node);
+  }
+  // A view that is an output is among no step's nodes, and may be all that a kernel does.
+  for (std::size_t i = 0; i < step.buffers.size(); ++i) {
+    if (step.kernel->buffers[i].written) {
+      note(plan.buffers[static_cast<std::size_t>(step.buffers[i])].node);
+    }
+  }
+  return ops;
+}
+
+DType operand_type(const ir::Kernel& kernel) {
+  if (const auto* matmul = std::get_if<ir::MatmulBody>(&kernel.body)) return matmul->operand;
+  if (const auto* body = std::get_if<ir::AttentionBody>(&kernel.body)) return body->operand;
+  return f32;
+}
+
+KernelInfo describe_step(const planner::SizedPlan& sized, std::size_t index) {
+  const ir::Plan& plan = *sized.plan;
+  const ir::Step& step = plan.steps[index];
+  const ir::Kernel& kernel = *step.kernel;
+  const planner::SizedStep& at_sizes = sized.steps[index];
+  KernelInfo info{.skeleton = std::string(ir::skeleton_name(kernel)),
+                  .method = at_sizes.schedule.method,
+                  .skipped = at_sizes.skipped,
+                  .ops = fused_ops(plan, step),
+                  .operand = operand_type(kernel),
+                  .tiles = at_sizes.schedule.tiling};
+  for (const ir::Dim& extent : kernel.extents) {
+    info.extents.push_back(extent.in(at_sizes.parameters));
+  }
+  for (std::size_t i = 0; i < step.buffers.size(); ++i) {
+    auto& list = kernel.buffers[i].written ? info.writes : info.reads;
+    list.push_back(buffer_text(sized, step.buffers[i]));
+  }
+  for (const ir::NodeId guard : step.guards) {
+    info.guards.push_back(describe_guard(plan.graph, guard));
+  }
+  for (const ir::Refusal& refusal : step.refusals) {
+    info.refusals.push_back({plan.graph.source_of(refusal.producer), refusal.reason});
+  }
+  if (!at_sizes.skipped) {
+    info.operations = count_operations(kernel, at_sizes.parameters);
+    info.bytes = count_bytes(sized, index);
+  }
+  return info;
+}
+
+std::string checks_text(std::uint8_t checks) {
+  if (checks == ir::kNonFinite) return "NaN or Inf";
+  std::string text;
+  for (const auto& [bit, word] : {std::pair{ir::kNan, "NaN"}, std::pair{ir::kPositiveInf, "+Inf"},
+                                  std::pair{ir::kNegativeInf, "-Inf"}}) {
+    if ((checks & bit) != 0) text += ir::cat(text.empty() ? "" : " or ", word);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string describe_guard(const ir::Graph& graph, ir::NodeId guard) {
+  const ir::Node& node = graph[guard];
+  const std::string checks = checks_text(node.guard.checks);
+  const std::string value = ir::describe(graph.source_of(node.operands.front()));
+  switch (node.guard.reason) {
+    case ir::GuardReason::output:
+      return ir::cat(checks, " in output '",
+                     graph.outputs[static_cast<std::size_t>(node.guard.output)].name, "'");
+    case ir::GuardReason::lost_nan:
+      return ir::cat(checks, " in ", value, ", which ",
+                     ir::describe(graph.source_of(node.operands.back())), " would lose");
+    case ir::GuardReason::made_inf:
+      return ir::cat(checks, " made by ", value, ", which could pass for a mask's");
+    case ir::GuardReason::index: return ir::cat("an index out of range in ", value);
+    case ir::GuardReason::user: break;
+  }
+  return ir::cat(checks, " in ", value);
+}
+
+OfflinePlan plan_offline(const ir::Graph& graph, const Target& target, const Options& options) {
+  const std::set<std::string> names = size_names(graph);
+  check_given_sizes(names, options.sizes);
+  planner::Sizing sizing{options.sizes, offline_threads(target, options), options.tiling};
+  OfflinePlan result;
+  for (const std::string& name : names) {
+    if (sizing.sizes.emplace(name, kAssumedSize).second) result.assumed.push_back(name);
+  }
+  try {
+    planner::check_sizes(graph, sizing.sizes);
+  } catch (const Error& error) {
+    if (result.assumed.empty()) throw;
+    std::string list;
+    for (const std::string& name : result.assumed) list += ir::cat(" '", name, "'");
+    ir::fail(error.kind(), error.what(), " (", kAssumedSize, " was assumed for", list, ")");
+  }
+  auto plan =
+      std::make_shared<ir::Plan>(planner::make_plan(planner::prepare_graph(graph, options)));
+  if (target.backend == Backend::reference) {
+    result.sized.sizes = sizing.sizes;
+  } else {
+    result.sized = planner::size_plan(std::move(plan), target, sizing);
+  }
+  return result;
+}
+
+PlanInfo describe_plan(const planner::SizedPlan& sized, const Target& target) {
+  PlanInfo info{.target = target.name,
+                .threads = sized.threads,
+                .sizes = sized.sizes,
+                .scratch_bytes = sized.scratch_bytes};
+  // Launch sizes are part of a dump, so files are shared only where the parameters agree too.
+  std::map<std::tuple<const ir::Kernel*, std::string, Dims>, std::string> stems;
+  for (std::size_t i = 0; i < sized.steps.size(); ++i) {
+    KernelInfo& kernel = info.kernels.emplace_back(describe_step(sized, i));
+    if (kernel.skipped) continue;
+    const std::string stem = ir::cat(i < 10    ? "k00"
+                                     : i < 100 ? "k0"
+                                               : "k",
+                                     i, "_", kernel.skeleton);
+    const planner::SizedStep& step = sized.steps[i];
+    const ir::Kernel* code = sized.plan->steps[i].kernel.get();
+    kernel.code =
+        stems.try_emplace({code, step.schedule.variant, step.parameters}, stem).first->second;
+  }
+  return info;
+}
+
+}  // namespace andon::runtime
+
+namespace andon {
+
+PlanInfo describe(const Graph& graph, const Target& target, const Options& options) {
+  const runtime::OfflinePlan plan =
+      runtime::plan_offline(*ir::GraphAccess::graph(graph), target, options);
+  PlanInfo info = runtime::describe_plan(plan.sized, target);
+  info.assumed = plan.assumed;
+  return info;
+}
+
+PlanInfo describe(const Executable& executable, const TensorMap& inputs) {
+  const auto sized = runtime::ExecutableAccess::engine(executable)
+                         .plan_for(runtime::in_port_order(executable.inputs(), inputs));
+  return runtime::describe_plan(sized ? *sized : planner::SizedPlan{}, executable.target());
+}
+
+}  // namespace andon

@@ -1,0 +1,188 @@
+#include "runtime/inspect/drawing.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "ir/strings.hpp"
+#include "runtime/inspect/inspection.hpp"
+
+namespace andon::runtime {
+namespace {
+
+// Graphviz's time grows faster than the graph; this many boxes take it a few seconds.
+constexpr std::size_t kMaxBoxes = 2000;
+// An input that is next read this many kernels later is drawn again, to save a long arrow.
+constexpr int kMaxInputReach = 8;
+constexpr std::size_t kMaxLabel = 28;
+// In points, for the fonts that page.css gives a box's title and detail.
+constexpr double kTitleCharacter = 7.4;
+constexpr double kDetailCharacter = 6.2;
+constexpr double kPointsPerInch = 72;
+
+bool starts_character(char byte) { return (byte & 0xC0) != 0x80; }
+
+/// The end of a long name, which is the part that tells it from its neighbours.
+std::string shortened(const std::string& name) {
+  std::size_t characters = 0;
+  for (std::size_t i = name.size(); i-- > 1;) {
+    if (starts_character(name[i]) && ++characters == kMaxLabel) return "\u2026" + name.substr(i);
+  }
+  return name;
+}
+
+class Drafter {
+ public:
+  Drafter(const planner::SizedPlan& sized, bool every_op)
+      : sized_(sized), plan_(*sized.plan), graph_(plan_.graph), every_op_(every_op) {
+    for (ir::NodeId id = 0; id < graph_.size(); ++id) {
+      const bool passes = ir::is_view(graph_[id].kind) || graph_[id].kind == ir::NodeKind::guard;
+      bases_.push_back(passes ? base(graph_[id].operands.front()) : id);
+    }
+  }
+
+  Drawing draft() && {
+    for (int step = 0; step < std::ssize(plan_.steps); ++step) draft_step(step);
+    for (const ir::Buffer& buffer : plan_.buffers) {
+      if (buffer.kind != ir::BufferKind::output || buffer.first_step < 0) continue;
+      const std::string& name = graph_.outputs[static_cast<std::size_t>(buffer.port)].name;
+      const int box = add({"output", -1, shortened(name), type_of(buffer.node), "output " + name});
+      connect(buffer.node, buffer.first_step, box);
+    }
+    return std::move(drawing_);
+  }
+
+ private:
+  ir::NodeId base(ir::NodeId node) const { return bases_[static_cast<std::size_t>(node)]; }
+  const ir::Step& step_at(int step) const { return plan_.steps[static_cast<std::size_t>(step)]; }
+
+  std::string type_of(ir::NodeId node) const {
+    Dims shape;
+    for (const Size& size : graph_[node].shape) shape.push_back(size.evaluate(sized_.sizes));
+    return ir::cat(graph_[node].dtype, shape);
+  }
+
+  int add(Box box) {
+    drawing_.boxes.push_back(std::move(box));
+    return static_cast<int>(drawing_.boxes.size()) - 1;
+  }
+
+  /// The box of the user's op that `node` is part of. It shows the last of that op's nodes.
+  int op_box(ir::NodeId node, int step) {
+    const auto [entry, fresh] = ops_.try_emplace({step, every_op_ ? graph_[node].source : 0}, 0);
+    if (fresh) entry->second = add({});
+    const Source& source = graph_.source_of(node);
+    const std::string op =
+        source.op.empty() ? std::string(primitive_name(graph_[node])) : source.op;
+    drawing_.boxes[static_cast<std::size_t>(entry->second)] = {
+        "op", step, source.name.empty() ? shortened(op) : shortened(source.name + " = " + op),
+        type_of(node), ir::describe(source)};
+    return entry->second;
+  }
+
+  void draft_step(int step) {
+    const ir::Step& planned = step_at(step);
+    for (const ir::NodeId node : planned.nodes) {
+      if (graph_[node].kind == ir::NodeKind::guard) continue;
+      const int box = op_box(node, step);
+      for (const ir::NodeId operand : graph_[node].operands) connect(operand, step, box);
+      values_[{step, node}] = box;
+    }
+    for (std::size_t i = 0; i < planned.buffers.size(); ++i) {
+      const ir::NodeId node = plan_.buffers[static_cast<std::size_t>(planned.buffers[i])].node;
+      if (!planned.kernel->buffers[i].written || values_.contains({step, base(node)})) continue;
+      const int copy = op_box(node, step);
+      connect(node, step, copy);
+      values_[{step, base(node)}] = copy;
+    }
+    for (const ir::NodeId guard : planned.guards) {
+      const int box = add({"guard", step, "guard", "", describe_guard(graph_, guard)});
+      connect(graph_[guard].operands.front(), step, box);
+    }
+  }
+
+  /// The box from which `step` gets `node`, or -1 for what is not drawn.
+  int find(ir::NodeId node, int step) {
+    if (const auto own = values_.find({step, node}); own != values_.end()) return own->second;
+    const ir::Node& value = graph_[node];
+    if (value.kind == ir::NodeKind::input) {
+      const auto [entry, fresh] = inputs_.try_emplace(node);
+      auto& [box, last_step] = entry->second;
+      if (fresh || step - last_step > kMaxInputReach) {
+        box = add({"input", -1, shortened(value.name), type_of(node), "input " + value.name});
+        last_step = step;
+      }
+      return box;
+    }
+    if (value.kind == ir::NodeKind::weight && every_op_) {
+      const int box = add({"weight", step, "", shortened(value.name),
+                           ir::cat("weight ", value.name, ": ", type_of(node))});
+      return values_[{step, node}] = box;
+    }
+    for (const int buffer : step_at(step).buffers) {
+      const int writer = plan_.buffers[static_cast<std::size_t>(buffer)].first_step;
+      if (const auto made = values_.find({writer, node}); made != values_.end())
+        return made->second;
+    }
+    return -1;
+  }
+
+  void connect(ir::NodeId node, int step, int to) {
+    const int from = find(base(node), step);
+    if (from >= 0 && from != to) drawing_.arrows.emplace(from, to);
+  }
+
+  const planner::SizedPlan& sized_;
+  const ir::Plan& plan_;
+  const ir::Graph& graph_;
+  bool every_op_;
+  Drawing drawing_;
+  std::vector<ir::NodeId> bases_;                     // What each node is a view of, or itself.
+  std::map<std::pair<int, std::int32_t>, int> ops_;   // By step and source.
+  std::map<std::pair<int, ir::NodeId>, int> values_;  // By step and node.
+  std::map<ir::NodeId, std::pair<int, int>> inputs_;  // The latest box, and its first reader.
+};
+
+double text_width(const std::string& text, double character) {
+  return character * static_cast<double>(std::ranges::count_if(text, starts_character));
+}
+
+std::string dot_source(const Drawing& drawing) {
+  std::string text =
+      "digraph {\nnodesep=0.16 ranksep=0.24 nslimit=4\n"
+      "node [shape=box fixedsize=true label=\"\"]\nedge [arrowsize=0.6]\n";
+  std::map<int, std::string> groups;
+  for (int i = 0; const Box& box : drawing.boxes) {
+    const double width = 18 + std::max(text_width(box.title, kTitleCharacter),
+                                       text_width(box.detail, kDetailCharacter));
+    const double height = box.title.empty() || box.detail.empty() ? 20 : 34;
+    groups[box.kernel] += ir::cat("b", i++, " [width=\"", width / kPointsPerInch, "\" height=\"",
+                                  height / kPointsPerInch, "\"]\n");
+  }
+  for (const auto& [kernel, boxes] : groups) {
+    // The empty table keeps room for the heading that the page writes.
+    text += kernel < 0 ? boxes
+                       : ir::cat("subgraph cluster", kernel, " {\nlabeljust=l label=<<table ",
+                                 R"(fixedsize="true" width="150" height="12" border="0")",
+                                 "><tr><td></td></tr></table>>\n", boxes, "}\n");
+  }
+  for (const auto& [from, to] : drawing.arrows) text += ir::cat("b", from, " -> b", to, "\n");
+  return text + "}\n";
+}
+
+}  // namespace
+
+Drawing draw(const planner::SizedPlan& sized) {
+  Drawing drawing = Drafter(sized, true).draft();
+  if (drawing.boxes.size() > kMaxBoxes) drawing = Drafter(sized, false).draft();
+  if (drawing.boxes.size() > kMaxBoxes) {
+    return {.why_no_layout = ir::cat("it would take more than ", kMaxBoxes, " boxes")};
+  }
+  try {
+    drawing.layout = run_graphviz(dot_source(drawing));
+  } catch (const Error& error) {
+    drawing.why_no_layout = error.what();
+  }
+  return drawing;
+}
+
+}  // namespace andon::runtime
