@@ -1,0 +1,201 @@
+// Users keep these spellings in files, so they stay as they are when the names in the code change.
+#include "ir/text/primitives.hpp"
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <vector>
+
+#include "ir/limits.hpp"
+#include "ir/text/literals.hpp"
+
+namespace andon::ir::text {
+namespace {
+
+enum class Field : std::uint8_t {
+  value,
+  axis,
+  axes,
+  starts,
+  steps,
+  wraps,
+  reason,
+  checks,
+  inherits,
+  output
+};
+constexpr std::array<std::string_view, 10> kFieldNames{
+    "value", "axis", "axes", "starts", "steps", "wraps", "reason", "checks", "inherits", "output"};
+std::string_view name_of(Field field) { return kFieldNames[static_cast<std::size_t>(field)]; }
+
+constexpr std::array<std::string_view, 5> kReasons{"user", "output", "lost_nan", "made_inf",
+                                                   "index"};
+// In the order of Check's bits.
+constexpr std::array<std::string_view, 3> kChecks{"nan", "positive_inf", "negative_inf"};
+constexpr int kInheritBits = 8;
+
+struct Form {
+  std::string_view word;
+  NodeKind kind;
+  Reduction reduction = Reduction::sum;
+};
+constexpr std::array<Form, 14> kForms{{{"size", NodeKind::size},
+                                       {"iota", NodeKind::iota},
+                                       {"reshape", NodeKind::reshape},
+                                       {"permute", NodeKind::permute},
+                                       {"broadcast", NodeKind::broadcast},
+                                       {"slice", NodeKind::slice},
+                                       {"gather", NodeKind::gather},
+                                       {"concat", NodeKind::concat},
+                                       {"sum", NodeKind::reduce, Reduction::sum},
+                                       {"max", NodeKind::reduce, Reduction::max},
+                                       {"min", NodeKind::reduce, Reduction::min},
+                                       {"cumsum", NodeKind::scan},
+                                       {"matmul", NodeKind::contract},
+                                       {"guard", NodeKind::guard}}};
+
+std::vector<Field> fields_of(NodeKind kind) {
+  switch (kind) {
+    case NodeKind::size: return {Field::value};
+    case NodeKind::permute:
+    case NodeKind::reduce: return {Field::axes};
+    case NodeKind::slice: return {Field::starts, Field::steps};
+    case NodeKind::gather: return {Field::axis, Field::wraps};
+    case NodeKind::concat:
+    case NodeKind::scan: return {Field::axis};
+    case NodeKind::guard: return {Field::reason, Field::checks, Field::inherits, Field::output};
+    default: return {};
+  }
+}
+
+bool is_optional(Field field) { return field == Field::inherits || field == Field::output; }
+
+template <typename NameOfBit>
+std::string bits_text(unsigned bits, const NameOfBit& name_of_bit) {
+  std::string text;
+  for (std::size_t bit = 0; bits >> bit != 0; ++bit) {
+    if ((bits >> bit & 1U) != 0) text += cat(text.empty() ? "" : ", ", name_of_bit(bit));
+  }
+  return cat('[', text, ']');
+}
+
+// Empty for an optional field that is not set.
+std::string field_text(const Node& node, Field field) {
+  const Guard& guard = node.guard;
+  switch (field) {
+    case Field::value: return node.sizes.at(0).to_string();
+    case Field::axis: return cat(node.axes.at(0));
+    case Field::axes: return cat(std::vector<std::int64_t>(node.axes.begin(), node.axes.end()));
+    case Field::starts: return cat(node.sizes);
+    case Field::steps: return cat(node.steps);
+    case Field::wraps: return node.wraps ? "true" : "false";
+    case Field::reason: return cat(kReasons.at(static_cast<std::size_t>(guard.reason)));
+    case Field::checks:
+      return bits_text(guard.checks, [](std::size_t bit) { return kChecks.at(bit); });
+    case Field::inherits:
+      if (guard.inherits == 0) return "";
+      return bits_text(guard.inherits, [](std::size_t bit) { return bit; });
+    case Field::output: break;
+  }
+  return guard.output < 0 ? "" : cat(guard.output);
+}
+
+template <typename ReadBit>
+std::uint8_t read_bits(Line& line, const ReadBit& read_bit) {
+  unsigned bits = 0;
+  line.list("[", "]", [&] { bits |= 1U << read_bit(); });
+  return static_cast<std::uint8_t>(bits);
+}
+
+void read_field(Line& line, Field field, Node& node) {
+  const auto axis = [&] {
+    node.axes.push_back(static_cast<int>(read_integer(line, 0, kMaxRank - 1)));
+  };
+  const auto step = [&] { node.steps.push_back(read_integer(line, -INT64_MAX, INT64_MAX)); };
+  Guard& guard = node.guard;
+  switch (field) {
+    case Field::value: node.sizes = {read_size(line)}; break;
+    case Field::axis: axis(); break;
+    case Field::axes: line.list("[", "]", axis); break;
+    case Field::starts: node.sizes = read_shape(line); break;
+    case Field::steps: line.list("[", "]", step); break;
+    case Field::wraps: node.wraps = read_bool(line); break;
+    case Field::reason:
+      guard.reason = static_cast<GuardReason>(line.choice("a reason", kReasons));
+      break;
+    case Field::checks:
+      guard.checks = read_bits(line, [&] { return line.choice("a check", kChecks); });
+      break;
+    case Field::inherits:
+      guard.inherits = read_bits(line, [&] { return read_integer(line, 0, kInheritBits - 1); });
+      break;
+    case Field::output: guard.output = static_cast<int>(read_integer(line, 0, INT_MAX)); break;
+  }
+}
+
+Node node_named(const Line& line, const Token& word) {
+  std::vector<std::string_view> words;
+  for (const Form& form : kForms) {
+    if (form.word == word.text) return {.kind = form.kind, .reduction = form.reduction};
+    words.push_back(form.word);
+  }
+  for (const ScalarOpInfo& scalar : graph_scalar_ops()) {
+    if (scalar.name == word.text) return {.kind = NodeKind::map, .op = scalar.op};
+    words.push_back(scalar.name);
+  }
+  line.fail(word, "unknown primitive ", shown(word), suggestion(word.text, words));
+}
+
+}  // namespace
+
+std::string_view primitive_word(const Node& node) {
+  if (node.kind == NodeKind::map) return info(node.op).name;
+  const auto* form = std::ranges::find_if(kForms, [&](const Form& candidate) {
+    return candidate.kind == node.kind &&
+           (node.kind != NodeKind::reduce || candidate.reduction == node.reduction);
+  });
+  ensure(form != kForms.end(), "a node has no spelling as a primitive");
+  return form->word;
+}
+
+void append_primitive(std::string& text, const Node& node,
+                      const std::function<std::string(NodeId)>& spelling) {
+  text += cat("prim.", primitive_word(node), '(');
+  const auto add = [&text](std::string_view argument) {
+    if (text.back() != '(') text += ", ";
+    text += argument;
+  };
+  for (const NodeId operand : node.operands) add(spelling(operand));
+  for (const Field field : fields_of(node.kind)) {
+    const std::string value = field_text(node, field);
+    if (!value.empty()) add(cat(name_of(field), '=', value));
+  }
+  text += ')';
+}
+
+Node read_primitive(Line& line, const std::function<NodeId()>& read_operand) {
+  line.expect("prim");
+  line.expect(".");
+  const Token word = line.name("a primitive's name");
+  Node node = node_named(line, word);
+  std::vector<Field> missing = fields_of(node.kind);
+  line.list("(", ")", [&] {
+    if (line.second().text != "=") {
+      node.operands.push_back(read_operand());
+      return;
+    }
+    if (missing.empty()) line.fail(line.peek(), "unexpected attribute ", shown(line.peek()));
+    std::vector<std::string_view> names(missing.size());
+    std::ranges::transform(missing, names.begin(), name_of);
+    const Field field = missing[line.choice("an attribute", names)];
+    std::erase(missing, field);
+    line.expect("=");
+    read_field(line, field, node);
+  });
+  for (const Field field : missing) {
+    if (!is_optional(field)) line.fail(word, "prim.", word.text, " needs '", name_of(field), '\'');
+  }
+  return node;
+}
+
+}  // namespace andon::ir::text
