@@ -8,13 +8,11 @@
 #include <cstring>
 #include <span>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "andon/cache.hpp"
 #include "ir/strings.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/files/cache_folder.hpp"
+#include "runtime/files/digest.hpp"
 #include "runtime/log.hpp"
 
 namespace andon {
@@ -68,16 +66,6 @@ std::string_view build_id() {
   return id;
 }
 
-std::string digest(std::string_view seed, std::string_view bytes) {
-  const XXH128_hash_t hash =
-      XXH3_128bits_withSeed(bytes.data(), bytes.size(), XXH3_64bits(seed.data(), seed.size()));
-  std::string digits;
-  for (const std::uint64_t half : {hash.high64, hash.low64}) {
-    for (int shift = 60; shift >= 0; shift -= 4) digits += "0123456789abcdef"[(half >> shift) & 15];
-  }
-  return digits;
-}
-
 std::string entry_name(std::string_view key) {
   return ir::cat(digest(build_id(), key), CacheFolder::kSuffix);
 }
@@ -89,8 +77,8 @@ std::optional<std::string> cache_load(std::string_view key) {
   const std::string name = entry_name(key);
   std::optional<std::string> entry = CacheFolder(CacheFolder::Missing::leave).read(name);
   if (!entry) return {};
-  if (entry->size() >= CacheFolder::kDigits) {
-    const std::size_t size = entry->size() - CacheFolder::kDigits;
+  if (entry->size() >= kDigestDigits) {
+    const std::size_t size = entry->size() - kDigestDigits;
     if (entry->ends_with(digest(name, {entry->data(), size}))) {
       entry->resize(size);
       return entry;

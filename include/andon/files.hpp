@@ -10,7 +10,7 @@
 namespace andon {
 
 /// Reads a NumPy file. With `wanted`, NumPy's default f64 or i64 is narrowed to that type with a
-/// warning, unless a value doesn't fit.
+/// warning, unless a value doesn't fit. A file that can't give that type is an error.
 Tensor load_npy(const std::string& path, std::optional<DType> wanted = {});
 /// NumPy has no bf16, so such a tensor is written as f32.
 void save_npy(const std::string& path, const Tensor& tensor);

@@ -17,6 +17,7 @@
 
 #include "ir/checked.hpp"
 #include "ir/strings.hpp"
+#include "runtime/files/digest.hpp"
 #include "runtime/log.hpp"
 
 namespace andon::runtime {
@@ -61,8 +62,8 @@ struct File {
 };
 
 bool is_entry(std::string_view name) {
-  return name.find_first_not_of("0123456789abcdef") == CacheFolder::kDigits &&
-         name.substr(CacheFolder::kDigits) == CacheFolder::kSuffix;
+  return name.find_first_not_of("0123456789abcdef") == kDigestDigits &&
+         name.substr(kDigestDigits) == CacheFolder::kSuffix;
 }
 
 std::vector<File> list_our_files(int folder) {

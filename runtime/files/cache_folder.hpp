@@ -16,8 +16,7 @@ namespace andon::runtime {
 /// another. No lock is ever taken, so a process that dies or forks holds nobody up.
 class CacheFolder {
  public:
-  /// An entry's name is this many hexadecimal digits, and then kSuffix.
-  static constexpr std::size_t kDigits = 32;
+  /// An entry's name is a digest, and then this.
   static constexpr std::string_view kSuffix = ".kernel";
 
   enum class Missing : std::uint8_t { create, leave };

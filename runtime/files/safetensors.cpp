@@ -1,0 +1,193 @@
+// A .safetensors file: the header's length in eight bytes, the header, then the tensors' bytes.
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "andon/files.hpp"
+#include "ir/strings.hpp"
+#include "runtime/files/safetensors_header.hpp"
+#include "runtime/files/tensor_files.hpp"
+#include "runtime/log.hpp"
+
+namespace andon {
+namespace runtime {
+namespace {
+
+using ir::cat;
+using Entry = SafetensorsEntry;
+
+constexpr int kLengthBytes = 8;
+// In DType's order.
+constexpr std::array<std::string_view, 6> kTypeNames{"F32", "F16", "BF16", "I32", "I64", "BOOL"};
+
+template <typename... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  ir::fail(ErrorKind::input, parts...);
+}
+
+// Takes the header off `bytes`.
+std::string_view take_header(std::string_view& bytes) {
+  const std::size_t brace = bytes.find_first_not_of(" \t\r\n", kLengthBytes);
+  const std::uint64_t length =
+      brace == std::string_view::npos ? 0 : little_endian(bytes.substr(0, kLengthBytes));
+  if (length == 0 || bytes[brace] != '{') refuse("not a .safetensors file", mistaken_format(bytes));
+  if (length > kMaxSafetensorsHeaderBytes) {
+    ir::fail(ErrorKind::limit, "a header of ", std::to_string(length),
+             " bytes is past the limit of ", kMaxSafetensorsHeaderBytes);
+  }
+  bytes.remove_prefix(kLengthBytes);
+  if (length > bytes.size()) refuse("the file is cut short, within its header");
+  return std::exchange(bytes, bytes.substr(length)).substr(0, length);
+}
+
+// Sorts the entries by their place in the file.
+void check_layout(std::vector<Entry>& entries, std::int64_t available) {
+  std::ranges::stable_sort(entries, {}, &Entry::offsets);
+  const Entry* before = nullptr;
+  for (const Entry& entry : entries) {
+    const std::int64_t begin = entry.offsets[0];
+    const std::int64_t end = entry.offsets[1];
+    if (begin > end)
+      refuse("tensor '", entry.name, "': its offsets ", entry.offsets, " are reversed");
+    if (end > available) {
+      refuse("tensor '", entry.name, "': the file is cut short: the tensor ends at byte ", end,
+             " of the data, and there are ", available);
+    }
+    if (begin == end) continue;
+    if (before != nullptr && begin < before->offsets[1]) {
+      refuse("tensor '", entry.name, "': its bytes overlap those of '", before->name, '\'');
+    }
+    before = &entry;
+  }
+}
+
+class Reader {
+ public:
+  Reader(const FileBytes& file, const std::string& path) : file_(file), path_(path) {}
+
+  TensorMap read() {
+    std::string_view data = file_.bytes;
+    std::vector<Entry> entries = parse_safetensors_header(take_header(data));
+    check_layout(entries, std::ssize(data));
+    TensorMap tensors;
+    std::size_t used = 0;
+    for (const Entry& entry : entries) {
+      const auto begin = static_cast<std::size_t>(entry.offsets[0]);
+      const auto end = static_cast<std::size_t>(entry.offsets[1]);
+      used = std::max(used, end);
+      try {
+        const Tensor tensor = read_tensor(entry, data.substr(begin, end - begin));
+        if (tensor.defined() && !tensors.emplace(entry.name, tensor).second)
+          refuse("it is listed twice");
+      } catch (const Error& error) {
+        ir::fail(error.kind(), "tensor '", entry.name, "': ", error.what());
+      }
+    }
+    if (used < data.size()) {
+      log(LogLevel::warn,
+          cat(path_, ": ", data.size() - used, " bytes after the last tensor are ignored"));
+    }
+    warn(narrowed_, "converted from F64 to f32");
+    warn(left_out_, "left out, for a type that Andon lacks");
+    return tensors;
+  }
+
+ private:
+  Tensor read_tensor(const Entry& entry, std::string_view bytes) {
+    const auto* known = std::ranges::find(kTypeNames, entry.dtype);
+    const bool doubles = entry.dtype == "F64";
+    if (known == kTypeNames.end() && !doubles) return leave_out(entry);
+    const DType dtype = doubles ? f32 : static_cast<DType>(known - kTypeNames.begin());
+    const StoredType stored = doubles ? StoredType{.bytes = 8} : StoredType::of(dtype);
+    if (const std::int64_t needed = stored_bytes(entry.shape, stored.bytes);
+        needed != std::ssize(bytes)) {
+      refuse(entry.dtype, entry.shape, " takes ", needed, " bytes, and its offsets cover ",
+             bytes.size());
+    }
+    if (doubles) return narrow(entry, bytes, stored);
+    // Kernels need elements at their own alignment, and bools that are 0 or 1.
+    const bool in_place = dtype == boolean
+                              ? std::ranges::all_of(bytes, [](char c) { return c == 0 || c == 1; })
+                              : reinterpret_cast<std::uintptr_t>(bytes.data()) % stored.bytes == 0;
+    if (in_place) return Tensor::wrap(bytes.data(), dtype, entry.shape, {}, file_.owner);
+    return convert_elements(bytes, stored, dtype, entry.shape).tensor;
+  }
+
+  Tensor narrow(const Entry& entry, std::string_view bytes, StoredType stored) {
+    try {
+      Tensor tensor = convert_elements(bytes, stored, f32, entry.shape).tensor;
+      narrowed_.push_back(cat('\'', entry.name, '\''));
+      return tensor;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::input) throw;
+      left_out_.push_back(cat('\'', entry.name, "' (", error.what(), ')'));
+      return {};
+    }
+  }
+
+  // Checkpoints hold tensors that no graph asks for, so one that we can't use is no error here.
+  Tensor leave_out(const Entry& entry) {
+    left_out_.push_back(cat('\'', entry.name, "' (", entry.dtype, ')'));
+    return {};
+  }
+
+  void warn(const std::vector<std::string>& names, std::string_view fate) const {
+    constexpr std::size_t kListed = 5;
+    if (names.empty()) return;
+    std::string message = cat(path_, ": ", fate, ": ", names[0]);
+    for (std::size_t i = 1; i < std::min(names.size(), kListed); ++i)
+      message += cat(", ", names[i]);
+    if (names.size() > kListed) message += cat(" and ", names.size() - kListed, " more");
+    log(LogLevel::warn, message);
+  }
+
+  const FileBytes& file_;
+  const std::string& path_;
+  std::vector<std::string> narrowed_;
+  std::vector<std::string> left_out_;
+};
+
+}  // namespace
+
+TensorMap read_safetensors(const FileBytes& file, const std::string& path) {
+  try {
+    return Reader(file, path).read();
+  } catch (const Error& error) {
+    ir::fail(error.kind(), path, ": ", error.what());
+  }
+}
+
+}  // namespace runtime
+
+TensorMap load_safetensors(const std::string& path) {
+  return runtime::read_safetensors(runtime::map_file(path, INT64_MAX), path);
+}
+
+void save_safetensors(const std::string& path, const TensorMap& tensors) {
+  constexpr std::size_t kAlignment = 64;
+  std::vector<std::pair<std::string_view, Tensor>> plain;
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor.defined()) ir::fail(ErrorKind::input, path, ": tensor '", name, "' is not defined");
+    plain.emplace_back(name, tensor.to("cpu").contiguous());
+  }
+  // The format allows no padding, so the widest elements go first to keep every tensor aligned.
+  std::ranges::stable_sort(plain, {},
+                           [](const auto& item) { return -size_of(item.second.dtype()); });
+
+  std::vector<runtime::Entry> entries;
+  std::vector<std::string_view> parts(1);
+  std::int64_t end = 0;
+  for (const auto& [name, tensor] : plain) {
+    const std::int64_t begin = end;
+    end += std::ssize(parts.emplace_back(runtime::bytes_of(tensor)));
+    const std::string_view type = runtime::kTypeNames[static_cast<std::size_t>(tensor.dtype())];
+    entries.push_back({std::string(name), std::string(type), tensor.shape(), {begin, end}});
+  }
+  std::string header = runtime::print_safetensors_header(entries);
+  header.append(kAlignment - 1 - (runtime::kLengthBytes + header.size() - 1) % kAlignment, ' ');
+  header.insert(0, runtime::little_endian_bytes(header.size(), runtime::kLengthBytes));
+  parts[0] = header;
+  runtime::write_file(path, parts);
+}
+
+}  // namespace andon

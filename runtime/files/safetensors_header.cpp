@@ -1,0 +1,141 @@
+#include "runtime/files/safetensors_header.hpp"
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "ir/limits.hpp"
+#include "ir/strings.hpp"
+#include "ir/text/names.hpp"
+
+namespace andon::runtime {
+namespace {
+
+using Json = nlohmann::json;
+constexpr std::string_view kMetadata = "__metadata__";
+
+// Takes the parser's events, so that no tree is built of metadata or of a header that is nonsense.
+class Collector final : public Json::json_sax_t {
+ public:
+  std::vector<SafetensorsEntry> entries;
+
+  bool start_object(std::size_t /*size*/) override {
+    if (depth_ > 1) other();
+    return enter();
+  }
+  bool end_object() override {
+    if (--depth_ == 1 && in_tensor_ && (seen_ != kAll || entries.back().offsets.size() != 2)) {
+      damaged();
+    }
+    return true;
+  }
+  bool start_array(std::size_t /*size*/) override {
+    if (depth_ != 2 || field_ == kDtype) other();
+    return enter();
+  }
+  bool end_array() override {
+    --depth_;
+    return true;
+  }
+
+  bool key(std::string& text) override {
+    if (depth_ == 1) {
+      in_tensor_ = text != kMetadata;
+      field_ = kUnknown;
+      seen_ = 0;
+      if (in_tensor_) entries.push_back({.name = std::move(text)});
+    } else if (depth_ == 2 && in_tensor_) {
+      field_ = field_named(text);
+      if ((seen_ & field_) != 0) damaged();
+      seen_ |= field_;
+    }
+    return true;
+  }
+
+  bool string(std::string& text) override {
+    if (field_ != kDtype) return other();
+    entries.back().dtype = std::move(text);
+    return true;
+  }
+
+  bool number_unsigned(std::uint64_t value) override {
+    if (depth_ != 3 || field_ == kUnknown || !std::in_range<std::int64_t>(value)) return other();
+    Dims& list = field_ == kShape ? entries.back().shape : entries.back().offsets;
+    if (list.size() == ir::kMaxRank) {
+      if (field_ != kShape) damaged();
+      ir::fail(ErrorKind::limit, "tensor '", entries.back().name,
+               "': the rank is past the limit of ", ir::kMaxRank);
+    }
+    list.push_back(static_cast<std::int64_t>(value));
+    return true;
+  }
+
+  bool null() override { return other(); }
+  bool boolean(bool /*value*/) override { return other(); }
+  bool number_integer(std::int64_t /*value*/) override { return other(); }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return other(); }
+  bool binary(Json::binary_t& /*value*/) override { return other(); }
+
+  bool parse_error(std::size_t position, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    ir::fail(ErrorKind::input, "the header is damaged: it is not JSON, at byte ", position);
+  }
+
+ private:
+  enum Field : std::uint8_t { kUnknown = 0, kDtype = 1, kShape = 2, kOffsets = 4, kAll = 7 };
+
+  static Field field_named(std::string_view key) {
+    if (key == "dtype") return kDtype;
+    if (key == "shape") return kShape;
+    return key == "data_offsets" ? kOffsets : kUnknown;
+  }
+
+  bool enter() {
+    if (++depth_ > ir::kMaxNesting) {
+      ir::fail(ErrorKind::limit, "the header nests past the limit of ", ir::kMaxNesting);
+    }
+    return true;
+  }
+
+  // A value that we have no use for, which only metadata and unknown fields may hold.
+  bool other() const {
+    if (depth_ == 0) ir::fail(ErrorKind::input, "the header is damaged: it is not a JSON object");
+    if (in_tensor_ && (depth_ == 1 || field_ != kUnknown)) damaged();
+    return true;
+  }
+
+  [[noreturn]] void damaged() const {
+    ir::fail(ErrorKind::input, "tensor '", entries.back().name,
+             "': expected a 'dtype', a 'shape' and two 'data_offsets', as integers from 0 up");
+  }
+
+  int depth_ = 0;
+  bool in_tensor_ = false;
+  Field field_ = kUnknown;
+  unsigned seen_ = 0;
+};
+
+}  // namespace
+
+std::vector<SafetensorsEntry> parse_safetensors_header(std::string_view json) {
+  Collector collector;
+  Json::sax_parse(json, &collector);
+  return std::move(collector.entries);
+}
+
+std::string print_safetensors_header(const std::vector<SafetensorsEntry>& entries) {
+  std::string text = "{";
+  for (const SafetensorsEntry& entry : entries) {
+    if (entry.name == kMetadata) ir::fail(ErrorKind::input, "no tensor can be named ", kMetadata);
+    std::string name;
+    try {
+      name = Json(entry.name).dump();
+    } catch (const Json::type_error&) {
+      ir::fail(ErrorKind::input, "the name ", ir::in_quotes(entry.name), " is not UTF-8");
+    }
+    text += ir::cat(text.size() > 1 ? "," : "", name, R"(:{"dtype":")", entry.dtype,
+                    R"(","shape":)", entry.shape, R"(,"data_offsets":)", entry.offsets, '}');
+  }
+  return text += '}';
+}
+
+}  // namespace andon::runtime

@@ -1,0 +1,55 @@
+// The readers behind load_npy and load_safetensors, and what they share.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "andon/tensor.hpp"
+#include "runtime/files/file_io.hpp"
+
+namespace andon::runtime {
+
+inline constexpr std::int64_t kMaxNpyHeaderBytes = std::int64_t{1} << 20;
+inline constexpr std::int64_t kMaxSafetensorsHeaderBytes = 100'000'000;  // The format's own limit.
+
+/// `path` is only for messages.
+Tensor read_npy(std::string_view bytes, const std::string& path, std::optional<DType> wanted);
+TensorMap read_safetensors(const FileBytes& file, const std::string& path);
+
+/// A type of element that a file may hold, which is more than Andon has.
+struct StoredType {
+  enum class Kind : std::uint8_t { real, brain, integer, natural, truth };
+  Kind kind = Kind::real;
+  int bytes = 4;
+  bool big_endian = false;
+
+  static StoredType of(DType dtype);
+  bool is_float() const { return kind == Kind::real || kind == Kind::brain; }
+  bool is_integer() const { return kind == Kind::integer || kind == Kind::natural; }
+  /// Whether this is `dtype`, in either byte order.
+  bool is(DType dtype) const;
+  /// As NumPy has it: "float64".
+  std::string name() const;
+};
+
+struct Converted {
+  Tensor tensor;
+  bool rounded = false;
+};
+/// A copy of `bytes`, which may lie at any address, as a row-major tensor. Both types are floats,
+/// or both integers, or both bools. A value that doesn't fit is an error.
+Converted convert_elements(std::string_view bytes, StoredType stored, DType dtype, Dims shape);
+
+/// The bytes that `shape` takes; past a stated limit, an error.
+std::int64_t stored_bytes(const Dims& shape, int element_bytes);
+/// An unsigned number of up to eight bytes, least significant first.
+std::uint64_t little_endian(std::string_view bytes);
+std::string little_endian_bytes(std::uint64_t value, int count);
+/// The elements of a contiguous tensor on the host.
+std::string_view bytes_of(const Tensor& tensor);
+/// "; it is a zip archive..." for the kinds of file that are often given by mistake, or nothing.
+std::string_view mistaken_format(std::string_view bytes);
+
+}  // namespace andon::runtime
