@@ -40,8 +40,6 @@ struct Step {
   int first_status = 0;        ///< Where its words start among the plan's.
   std::vector<NodeId> nodes;   ///< What it computes, in order; views and leaves are left out.
   std::vector<Refusal> refusals;
-  /// Bounds on the magnitude of every index that it computes.
-  Shape index_bounds;
 };
 
 struct Plan {
