@@ -32,6 +32,8 @@ struct GuardReport {
   std::vector<FaultStep> chain;     ///< From the origin to the guarded value, both included.
   std::string output;               ///< The output that held it; empty for any other guard.
   Dims index;                       ///< The first bad element of the guarded value.
+  double expected = 0;              ///< For a deviation: the reference's value,
+  double tolerance = 0;             ///< and how far from it the kernel's was allowed to be.
   std::string reproducer;           ///< The folder that replays it, when one was asked for.
   std::string message;              ///< All of this as text.
 };

@@ -1,0 +1,158 @@
+// People keep reproducers, so every version of this layout must stay readable.
+#include "runtime/guards/reproducer.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "andon/files.hpp"
+#include "andon/reproducer.hpp"
+#include "ir/strings.hpp"
+#include "runtime/files/file_io.hpp"
+
+namespace andon {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+constexpr int kVersion = 1;
+constexpr const char* kManifest = "reproducer.json";
+constexpr const char* kGraph = "graph.andon";
+constexpr const char* kTensors = "tensors.safetensors";
+constexpr const char* kReport = "report.txt";
+constexpr std::string_view kPrefix = "trip-";
+constexpr std::int64_t kMaxManifestBytes = 1 << 20;
+constexpr std::array kGuardModes{"off", "on", "strict"};
+constexpr std::array kPrecisions{"exact", "f16", "bf16"};
+
+fs::path numbered(const fs::path& parent, std::int64_t number) {
+  return parent / ir::cat(kPrefix, number);
+}
+
+bool is_complete(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::exists(folder / kManifest, ignored);
+}
+
+/// The highest number among the complete reproducers in `parent`, or 0.
+std::int64_t newest(const fs::path& parent) {
+  std::int32_t highest = 0;
+  std::error_code error;
+  for (fs::directory_iterator at(parent, error), end; !error && at != end; at.increment(error)) {
+    const std::string name = at->path().filename();
+    if (!name.starts_with(kPrefix) || !is_complete(at->path())) continue;
+    std::int32_t number = 0;
+    std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), number);
+    highest = std::max(highest, number);
+  }
+  return highest;
+}
+
+/// To create a folder claims it, so threads and processes never share one.
+fs::path claim_folder(const fs::path& parent) {
+  runtime::make_directories(parent);
+  for (std::int64_t number = newest(parent) + 1;; ++number) {
+    fs::path folder = numbered(parent, number);
+    std::error_code error;
+    if (fs::create_directory(folder, error)) return folder;
+    if (error && error != std::errc::file_exists) {
+      ir::fail(ErrorKind::system, "can't create ", folder.string(), ": ", error.message());
+    }
+  }
+}
+
+void write_contents(const fs::path& folder, const runtime::FinishedCall& call,
+                    const Options& options, const std::string& message) {
+  const ir::Graph& graph = call.original;
+  TensorMap tensors;
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+    tensors[graph[graph.inputs[i]].name] = call.inputs[i].to("cpu");
+  }
+  for (std::size_t i = 0; i < call.weights.size(); ++i) {
+    tensors[graph[graph.weights[i]].name] = call.weights[i].to("cpu");
+  }
+  runtime::write_file(folder / kGraph, ir::print(graph));
+  save_safetensors(folder / kTensors, tensors);
+  runtime::write_file(folder / kReport, message + '\n');
+
+  const Json manifest{{"version", kVersion},
+                      {"guard", kGuardModes.at(static_cast<std::size_t>(options.guard))},
+                      {"precision", kPrecisions.at(static_cast<std::size_t>(options.precision))},
+                      {"epsilon", options.epsilon},
+                      {"sample_rate", options.sample_rate},
+                      {"sizes", options.sizes},
+                      {"device", options.device},
+                      {"target", options.target}};
+  // It comes last, and so marks the folder as complete.
+  runtime::write_file(folder / kManifest,
+                      manifest.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
+}
+
+Options read_options(const std::string& path) {
+  const runtime::FileBytes file = runtime::map_file(path, kMaxManifestBytes);
+  try {
+    const Json manifest = Json::parse(file.bytes);
+    const auto version = manifest.at("version").get<std::int64_t>();
+    if (version != kVersion) {
+      ir::fail(ErrorKind::input, "it is of version ", version, ", and this Andon reads version ",
+               kVersion);
+    }
+    Options options;
+    options.guard = parse_guard_mode(manifest.at("guard").get<std::string>());
+    options.precision = parse_precision(manifest.at("precision").get<std::string>());
+    options.epsilon = manifest.at("epsilon").get<double>();
+    options.sample_rate = manifest.at("sample_rate").get<std::int64_t>();
+    options.sizes = manifest.at("sizes").get<SizeValues>();
+    return options;
+  } catch (const Json::exception& error) {
+    ir::fail(ErrorKind::input, path, ": not a reproducer's manifest: ", error.what());
+  } catch (const Error& error) {
+    ir::fail(error.kind(), path, ": ", error.what());
+  }
+}
+
+TensorMap tensors_for(const std::vector<Port>& ports, const TensorMap& saved,
+                      const std::string& path) {
+  TensorMap tensors;
+  for (const Port& port : ports) {
+    const auto found = saved.find(port.name);
+    if (found == saved.end()) ir::fail(ErrorKind::input, path, ": no tensor '", port.name, "'");
+    tensors.insert(*found);
+  }
+  return tensors;
+}
+
+}  // namespace
+
+std::string runtime::guards::save_reproducer(const FinishedCall& call, const Options& options,
+                                             const std::string& message) {
+  const fs::path folder = claim_folder(options.reproducer_dir);
+  try {
+    write_contents(folder, call, options, message);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove_all(folder, ignored);
+    throw;
+  }
+  return folder;
+}
+
+Reproducer load_reproducer(const std::string& folder) {
+  fs::path path = folder;
+  if (!is_complete(path)) path = numbered(path, newest(path));
+  if (!is_complete(path)) {
+    ir::fail(ErrorKind::input, folder, ": not a reproducer: it has no ", kManifest);
+  }
+  Reproducer reproducer;
+  reproducer.options = read_options(path / kManifest);
+  reproducer.graph = Graph::load(path / kGraph);
+  const TensorMap saved = load_safetensors(path / kTensors);
+  reproducer.inputs = tensors_for(reproducer.graph.inputs(), saved, path / kTensors);
+  reproducer.weights = tensors_for(reproducer.graph.weights(), saved, path / kTensors);
+  return reproducer;
+}
+
+}  // namespace andon
