@@ -8,6 +8,7 @@
 #include "andon/files.hpp"
 #include "andon/graph.hpp"
 #include "andon/guard.hpp"
+#include "andon/inspect.hpp"
 #include "andon/log.hpp"
 #include "andon/op_table.hpp"
 #include "andon/ops.hpp"

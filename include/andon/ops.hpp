@@ -107,6 +107,9 @@ Value broadcast_to(const Operand& x, const Shape& shape);
 /// x[start:stop:step] along `axis`. Bounds are clamped, and negative constants count from the end.
 Value slice(const Operand& x, int axis, const std::optional<Size>& start,
             const std::optional<Size>& stop = {}, std::int64_t step = 1);
+/// Exactly `size` elements along `axis`, from `start` on. It is an error when they aren't there.
+Value narrow(const Operand& x, int axis, const Size& start, const Size& size,
+             std::int64_t step = 1);
 Value concat(const std::vector<Operand>& parts, int axis = 0);
 
 /// Whether a negative index counts from the end, or is out of range.

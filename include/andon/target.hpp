@@ -55,6 +55,8 @@ struct GpuTarget {
   /// The iterations after which the driver ends an invocation's loops; 0 when it never does.
   std::int64_t max_loop_iterations = 0;
   bool preserves_inf_nan = true;  ///< SignedZeroInfNanPreserve can be requested for f32.
+  /// f16 arithmetic exists, and RoundingModeRTE can be requested for it.
+  bool rounds_f16_to_even = false;
   std::vector<MatrixShape> matrix_shapes;
   /// Empty unless the device has every NV_cooperative_matrix2 feature that the kernels use.
   std::vector<WorkgroupMatrix> workgroup_matrices;

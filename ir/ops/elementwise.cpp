@@ -1,0 +1,119 @@
+#include <array>
+
+#include "ir/ops/builder.hpp"
+
+namespace andon {
+
+using ir::NodeKind;
+using ir::Op;
+using ir::ScalarOp;
+
+Value ir::elementwise(ScalarOp scalar_op, std::span<const Operand> operands) {
+  constexpr std::array<std::string_view, 4> kDomains{"floats", "integers", "numbers", "bools"};
+  const ScalarOpInfo& about = info(scalar_op);
+  const Op op(about.name, operands);
+  const bool selects = scalar_op == ScalarOp::where;
+  const DType type = op.common_type(operands.subspan(selects ? 1 : 0));
+
+  std::vector<Value> values;
+  for (const Operand& operand : operands) {
+    values.push_back(op.tensor(operand, selects && values.empty() ? boolean : type));
+  }
+  if (selects && values[0].dtype() != boolean) {
+    op.fail("the condition must be bool, and ", op.show(values[0], "it"));
+  }
+  if (!accepts(about.domain, type)) {
+    op.fail("it takes ", kDomains[static_cast<std::size_t>(about.domain)], ", and ",
+            op.show(values[0]),
+            scalar_op == ScalarOp::div ? "; cast it, or use floor_div" : "; cast it first");
+  }
+
+  Shape shape;
+  std::size_t widest = 0;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const Shape next = values[i].shape();
+    if (shape.empty()) {
+      shape = next;
+      widest = i;
+    } else if (!next.empty() && next != shape) {
+      shape = op.broadcast_shape(
+          shape, next, "shapes don't broadcast: " + op.show_pair(values[widest], values[i]));
+    }
+  }
+  for (Value& value : values) value = op.stretch(value, shape);
+  return op.add({.kind = NodeKind::map,
+                 .dtype = about.gives_bool ? boolean : type,
+                 .shape = shape,
+                 .op = scalar_op},
+                values);
+}
+
+namespace {
+
+Value map(ScalarOp op, std::initializer_list<Operand> operands) {
+  return ir::elementwise(op, std::span(operands.begin(), operands.size()));
+}
+
+}  // namespace
+
+Value neg(const Operand& x) { return map(ScalarOp::neg, {x}); }
+Value abs(const Operand& x) { return map(ScalarOp::abs, {x}); }
+Value floor(const Operand& x) { return map(ScalarOp::floor, {x}); }
+Value ceil(const Operand& x) { return map(ScalarOp::ceil, {x}); }
+Value trunc(const Operand& x) { return map(ScalarOp::trunc, {x}); }
+Value round(const Operand& x) { return map(ScalarOp::round, {x}); }
+Value exp(const Operand& x) { return map(ScalarOp::exp, {x}); }
+Value log(const Operand& x) { return map(ScalarOp::log, {x}); }
+Value sqrt(const Operand& x) { return map(ScalarOp::sqrt, {x}); }
+Value rsqrt(const Operand& x) { return map(ScalarOp::rsqrt, {x}); }
+Value tanh(const Operand& x) { return map(ScalarOp::tanh, {x}); }
+Value erf(const Operand& x) { return map(ScalarOp::erf, {x}); }
+Value sin(const Operand& x) { return map(ScalarOp::sin, {x}); }
+Value cos(const Operand& x) { return map(ScalarOp::cos, {x}); }
+Value logical_not(const Operand& x) { return map(ScalarOp::logical_not, {x}); }
+Value isnan(const Operand& x) { return map(ScalarOp::isnan, {x}); }
+Value isinf(const Operand& x) { return map(ScalarOp::isinf, {x}); }
+
+Value add(const Operand& a, const Operand& b) { return map(ScalarOp::add, {a, b}); }
+Value sub(const Operand& a, const Operand& b) { return map(ScalarOp::sub, {a, b}); }
+Value mul(const Operand& a, const Operand& b) { return map(ScalarOp::mul, {a, b}); }
+Value div(const Operand& a, const Operand& b) { return map(ScalarOp::div, {a, b}); }
+Value floor_div(const Operand& a, const Operand& b) { return map(ScalarOp::floor_div, {a, b}); }
+Value mod(const Operand& a, const Operand& b) { return map(ScalarOp::mod, {a, b}); }
+Value pow(const Operand& a, const Operand& b) { return map(ScalarOp::pow, {a, b}); }
+Value maximum(const Operand& a, const Operand& b) { return map(ScalarOp::maximum, {a, b}); }
+Value minimum(const Operand& a, const Operand& b) { return map(ScalarOp::minimum, {a, b}); }
+Value bitwise_and(const Operand& a, const Operand& b) { return map(ScalarOp::bitwise_and, {a, b}); }
+Value bitwise_or(const Operand& a, const Operand& b) { return map(ScalarOp::bitwise_or, {a, b}); }
+Value bitwise_xor(const Operand& a, const Operand& b) { return map(ScalarOp::bitwise_xor, {a, b}); }
+Value eq(const Operand& a, const Operand& b) { return map(ScalarOp::eq, {a, b}); }
+Value ne(const Operand& a, const Operand& b) { return map(ScalarOp::ne, {a, b}); }
+Value lt(const Operand& a, const Operand& b) { return map(ScalarOp::lt, {a, b}); }
+Value le(const Operand& a, const Operand& b) { return map(ScalarOp::le, {a, b}); }
+Value gt(const Operand& a, const Operand& b) { return map(ScalarOp::gt, {a, b}); }
+Value ge(const Operand& a, const Operand& b) { return map(ScalarOp::ge, {a, b}); }
+Value logical_and(const Operand& a, const Operand& b) { return map(ScalarOp::logical_and, {a, b}); }
+Value logical_or(const Operand& a, const Operand& b) { return map(ScalarOp::logical_or, {a, b}); }
+
+Value where(const Operand& condition, const Operand& a, const Operand& b) {
+  return map(ScalarOp::where, {condition, a, b});
+}
+
+Value cast(const Operand& x, DType dtype) {
+  const Op op("cast", {x});
+  Value value = op.tensor(x);
+  // A 16-bit value is held as f32 until something rounds it, so that cast is not idle.
+  if (value.dtype() == dtype && dtype != f16 && dtype != bf16) return value;
+  return op.add(
+      {.kind = NodeKind::map, .dtype = dtype, .shape = value.shape(), .op = ScalarOp::cast},
+      {value});
+}
+
+Value guard(const Operand& x) {
+  const Op op("guard", {x});
+  Value value = op.tensor(x);
+  if (!is_float(value.dtype())) return value;
+  return op.add({.kind = NodeKind::guard, .dtype = value.dtype(), .shape = value.shape()}, {value});
+}
+
+}  // namespace andon

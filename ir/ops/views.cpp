@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "ir/ops/builder.hpp"
+#include "ir/size_algebra.hpp"
+
+namespace andon {
+namespace {
+
+using ir::cat;
+using ir::NodeKind;
+using ir::Op;
+
+/// No axis is this long. Frameworks write "to the end" as the largest integer.
+constexpr std::int64_t kBeyondAnyAxis = std::int64_t{1} << 60;
+
+/// A slice's bound as a position, clamped to [low, length + low].
+Size position(const Size& bound, const Size& length, int low) {
+  if (bound.is_constant() && bound.value() >= kBeyondAnyAxis) return length + low;
+  if (bound.is_constant() && bound.value() <= -kBeyondAnyAxis) return low;
+  if (ir::provably_nonnegative(bound)) return min(bound, length + low);
+  const Size is_negative = min(max(-bound, 0), 1);
+  return min(max(bound + length * is_negative, low), length + low);
+}
+
+Value sliced(const Op& op, const Value& x, int axis, const Size& start, const Size& count,
+             std::int64_t step) {
+  ir::Node node{.kind = NodeKind::slice,
+                .dtype = x.dtype(),
+                .shape = x.shape(),
+                .sizes = Shape(x.rank(), 0),
+                .steps = Dims(x.rank(), 1)};
+  node.shape[axis] = count;
+  node.sizes[axis] = start;
+  // A step that is never taken may be too long to multiply by a stride.
+  const bool is_taken =
+      step > -kBeyondAnyAxis && step < kBeyondAnyAxis && !ir::provably_le(count, 1);
+  node.steps[axis] = is_taken ? step : 1;
+  return op.add(std::move(node), {x});
+}
+
+}  // namespace
+
+Value transpose(const Operand& x, const std::vector<int>& axes) {
+  const Op op("transpose", {x});
+  const Value value = op.tensor(x);
+  std::vector<int> identity(value.rank());
+  std::iota(identity.begin(), identity.end(), 0);
+  std::vector<int> order;
+  order.reserve(identity.size());
+  for (const int axis : axes) order.push_back(op.axis(axis, value));
+  if (axes.empty()) {
+    order = identity;
+    if (value.rank() >= 2) std::swap(order[value.rank() - 1], order[value.rank() - 2]);
+  }
+  if (!std::ranges::is_permutation(order, identity)) {
+    op.fail("the axes ", Dims(axes.begin(), axes.end()),
+            " don't name each axis once: ", op.show(value));
+  }
+  Shape shape;
+  for (const int axis : order) shape.push_back(value.size(axis));
+  return op.add({.kind = NodeKind::permute, .dtype = value.dtype(), .shape = shape, .axes = order},
+                {value});
+}
+
+Value reshape(const Operand& x, const Shape& shape) {
+  const Op op("reshape", {x});
+  const Value value = op.tensor(x);
+  const Size count = ir::product(value.shape());
+  Shape result = shape;
+  if (const auto rest = std::ranges::find(result, Size(-1)); rest != result.end()) {
+    if (std::ranges::count(result, Size(-1)) > 1) op.fail("only one size of ", shape, " may be -1");
+    *rest = 1;
+    const Size others = ir::product(result);
+    if (others == 0) op.fail("the -1 in ", shape, " could be anything beside a 0");
+    *rest = floor_div(count, others);
+  }
+  if (ir::product(result) != count) {
+    op.require_equal(ir::product(result), count,
+                     cat("the shape ", shape, " has another number of elements: ", op.show(value)));
+  }
+  return op.reshaped(value, result);
+}
+
+Value broadcast_to(const Operand& x, const Shape& shape) {
+  const Op op("broadcast_to", {x});
+  const Value value = op.tensor(x);
+  const std::string what = cat(op.show(value), ", which doesn't broadcast to ", shape);
+  if (value.rank() > std::ssize(shape)) op.fail(what);
+  for (int back = 1; back <= value.rank(); ++back) {
+    if (value.size(-back) != 1) op.require_equal(value.size(-back), shape.end()[-back], what);
+  }
+  return op.stretch(value, shape);
+}
+
+Value slice(const Operand& x, int axis, const std::optional<Size>& start,
+            const std::optional<Size>& stop, std::int64_t step) {
+  const Op op("slice", {x});
+  const Value value = op.tensor(x);
+  const int along = op.axis(axis, value);
+  if (step == 0) op.fail("the step is 0");
+  step = std::clamp(step, -kBeyondAnyAxis, kBeyondAnyAxis);
+  const Size length = value.size(along);
+  const bool forward = step > 0;
+  const Size begin =
+      position(start.value_or(forward ? 0 : kBeyondAnyAxis), length, forward ? 0 : -1);
+  const Size end =
+      position(stop.value_or(forward ? kBeyondAnyAxis : -kBeyondAnyAxis), length, forward ? 0 : -1);
+  const Size span = max(forward ? end - begin : begin - end, 0);
+
+  return sliced(op, value, along, begin, floor_div(span + (std::abs(step) - 1), std::abs(step)),
+                step);
+}
+
+Value narrow(const Operand& x, int axis, const Size& start, const Size& size, std::int64_t step) {
+  const Op op("narrow", {x});
+  const Value value = op.tensor(x);
+  const int along = op.axis(axis, value);
+  if (step == 0) op.fail("the step is 0");
+  const std::string what = cat(size, " elements from ", start, " with step ", step,
+                               " are not all within axis ", along, ": ", op.show(value));
+  const Size any = min(size, 1);
+  const Size last = start + (size - 1) * step;
+  op.require_le(0, any * (step > 0 ? start : last), what);
+  op.require_le(step == 1 ? start + size : any * ((step > 0 ? last : start) + 1), value.size(along),
+                what);
+  return sliced(op, value, along, start, size, step);
+}
+
+}  // namespace andon

@@ -1,0 +1,288 @@
+#include "andon/tensor.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "ir/checked.hpp"
+#include "ir/limits.hpp"
+#include "ir/number.hpp"
+#include "ir/strings.hpp"
+#include "runtime/device_memory.hpp"
+#include "runtime/devices.hpp"
+#include "runtime/strided.hpp"
+
+namespace andon {
+namespace {
+
+using ir::fail;
+using runtime::TensorAccess;
+
+void check_shape(DType dtype, const Dims& shape) {
+  if (dtype > boolean) fail(ErrorKind::input, "a tensor's type is unknown");
+  if (std::ssize(shape) > ir::kMaxRank) {
+    fail(ErrorKind::limit, "a tensor of rank ", shape.size(), " is past the limit of ",
+         ir::kMaxRank);
+  }
+  double bytes = size_of(dtype);
+  for (const std::int64_t size : shape) {
+    if (size < 0) fail(ErrorKind::input, "the shape ", shape, " has a negative size");
+    bytes *= static_cast<double>(std::max<std::int64_t>(size, 1));
+  }
+  if (bytes > static_cast<double>(ir::kMaxTensorBytes)) {
+    fail(ErrorKind::limit, dtype, shape, " is past the limit of ", ir::kMaxTensorBytes,
+         " bytes for a tensor");
+  }
+}
+
+Dims checked_strides(DType dtype, const Dims& shape, Dims strides) {
+  check_shape(dtype, shape);
+  if (strides.empty()) return runtime::row_major_strides(shape);
+  if (strides.size() != shape.size()) {
+    fail(ErrorKind::input, "the strides ", strides, " don't fit the shape ", shape);
+  }
+  constexpr std::int64_t kBeyondAnyAddress = std::int64_t{1} << 56;
+  const runtime::Reach reach = runtime::reach(shape, strides);
+  if (reach.low < -kBeyondAnyAddress || reach.high > kBeyondAnyAddress) {
+    fail(ErrorKind::limit, "the strides ", strides, " reach past any address");
+  }
+  return strides;
+}
+
+std::shared_ptr<void> allocate_on_host(std::int64_t bytes) {
+  // Large blocks ask for huge pages: faulting in small ones takes longer than most kernels run.
+  constexpr std::int64_t kCacheLine = 64;
+  constexpr std::int64_t kHugePage = 2 << 20;
+  const std::int64_t alignment = bytes >= 2 * kHugePage ? kHugePage : kCacheLine;
+  const auto padded =
+      static_cast<std::size_t>(ir::round_up(std::max<std::int64_t>(bytes, 1), alignment));
+  void* memory = std::aligned_alloc(static_cast<std::size_t>(alignment), padded);
+  if (memory == nullptr) {
+    fail(ErrorKind::out_of_memory, "out of memory: can't allocate ", bytes, " bytes on the host");
+  }
+  if (alignment == kHugePage) madvise(memory, padded, MADV_HUGEPAGE);
+  return {memory, std::free};
+}
+
+int device_index(const Tensor& tensor) {
+  return tensor.on_host() ? -1 : TensorAccess::memory(tensor)->device();
+}
+
+std::int64_t device_offset(const Tensor& tensor) {
+  return static_cast<std::int64_t>(TensorAccess::address(tensor));
+}
+
+std::span<std::byte> bytes_of(const Tensor& dense) {
+  return {static_cast<std::byte*>(dense.data()),
+          static_cast<std::size_t>(dense.size() * size_of(dense.dtype()))};
+}
+
+void check_defined(const Tensor& tensor) {
+  if (!tensor.defined()) fail(ErrorKind::input, "the Tensor is empty");
+}
+
+/// All of the device memory that a view reaches, on the host.
+struct Mirror {
+  explicit Mirror(const Tensor& tensor) {
+    const runtime::Reach reach = runtime::reach(tensor.shape(), tensor.strides());
+    offset = device_offset(tensor) + reach.low * size_of(tensor.dtype());
+    whole = Tensor::empty(tensor.dtype(), {reach.high - reach.low});
+    TensorAccess::memory(tensor)->download(offset, bytes_of(whole));
+    view = whole.view(tensor.shape(), tensor.strides(), -reach.low);
+  }
+  std::int64_t offset;
+  Tensor whole;
+  Tensor view;
+};
+
+Tensor copy_of(const Tensor& source, int device) {
+  Tensor copy = TensorAccess::allocate(source.dtype(), source.shape(), device);
+  copy.copy_from(source);
+  return copy;
+}
+
+template <typename T>
+Tensor from_values(const std::vector<T>& values, DType given, Dims shape, DType dtype) {
+  Tensor result = Tensor::empty(dtype, std::move(shape));
+  if (std::ssize(values) != result.size()) {
+    fail(ErrorKind::input, values.size(), " values don't fill the shape ", result.shape());
+  }
+  runtime::copy_elements(result, Tensor::wrap(values.data(), given, result.shape()));
+  return result;
+}
+
+template <typename T>
+std::vector<T> to_values(const Tensor& tensor, DType wanted) {
+  const Tensor host = tensor.to("cpu");
+  std::vector<T> values(static_cast<std::size_t>(host.size()));
+  runtime::copy_elements(Tensor::wrap(values.data(), wanted, host.shape()), host);
+  return values;
+}
+
+}  // namespace
+
+Tensor TensorAccess::allocate(DType dtype, Dims shape, int device) {
+  Tensor tensor;
+  tensor.strides_ = checked_strides(dtype, shape, {});
+  tensor.shape_ = std::move(shape);
+  tensor.dtype_ = dtype;
+  tensor.defined_ = true;
+  const std::int64_t bytes = tensor.size() * size_of(dtype);
+  if (device >= 0) {
+    tensor.memory_ = allocate_on_vulkan(device, bytes);
+  } else {
+    tensor.owner_ = allocate_on_host(bytes);
+    tensor.address_ = reinterpret_cast<std::uintptr_t>(tensor.owner_.get());
+  }
+  return tensor;
+}
+
+Tensor Tensor::empty(DType dtype, Dims shape, std::string_view device) {
+  return TensorAccess::allocate(dtype, std::move(shape), runtime::find_device(device).index);
+}
+
+Tensor Tensor::full(DType dtype, Dims shape, double value) {
+  Tensor result = empty(dtype, std::move(shape));
+  std::int64_t element = 0;
+  ir::store_number(&element, dtype, ir::convert({.real = value}, f32, dtype));
+  runtime::copy_elements(result, wrap(&element, dtype, result.shape(), Dims(result.rank(), 0)));
+  return result;
+}
+
+Tensor Tensor::from(const std::vector<float>& values, Dims shape, DType dtype) {
+  return from_values(values, f32, std::move(shape), dtype);
+}
+
+Tensor Tensor::from_integers(const std::vector<std::int64_t>& values, Dims shape, DType dtype) {
+  return from_values(values, i64, std::move(shape), dtype);
+}
+
+Tensor Tensor::wrap(const void* data, DType dtype, Dims shape, Dims strides,
+                    std::shared_ptr<const void> owner) {
+  Tensor tensor;
+  tensor.strides_ = checked_strides(dtype, shape, std::move(strides));
+  tensor.shape_ = std::move(shape);
+  tensor.dtype_ = dtype;
+  tensor.defined_ = true;
+  tensor.address_ = reinterpret_cast<std::uintptr_t>(data);
+  tensor.owner_ = std::move(owner);
+  if (tensor.size() > 0 && data == nullptr) {
+    fail(ErrorKind::input, "the data of a ", dtype, tensor.shape_, " tensor is null");
+  }
+  if (tensor.size() > 0 && tensor.address_ % size_of(dtype) != 0) {
+    fail(ErrorKind::input, "the data of a ", dtype, tensor.shape_, " tensor is not aligned to ",
+         size_of(dtype), " bytes");
+  }
+  return tensor;
+}
+
+std::int64_t Tensor::size() const {
+  std::int64_t count = defined_ ? 1 : 0;
+  for (const std::int64_t size : shape_) count *= size;
+  return count;
+}
+
+bool Tensor::is_contiguous() const {
+  std::int64_t expected = 1;
+  bool dense = true;
+  for (std::size_t i = shape_.size(); i-- > 0;) {
+    dense = dense && (shape_[i] == 1 || strides_[i] == expected);
+    expected *= shape_[i];
+  }
+  return dense || expected == 0;
+}
+
+std::string Tensor::device() const {
+  return on_host() ? "cpu" : runtime::DeviceId{Backend::vulkan, memory_->device()}.name();
+}
+
+void* Tensor::data() const {
+  if (!on_host()) {
+    fail(ErrorKind::input, "the tensor is on ", device(), "; bring it back with to(\"cpu\")");
+  }
+  return reinterpret_cast<void*>(address_);  // NOLINT(performance-no-int-to-ptr): it was a pointer.
+}
+
+double Tensor::at(const Dims& index) const {
+  check_defined(*this);
+  bool inside = index.size() == shape_.size();
+  std::int64_t offset = 0;
+  for (std::size_t i = 0; inside && i < index.size(); ++i) {
+    inside = index[i] >= 0 && index[i] < shape_[i];
+    if (inside) offset += index[i] * strides_[i];
+  }
+  if (!inside) fail(ErrorKind::index, "the index ", index, " is outside ", dtype_, shape_);
+  if (!on_host()) return view({}, {}, offset).to("cpu").at({});
+  const std::byte* element = static_cast<const std::byte*>(data()) + offset * size_of(dtype_);
+  return ir::as_real(ir::load_number(element, dtype_), dtype_);
+}
+
+std::vector<float> Tensor::to_floats() const { return to_values<float>(*this, f32); }
+std::vector<std::int64_t> Tensor::to_integers() const {
+  return to_values<std::int64_t>(*this, i64);
+}
+
+Tensor Tensor::view(Dims shape, Dims strides, std::int64_t offset) const {
+  check_defined(*this);
+  Tensor result = *this;
+  result.strides_ = checked_strides(dtype_, shape, std::move(strides));
+  result.shape_ = std::move(shape);
+  if (result.size() == 0) return result;
+  const runtime::Reach has = runtime::reach(shape_, strides_);
+  const runtime::Reach wants = runtime::reach(result.shape_, result.strides_);
+  if (offset < has.low - wants.low || offset > has.high - wants.high) {
+    fail(ErrorKind::input, "a view of shape ", result.shape_, " with strides ", result.strides_,
+         " at offset ", offset, " reaches outside ", dtype_, shape_);
+  }
+  result.address_ += static_cast<std::uintptr_t>(offset * size_of(dtype_));
+  return result;
+}
+
+Tensor Tensor::contiguous() const {
+  return is_contiguous() ? *this : copy_of(*this, device_index(*this));
+}
+
+Tensor Tensor::astype(DType dtype) const {
+  check_defined(*this);
+  if (dtype == dtype_) return *this;
+  Tensor result = empty(dtype, shape_);
+  runtime::copy_elements(result, to("cpu"));
+  return result;
+}
+
+Tensor Tensor::to(std::string_view device) const {
+  check_defined(*this);
+  const int index = runtime::find_device(device).index;
+  return index == device_index(*this) ? *this : copy_of(*this, index);
+}
+
+void Tensor::copy_from(const Tensor& source) const {
+  check_defined(*this);
+  check_defined(source);
+  if (source.dtype_ != dtype_ || source.shape_ != shape_) {
+    fail(ErrorKind::input, "can't copy ", source.dtype_, source.shape_, " into ", dtype_, shape_);
+  }
+  if (size() == 0) return;
+  if (runtime::overlap(*this, source)) {
+    copy_from(copy_of(source, -1));
+  } else if (on_host() && source.on_host()) {
+    runtime::copy_elements(*this, source);
+  } else if (source.on_host() && is_contiguous()) {
+    memory_->upload(device_offset(*this), bytes_of(source.contiguous()));
+  } else if (source.on_host()) {
+    const Mirror mirror(*this);
+    runtime::copy_elements(mirror.view, source);
+    memory_->upload(mirror.offset, bytes_of(mirror.whole));
+  } else if (!is_contiguous() || !source.is_contiguous() ||
+             (!on_host() && device_index(*this) != device_index(source))) {
+    copy_from(Mirror(source).view);
+  } else if (on_host()) {
+    source.memory_->download(device_offset(source), bytes_of(*this));
+  } else {
+    memory_->copy(device_offset(*this), *source.memory_, device_offset(source),
+                  size() * size_of(dtype_));
+  }
+}
+
+}  // namespace andon
