@@ -23,7 +23,7 @@ class OptionArguments(TypedDict, total=False):
     epsilon: float
     sample_rate: int
     reproducer_dir: str | os.PathLike[str]
-    sizes: Mapping[str, int]
+    sizes: dict[str, int]
     tiling: tuple[TileSize, TileSize, TileSize] | None
 
 
@@ -40,7 +40,7 @@ class Options:
     epsilon: float = 1e-5
     sample_rate: int = 1000
     reproducer_dir: str = ""
-    sizes: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    sizes: dict[str, int] = dataclasses.field(default_factory=dict)
     tiling: tuple[TileSize, TileSize, TileSize] | None = None
 
 
@@ -49,7 +49,7 @@ _ACCEPTED: dict[type, tuple[type | tuple[type, ...], str]] = {
     str: (str, "a string"),
     int: (numbers.Integral, "an integer"),
     float: (numbers.Real, "a number"),
-    dict: (Mapping, "a mapping of names to integers"),
+    dict: (dict, "a dict of names to integers"),
     type(None): ((tuple, list, type(None)), "three (m, n, k) triples"),
 }
 

@@ -1,0 +1,81 @@
+// What the files of the binding share. python/andon/_core.pyi describes the result.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "andon/guard.hpp"
+#include "andon/options.hpp"
+
+namespace andon::python {
+
+namespace nb = nanobind;
+
+void bind_tensor(nb::module_& module);
+nb::class_<Graph> bind_graph(nb::module_& module);
+void bind_executable(nb::module_& module, nb::class_<Graph>& graph);
+
+/// andon.Tensor.
+struct PyTensor {
+  Tensor tensor;
+  bool read_only = false;
+};
+
+/// How an error names an argument: {"input", "x"}, or a whole phrase with no name.
+struct Role {
+  std::string_view kind;
+  std::string_view name{};
+  std::string text() const;
+};
+
+/// Views a Python tensor of any library.
+PyTensor import_tensor(nb::handle object, const Role& role);
+/// The same for each value of a dict of tensors.
+TensorMap import_tensors(const nb::dict& tensors, std::string_view kind);
+nb::dict export_tensors(const TensorMap& tensors, bool read_only);
+
+/// In rising order of precedence, when a call's inputs decide what its results are.
+enum class Library : std::uint8_t { andon, numpy, torch };
+Library library_of(nb::handle object);
+/// Shares the memory of `tensor`. What `library` can't hold stays an andon.Tensor.
+nb::object export_tensor(Tensor tensor, Library library);
+
+/// An int for a constant size.
+nb::object from_size(const Size& size);
+nb::object from_report(const GuardReport& report);
+nb::list from_ports(const std::vector<Port>& ports);
+
+/// Raises andon.InputTypeError.
+[[noreturn]] void fail_type(const std::string& message);
+std::string class_of(nb::handle object);
+
+/// An instance of a class of andon.records.
+template <typename... Fields>
+nb::object record(const char* name, Fields&&... fields) {
+  return nb::module_::import_("andon.records").attr(name)(std::forward<Fields>(fields)...);
+}
+
+template <typename Range, typename Convert>
+nb::list to_list(const Range& range, Convert convert) {
+  nb::list list;
+  for (const auto& item : range) list.append(convert(item));
+  return list;
+}
+
+template <typename Range>
+nb::tuple to_tuple(const Range& range) {
+  return nb::tuple(to_list(range, [](const auto& item) { return item; }));
+}
+
+/// Lets other Python threads run meanwhile.
+template <typename Work>
+auto without_gil(Work work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+}  // namespace andon::python

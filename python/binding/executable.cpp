@@ -1,0 +1,204 @@
+// Compiling, running and inspecting.
+#include <algorithm>
+
+#include "andon/inspect.hpp"
+#include "binding.hpp"
+
+namespace andon::python {
+namespace {
+
+using namespace nb::literals;
+
+template <typename T>
+T option_value(nb::handle value, const char* name) {
+  if (T result{}; nb::try_cast(value, result)) return result;
+  throw Error(ErrorKind::input,
+              "option '" + std::string(name) + "' can't hold " + nb::repr(value).c_str());
+}
+
+Tiling to_tiling(nb::handle levels) {
+  const auto is_triple = [](nb::handle object) {
+    return PySequence_Check(object.ptr()) != 0 && nb::len(object) == 3;
+  };
+  const auto level = [&](int index) {
+    if (!is_triple(levels) || !is_triple(levels[index])) {
+      throw Error(ErrorKind::input, "option 'tiling' is (macro, midi, micro), each an (m, n, k)");
+    }
+    const auto size = [&](int axis) {
+      return option_value<std::int64_t>(levels[index][axis], "tiling");
+    };
+    return TileSize{size(0), size(1), size(2)};
+  };
+  return {level(0), level(1), level(2)};
+}
+
+/// From an andon.options.Options.
+Options to_options(nb::handle given) {
+  const auto text = [&](const char* name) {
+    return option_value<std::string>(given.attr(name), name);
+  };
+  Options options{
+      .device = text("device"),
+      .target = text("target"),
+      .guard = parse_guard_mode(text("guard")),
+      .precision = parse_precision(text("precision")),
+      .threads = option_value<int>(given.attr("threads"), "threads"),
+      .action = parse_guard_action(text("action")),
+      .epsilon = option_value<double>(given.attr("epsilon"), "epsilon"),
+      .sample_rate = option_value<std::int64_t>(given.attr("sample_rate"), "sample_rate"),
+      .reproducer_dir = text("reproducer_dir")};
+  for (const auto& [name, value] : nb::cast<nb::dict>(given.attr("sizes"))) {
+    options.sizes.emplace(option_value<std::string>(name, "sizes"),
+                          option_value<std::int64_t>(value, "sizes"));
+  }
+  if (!given.attr("tiling").is_none()) options.tiling = to_tiling(given.attr("tiling"));
+  return options;
+}
+
+/// A named target needs no device, as with `andon plan`.
+Target target_to_describe(const Options& options) {
+  const bool offline = !options.target.empty() && options.device == "auto";
+  return offline ? find_target(options.target) : device_target(options.device, options.target);
+}
+
+/// One object for each port, held so that no other thread can take them away during a call.
+nb::tuple one_for_each(nb::handle objects, const std::vector<Port>& ports, const char* kind) {
+  if (!nb::isinstance<nb::list>(objects) && !nb::isinstance<nb::tuple>(objects)) {
+    fail_type(std::string(kind) + "s must be a list or a tuple, not " + class_of(objects));
+  }
+  nb::tuple held(objects);
+  if (held.size() != ports.size()) {
+    std::string names;
+    for (const Port& port : ports) names += (names.empty() ? "" : ", ") + port.name;
+    throw Error(ErrorKind::input, "the graph has " + std::to_string(ports.size()) + " " + kind +
+                                      "s (" + names + "), and got " + std::to_string(held.size()));
+  }
+  return held;
+}
+
+PyTensor import_for(nb::handle object, const Port& port, const char* kind) {
+  const Role role{kind, port.name};
+  PyTensor imported = import_tensor(object, role);
+  if (imported.tensor.dtype() != port.dtype) {
+    fail_type(role.text() + " must be " + std::string(to_string(port.dtype)) + ", and is " +
+              std::string(to_string(imported.tensor.dtype())));
+  }
+  return imported;
+}
+
+struct Inputs {
+  std::vector<Tensor> tensors;
+  Library library = Library::andon;
+};
+
+Inputs import_inputs(const Executable& executable, nb::handle objects) {
+  const std::vector<Port>& ports = executable.inputs();
+  const nb::tuple held = one_for_each(objects, ports, "input");
+  Inputs inputs;
+  inputs.tensors.reserve(ports.size());
+  for (const nb::handle object : held) {
+    inputs.tensors.push_back(import_for(object, ports[inputs.tensors.size()], "input").tensor);
+    inputs.library = std::max(inputs.library, library_of(object));
+  }
+  return inputs;
+}
+
+TensorMap named_inputs(const Executable& executable, nb::handle objects) {
+  const Inputs inputs = import_inputs(executable, objects);
+  TensorMap named;
+  for (std::size_t i = 0; i < inputs.tensors.size(); ++i) {
+    named.emplace(executable.inputs()[i].name, inputs.tensors[i]);
+  }
+  return named;
+}
+
+nb::list run(const Executable& executable, nb::handle input_objects, nb::handle output_objects,
+             bool as_torch) {
+  const Inputs inputs = import_inputs(executable, input_objects);
+  const std::vector<Port>& ports = executable.outputs();
+  std::vector<Tensor> outputs(ports.size());
+  const nb::tuple given =
+      output_objects.is_none() ? nb::tuple() : one_for_each(output_objects, ports, "output");
+  const auto is_given = [&](std::size_t i) { return i < given.size() && !given[i].is_none(); };
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    if (!is_given(i)) continue;
+    PyTensor output = import_for(given[i], ports[i], "output");
+    if (output.read_only) {
+      throw Error(ErrorKind::input, Role{"output", ports[i].name}.text() + " is read-only");
+    }
+    outputs[i] = std::move(output.tensor);
+  }
+
+  without_gil([&] { executable.run(inputs.tensors, outputs); });
+
+  const Library library = as_torch ? Library::torch : inputs.library;
+  nb::list results;
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    results.append(is_given(i) ? nb::object(given[i])
+                               : export_tensor(std::move(outputs[i]), library));
+  }
+  return results;
+}
+
+template <typename Summary>
+nb::tuple text_and_json(const Summary& summary) {
+  return nb::make_tuple(to_text(summary), to_json(summary));
+}
+
+nb::tuple run_profile(const Executable& executable, nb::handle objects, double min_seconds,
+                      int min_calls, bool kernels, bool ceiling, nb::handle progress) {
+  const TensorMap inputs = named_inputs(executable, objects);
+  ProfileOptions options{min_seconds, min_calls, kernels, ceiling};
+  if (!progress.is_none()) {
+    options.progress = [progress](std::string_view stage, double done) {
+      const nb::gil_scoped_acquire acquired;
+      progress(std::string(stage), done);
+    };
+  }
+  return text_and_json(without_gil([&] { return profile(executable, inputs, options); }));
+}
+
+}  // namespace
+
+void bind_executable(nb::module_& module, nb::class_<Graph>& graph) {
+  graph
+      .def("plan",
+           [](const Graph& self, nb::handle given) {
+             const Options options = to_options(given);
+             return text_and_json(
+                 without_gil([&] { return describe(self, target_to_describe(options), options); }));
+           })
+      .def("dump", [](const Graph& self, const std::string& folder, nb::handle given) {
+        const Options options = to_options(given);
+        without_gil([&] { dump(self, target_to_describe(options), folder, options); });
+      });
+
+  nb::class_<Executable>(module, "Executable")
+      .def("__init__",
+           [](Executable* self, const Graph& source, nb::handle given, const nb::dict& objects) {
+             const Options options = to_options(given);
+             const TensorMap weights = import_tensors(objects, "weight");
+             new (self) Executable(without_gil([&] { return compile(source, options, weights); }));
+           })
+      .def("run", run, "inputs"_a.none(), "outputs"_a = nb::none(), "as_torch"_a = false)
+      .def("inputs", [](const Executable& self) { return from_ports(self.inputs()); })
+      .def("outputs", [](const Executable& self) { return from_ports(self.outputs()); })
+      .def("device", &Executable::device)
+      .def("reports",
+           [](const Executable& self) {
+             return to_list(without_gil([&] { return self.reports(); }), from_report);
+           })
+      .def("plan",
+           [](const Executable& self, nb::handle objects) {
+             const TensorMap inputs = named_inputs(self, objects);
+             return text_and_json(without_gil([&] { return describe(self, inputs); }));
+           })
+      .def("profile", run_profile, "inputs"_a, "min_seconds"_a, "min_calls"_a, "kernels"_a,
+           "ceiling"_a, "progress"_a.none())
+      .def("dump", [](const Executable& self, nb::handle objects, const std::string& folder) {
+        const TensorMap inputs = named_inputs(self, objects);
+        without_gil([&] { dump(self, inputs, folder); });
+      });
+}
+
+}  // namespace andon::python
