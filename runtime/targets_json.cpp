@@ -69,6 +69,7 @@ void fields(auto& field, GpuTarget& gpu) {
   field("max_allocation_bytes", gpu.max_allocation_bytes, kPositive);
   field("max_loop_iterations", gpu.max_loop_iterations, Range{});
   field("preserves_inf_nan", gpu.preserves_inf_nan);
+  field("rounds_f16_to_even", gpu.rounds_f16_to_even);
   field("matrix_shapes", gpu.matrix_shapes);
   field("workgroup_matrices", gpu.workgroup_matrices);
   field("workgroup_matrix_shared_bytes", gpu.workgroup_matrix_shared_bytes, Range{0, 1 << 30});
