@@ -26,6 +26,8 @@ dependencies:
   - xxhash
   - cli11
   - dlpack
+  # Optional at run time: lays out the graph in a dump's page
+  - graphviz
   # The Python package
   - python=3.12
   - pip
@@ -49,6 +51,5 @@ dependencies:
   - matplotlib-base
   # Lint
   - clang-format=21
-  - clang-tools=21
   - ruff
   - mypy
