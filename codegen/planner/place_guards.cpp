@@ -62,10 +62,14 @@ class Placer {
   void guard_lost_nans() {
     const std::vector<NodeId> origins = nan_origins();
     std::vector<bool> tested(graph_.nodes.size());
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      const NodeId subject = tested_for_nan(graph_[id]);
+    const auto note_test = [&](NodeId test) {
+      const NodeId subject = tested_for_nan(graph_[test]);
       if (subject != ir::kNoNode && origins[subject] != ir::kNoNode)
         tested[origins[subject]] = true;
+    };
+    for (const ir::Output& output : graph_.outputs) note_test(output.node);
+    for (const Node& user : graph_.nodes) {
+      if (!lets_nan_win(user)) std::ranges::for_each(user.operands, note_test);
     }
     for (NodeId id = 0; id < graph_.size(); ++id) {
       for (const NodeId value : nans_lost_by(graph_[id])) {
@@ -206,20 +210,31 @@ class Placer {
     return node.operands[is_infinite(node.operands[0]) ? 1 : 0];
   }
 
-  std::vector<NodeId> nans_lost_by(const Node& node) const {
-    if (is_ordering(node) || (is_map(node, ScalarOp::cast) && is_integer(node.dtype))) {
-      return node.operands;
-    }
-    if (!is_equality(node)) return {};
-    // An argmax looks for the element that equals the row's max.
+  /// The value that `node` compares with its own row's max or min, as an argmax does.
+  NodeId searched_for_extreme(const Node& node) const {
+    if (!is_ordering(node) && !is_equality(node)) return ir::kNoNode;
     for (const std::size_t i : {0U, 1U}) {
       const Node& other = graph_[behind_views(graph_, node.operands[1 - i])];
       if (other.kind == NodeKind::reduce && other.reduction != ir::Reduction::sum &&
           behind_views(graph_, other.operands[0]) == behind_views(graph_, node.operands[i])) {
-        return {node.operands[i]};
+        return node.operands[i];
       }
     }
-    return {};
+    return ir::kNoNode;
+  }
+
+  /// An argmax tests for NaN only to return its position, and still loses it.
+  bool lets_nan_win(const Node& node) const {
+    return is_map(node, ScalarOp::logical_or) && std::ranges::any_of(node.operands, [&](NodeId id) {
+             return searched_for_extreme(graph_[id]) != ir::kNoNode;
+           });
+  }
+
+  std::vector<NodeId> nans_lost_by(const Node& node) const {
+    if (const NodeId row = searched_for_extreme(node); row != ir::kNoNode) return {row};
+    const bool loses =
+        is_ordering(node) || (is_map(node, ScalarOp::cast) && is_integer(node.dtype));
+    return loses ? node.operands : std::vector<NodeId>{};
   }
 
   const ir::Graph& graph_;
