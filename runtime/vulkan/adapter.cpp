@@ -1,0 +1,331 @@
+#include "runtime/vulkan/adapter.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <thread>
+
+#include "ir/strings.hpp"
+
+namespace andon::runtime::vulkan {
+namespace {
+
+/// Mesa's software driver ends an invocation's loops here, and no property says so.
+constexpr std::int64_t kSoftwareLoopLimit = 65535;
+
+struct Properties {
+  VkPhysicalDeviceProperties2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+  VkPhysicalDeviceVulkan11Properties v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+  VkPhysicalDeviceVulkan12Properties v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
+  VkPhysicalDeviceMaintenance4Properties maintenance4{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES};
+  VkPhysicalDeviceSubgroupSizeControlProperties size_control{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
+  VkPhysicalDeviceCooperativeMatrix2PropertiesNV matrix2{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_PROPERTIES_NV};
+  VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia_cores{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
+  VkPhysicalDeviceShaderCoreProperties2AMD amd_cores{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
+  VkPhysicalDeviceShaderCoreBuiltinsPropertiesARM arm_cores{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_BUILTINS_PROPERTIES_ARM};
+};
+
+template <typename Head, typename Link>
+void link_if(bool known, Head& head, Link& link) {
+  if (known) link.pNext = std::exchange(head.pNext, &link);
+}
+
+std::int64_t clamped(VkDeviceSize size) {
+  return static_cast<std::int64_t>(
+      std::min<VkDeviceSize>(size, std::numeric_limits<std::int64_t>::max()));
+}
+
+/// Reads one device, step by step, into an Adapter.
+class Survey {
+ public:
+  Survey(VkInstance instance, Adapter& adapter)
+      : instance_(instance), adapter_(adapter), gpu_(adapter.info.target.gpu) {}
+
+  void run() {
+    choose_extensions();
+    read_properties();
+    vkGetPhysicalDeviceFeatures2(adapter_.handle, adapter_.link(offered_));
+    describe_limits();
+    describe_subgroups();
+    choose_features();
+    describe_matrices();
+    describe_workgroup_matrices();
+    adapter_.info.unusable = choose_queue() ? missing_feature() : "it has no compute queue";
+  }
+
+ private:
+  bool offers(std::string_view name) const {
+    return std::ranges::any_of(extensions_, [&](const VkExtensionProperties& extension) {
+      return name == extension.extensionName;
+    });
+  }
+
+  bool has_size_control() const {
+    return gpu_.vulkan_minor >= 3 || offers(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
+  }
+
+  void choose_extensions() {
+    extensions_ = enumerate<VkExtensionProperties>([&](std::uint32_t* count, auto items) {
+      vkEnumerateDeviceExtensionProperties(adapter_.handle, nullptr, count, items);
+    });
+    const auto use = [&](const char* name) {
+      if (offers(name)) adapter_.extensions.push_back(name);
+    };
+    if (gpu_.vulkan_minor < 3) use(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
+    use(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
+    use(VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME);
+    use(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME);
+    use(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
+  }
+
+  void read_properties() {
+    auto& [core, v11, v12, maintenance4, size_control, matrix2, nvidia, amd, arm] = properties_;
+    link_if(true, core, v11);
+    link_if(true, core, v12);
+    link_if(gpu_.vulkan_minor >= 3, core, maintenance4);
+    link_if(has_size_control(), core, size_control);
+    link_if(offers(VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME), core, matrix2);
+    link_if(offers(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME), core, nvidia);
+    link_if(offers(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME), core, amd);
+    link_if(offers(VK_ARM_SHADER_CORE_BUILTINS_EXTENSION_NAME), core, arm);
+    vkGetPhysicalDeviceProperties2(adapter_.handle, &core);
+
+    adapter_.info.driver = ir::cat(std::string_view(v12.driverName), ' ', v12.driverInfo);
+    adapter_.identity =
+        ir::cat(adapter_.info.name, '\n', adapter_.info.driver, '\n', core.properties.vendorID, ' ',
+                core.properties.deviceID, ' ', core.properties.driverVersion);
+    for (const std::uint8_t byte : core.properties.pipelineCacheUUID) {
+      adapter_.identity += ir::cat(' ', static_cast<int>(byte));
+    }
+  }
+
+  int compute_units() const {
+    const std::uint32_t stated = std::max({properties_.nvidia_cores.shaderSMCount,
+                                           properties_.amd_cores.activeComputeUnitCount,
+                                           properties_.arm_cores.shaderCoreCount});
+    if (stated > 0) return static_cast<int>(stated);
+    switch (properties_.core.properties.deviceType) {
+      case VK_PHYSICAL_DEVICE_TYPE_CPU:
+        return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+      case VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: return 8;
+      default: return GpuTarget{}.compute_units;
+    }
+  }
+
+  void describe_limits() {
+    const VkPhysicalDeviceLimits& limits = properties_.core.properties.limits;
+    gpu_.compute_units = compute_units();
+    gpu_.max_workgroup_threads = static_cast<int>(
+        std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]));
+    gpu_.shared_bytes = limits.maxComputeSharedMemorySize;
+    std::ranges::copy(limits.maxComputeWorkGroupCount, gpu_.max_workgroups.begin());
+    gpu_.max_binding_bytes = limits.maxStorageBufferRange;
+    gpu_.max_allocation_bytes = clamped(properties_.v11.maxMemoryAllocationSize);
+    if (const VkDeviceSize buffer = properties_.maintenance4.maxBufferSize; buffer > 0) {
+      gpu_.max_allocation_bytes = std::min(gpu_.max_allocation_bytes, clamped(buffer));
+    }
+    if (properties_.v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) {
+      gpu_.max_loop_iterations = kSoftwareLoopLimit;
+    }
+    gpu_.preserves_inf_nan = properties_.v12.shaderSignedZeroInfNanPreserveFloat32 != 0;
+    gpu_.rounds_f16_to_even =
+        offered_.v12.shaderFloat16 != 0 && properties_.v12.shaderRoundingModeRTEFloat16 != 0;
+    adapter_.timestamp_seconds = limits.timestampPeriod * 1e-9;
+  }
+
+  void describe_subgroups() {
+    const auto& control = properties_.size_control;
+    gpu_.subgroup_size = static_cast<int>(properties_.v11.subgroupSize);
+    gpu_.pins_subgroup_size =
+        offered_.size_control.subgroupSizeControl != 0 &&
+        offered_.size_control.computeFullSubgroups != 0 &&
+        (control.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
+    if (gpu_.pins_subgroup_size) {
+      const std::int64_t most =
+          std::int64_t{control.maxComputeWorkgroupSubgroups} * std::int64_t{gpu_.subgroup_size};
+      gpu_.max_workgroup_threads =
+          static_cast<int>(std::min<std::int64_t>(gpu_.max_workgroup_threads, most));
+    }
+  }
+
+  /// Only what kernels use: robust buffer access, for one, would slow them.
+  void choose_features() {
+    Features& wanted = adapter_.features;
+    wanted.core.features.shaderInt64 = offered_.core.features.shaderInt64;
+    wanted.core.features.shaderInt16 = offered_.core.features.shaderInt16;
+    wanted.v11.storageBuffer16BitAccess = offered_.v11.storageBuffer16BitAccess;
+    for (const auto feature : {&VkPhysicalDeviceVulkan12Features::bufferDeviceAddress,
+                               &VkPhysicalDeviceVulkan12Features::storageBuffer8BitAccess,
+                               &VkPhysicalDeviceVulkan12Features::shaderFloat16,
+                               &VkPhysicalDeviceVulkan12Features::shaderInt8,
+                               &VkPhysicalDeviceVulkan12Features::scalarBlockLayout,
+                               &VkPhysicalDeviceVulkan12Features::shaderSubgroupExtendedTypes,
+                               &VkPhysicalDeviceVulkan12Features::vulkanMemoryModel,
+                               &VkPhysicalDeviceVulkan12Features::vulkanMemoryModelDeviceScope}) {
+      wanted.v12.*feature = offered_.v12.*feature;
+    }
+    wanted.maintenance4 = offered_.maintenance4;
+    wanted.size_control = offered_.size_control;
+    wanted.matrix.cooperativeMatrix = offered_.matrix.cooperativeMatrix;
+    wanted.matrix2 = offered_.matrix2;
+    wanted.bfloat16 = offered_.bfloat16;
+    wanted.statistics = offered_.statistics;
+  }
+
+  /// The operand type of a listed product, if it is one that kernels use.
+  template <typename Product>
+  std::optional<DType> operand_of(const Product& product, VkScopeKHR scope) const {
+    if (product.scope != scope || product.AType != product.BType ||
+        product.CType != VK_COMPONENT_TYPE_FLOAT32_KHR ||
+        product.ResultType != VK_COMPONENT_TYPE_FLOAT32_KHR) {
+      return {};
+    }
+    if (product.AType == VK_COMPONENT_TYPE_FLOAT16_KHR) return f16;
+    if (product.AType == VK_COMPONENT_TYPE_BFLOAT16_KHR &&
+        offered_.bfloat16.shaderBFloat16Type != 0 &&
+        offered_.bfloat16.shaderBFloat16CooperativeMatrix != 0) {
+      return bf16;
+    }
+    return {};
+  }
+
+  /// These entry points are newer than some releases of volk.
+  template <typename Product, typename Entry>
+  std::vector<Product> products(const char* entry_name, VkStructureType type) const {
+    const auto entry = reinterpret_cast<Entry>(vkGetInstanceProcAddr(instance_, entry_name));
+    if (entry == nullptr) return {};
+    return enumerate<Product>(
+        [&](std::uint32_t* count, Product* items) { entry(adapter_.handle, count, items); },
+        Product{type});
+  }
+
+  void describe_matrices() {
+    if (offered_.matrix.cooperativeMatrix == 0 || offered_.v12.shaderFloat16 == 0 ||
+        offered_.v12.vulkanMemoryModel == 0 || !gpu_.pins_subgroup_size) {
+      return;
+    }
+    for (const auto& product : products<VkCooperativeMatrixPropertiesKHR,
+                                        PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
+             "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR",
+             VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR)) {
+      if (const auto operand = operand_of(product, VK_SCOPE_SUBGROUP_KHR)) {
+        gpu_.matrix_shapes.push_back({static_cast<int>(product.MSize),
+                                      static_cast<int>(product.NSize),
+                                      static_cast<int>(product.KSize), *operand});
+      }
+    }
+  }
+
+  void describe_workgroup_matrices() {
+    const auto& has = offered_.matrix2;
+    if (gpu_.matrix_shapes.empty() || has.cooperativeMatrixWorkgroupScope == 0 ||
+        has.cooperativeMatrixFlexibleDimensions == 0 || has.cooperativeMatrixReductions == 0 ||
+        has.cooperativeMatrixConversions == 0 || has.cooperativeMatrixPerElementOperations == 0 ||
+        has.cooperativeMatrixTensorAddressing == 0 || has.cooperativeMatrixBlockLoads == 0) {
+      return;
+    }
+    for (const auto& product :
+         products<VkCooperativeMatrixFlexibleDimensionsPropertiesNV,
+                  PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV>(
+             "vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV",
+             VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_FLEXIBLE_DIMENSIONS_PROPERTIES_NV)) {
+      if (const auto operand = operand_of(product, VK_SCOPE_WORKGROUP_KHR)) {
+        const MatrixShape unit{static_cast<int>(product.MGranularity),
+                               static_cast<int>(product.NGranularity),
+                               static_cast<int>(product.KGranularity), *operand};
+        gpu_.workgroup_matrices.push_back({unit, static_cast<int>(product.workgroupInvocations)});
+      }
+    }
+    gpu_.workgroup_matrix_shared_bytes =
+        properties_.matrix2.cooperativeMatrixWorkgroupScopeReservedSharedMemory;
+    gpu_.workgroup_matrix_max_size =
+        static_cast<int>(properties_.matrix2.cooperativeMatrixFlexibleDimensionsMaxDimension);
+  }
+
+  bool choose_queue() {
+    const auto families = enumerate<VkQueueFamilyProperties>([&](std::uint32_t* count, auto items) {
+      vkGetPhysicalDeviceQueueFamilyProperties(adapter_.handle, count, items);
+    });
+    const auto family = std::ranges::find_if(families, [](const VkQueueFamilyProperties& each) {
+      return (each.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0;
+    });
+    if (family == families.end()) return false;
+    adapter_.queue_family = static_cast<std::uint32_t>(family - families.begin());
+    adapter_.timestamp_bits = family->timestampValidBits;
+    return true;
+  }
+
+  std::string missing_feature() const {
+    const VkSubgroupFeatureFlags operations = properties_.v11.subgroupSupportedOperations;
+    const std::pair<std::uint32_t, std::string_view> needs[] = {
+        {offered_.v12.bufferDeviceAddress, "bufferDeviceAddress"},
+        {offered_.core.features.shaderInt64, "shaderInt64"},
+        {offered_.v11.storageBuffer16BitAccess, "storageBuffer16BitAccess"},
+        {offered_.v12.storageBuffer8BitAccess, "storageBuffer8BitAccess"},
+        {operations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT, "subgroup arithmetic"},
+        {operations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT, "subgroup shuffles"}};
+    std::string missing;
+    for (const auto& [present, name] : needs) {
+      if (present == 0) missing += ir::cat(missing.empty() ? "it lacks " : ", ", name);
+    }
+    return missing;
+  }
+
+  VkInstance instance_;
+  Adapter& adapter_;
+  GpuTarget& gpu_;
+  std::vector<VkExtensionProperties> extensions_;
+  Properties properties_;
+  Features offered_;
+};
+
+}  // namespace
+
+bool Adapter::uses(std::string_view extension) const {
+  return std::ranges::any_of(extensions, [&](const char* name) { return extension == name; });
+}
+
+VkPhysicalDeviceFeatures2* Adapter::link(Features& chain) const {
+  const bool has_1_3 = info.target.gpu.vulkan_minor >= 3;
+  chain.core.pNext = nullptr;
+  link_if(true, chain.core, chain.v11);
+  link_if(true, chain.core, chain.v12);
+  link_if(has_1_3, chain.core, chain.maintenance4);
+  link_if(has_1_3 || uses(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME), chain.core,
+          chain.size_control);
+  link_if(uses(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME), chain.core, chain.matrix);
+  link_if(uses(VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME), chain.core, chain.matrix2);
+  link_if(uses(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME), chain.core, chain.bfloat16);
+  link_if(uses(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME), chain.core, chain.statistics);
+  return &chain.core;
+}
+
+Adapter describe(VkInstance instance, VkPhysicalDevice handle, int index) {
+  VkPhysicalDeviceProperties properties{};
+  vkGetPhysicalDeviceProperties(handle, &properties);
+  Adapter adapter;
+  adapter.handle = handle;
+  DeviceInfo& info = adapter.info;
+  info.id = ir::cat("vulkan:", index);
+  info.name = properties.deviceName;
+  info.hardware_gpu = properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU &&
+                      properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_OTHER;
+  info.target.name = info.name;
+  info.target.backend = Backend::vulkan;
+  const int minor = static_cast<int>(VK_API_VERSION_MINOR(properties.apiVersion));
+  info.target.gpu.vulkan_minor = std::min(minor, 3);  // The version that the instance asks for.
+  if (properties.apiVersion < VK_API_VERSION_1_2) {
+    info.unusable = ir::cat("it has Vulkan 1.", minor, ", and 1.2 is needed");
+  } else {
+    Survey(instance, adapter).run();
+  }
+  return adapter;
+}
+
+}  // namespace andon::runtime::vulkan

@@ -1,0 +1,50 @@
+// A physical device: what it can do, as a Target, and what to ask for when opening it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "andon/target.hpp"
+#include "runtime/vulkan/api.hpp"
+
+namespace andon::runtime::vulkan {
+
+/// The feature structures that Andon reads or sets.
+struct Features {
+  VkPhysicalDeviceFeatures2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
+  VkPhysicalDeviceVulkan11Features v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
+  VkPhysicalDeviceVulkan12Features v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+  VkPhysicalDeviceMaintenance4Features maintenance4{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_FEATURES};
+  VkPhysicalDeviceSubgroupSizeControlFeatures size_control{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES};
+  VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
+  VkPhysicalDeviceCooperativeMatrix2FeaturesNV matrix2{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV};
+  VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR};
+  VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR};
+};
+
+struct Adapter {
+  VkPhysicalDevice handle = VK_NULL_HANDLE;
+  DeviceInfo info;
+  /// Changes with the hardware or its driver; a part of cache keys.
+  std::string identity;
+  std::vector<const char*> extensions;  ///< To enable, as are `features`.
+  Features features;
+  std::uint32_t queue_family = 0;
+  std::uint32_t timestamp_bits = 0;
+  double timestamp_seconds = 0;
+
+  bool uses(std::string_view extension) const;
+  /// Links those structures of `chain` that this device knows, and gives the first.
+  VkPhysicalDeviceFeatures2* link(Features& chain) const;
+};
+
+Adapter describe(VkInstance instance, VkPhysicalDevice handle, int index);
+
+}  // namespace andon::runtime::vulkan

@@ -1,0 +1,2 @@
+#define VMA_IMPLEMENTATION
+#include "runtime/vulkan/allocator.hpp"

@@ -1,0 +1,76 @@
+// Vulkan's entry points, its result codes as errors, and ownership of its handles.
+#pragma once
+
+#include <volk.h>
+
+#include <cstdint>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace andon::runtime::vulkan {
+
+/// Throws the error that a failed `result` of `call` stands for.
+void check(VkResult result, std::string_view call);
+
+/// Notes that this process is about to load the driver.
+void claim_driver();
+/// Whether the driver was loaded before a fork. Its threads and its locks' owners are then gone.
+bool inherited_over_fork();
+/// From now on, exit stops all use of the driver before the driver's own exit handlers run.
+void stop_at_exit();
+/// False after a fork and during exit, when handles are left for the system to reclaim.
+bool driver_callable();
+/// A device error that says why, unless the driver is callable. It takes no lock.
+void require_driver();
+
+/// What one of Vulkan's two-call queries lists. `blank` holds the structure's type, if it has one.
+template <typename Item, typename Query>
+std::vector<Item> enumerate(const Query& query, const Item& blank = {}) {
+  std::uint32_t count = 0;
+  query(&count, nullptr);
+  std::vector<Item> items(count, blank);
+  if (count > 0) query(&count, items.data());
+  items.resize(count);
+  return items;
+}
+
+/// A logical device with its own entry points, so that several drivers can be in use at once.
+struct Driver : VolkDeviceTable {
+  VkDevice device = VK_NULL_HANDLE;
+};
+
+/// Owns one object of a device that outlives it.
+template <typename Handle, auto kDestroy>
+class Owned {
+ public:
+  Owned() = default;
+  Owned(const Driver& driver, Handle handle) : driver_(&driver), handle_(handle) {}
+  Owned(Owned&& other) noexcept
+      : driver_(other.driver_), handle_(std::exchange(other.handle_, VK_NULL_HANDLE)) {}
+  Owned& operator=(Owned&& other) noexcept {
+    std::swap(driver_, other.driver_);
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  ~Owned() {
+    if (handle_ != VK_NULL_HANDLE && driver_callable()) {
+      (driver_->*kDestroy)(driver_->device, handle_, nullptr);
+    }
+  }
+  Handle get() const { return handle_; }
+
+ private:
+  const Driver* driver_ = nullptr;
+  Handle handle_ = VK_NULL_HANDLE;
+};
+
+using OwnedCommandPool = Owned<VkCommandPool, &Driver::vkDestroyCommandPool>;
+using OwnedFence = Owned<VkFence, &Driver::vkDestroyFence>;
+using OwnedPipeline = Owned<VkPipeline, &Driver::vkDestroyPipeline>;
+using OwnedPipelineCache = Owned<VkPipelineCache, &Driver::vkDestroyPipelineCache>;
+using OwnedPipelineLayout = Owned<VkPipelineLayout, &Driver::vkDestroyPipelineLayout>;
+using OwnedQueryPool = Owned<VkQueryPool, &Driver::vkDestroyQueryPool>;
+using OwnedShaderModule = Owned<VkShaderModule, &Driver::vkDestroyShaderModule>;
+
+}  // namespace andon::runtime::vulkan

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "runtime/vulkan/api.hpp"
+
+struct VmaAllocation_T;
+
+namespace andon::runtime::vulkan {
+
+class Device;
+
+enum class Placement : std::uint8_t {
+  device,
+  /// Written by the host and read by every workgroup: on the device, if the host can map that.
+  arguments,
+  host,  ///< Mapped, coherent, and quick for the host to read.
+};
+
+/// Memory with a device address that is a multiple of 256.
+class Buffer {
+ public:
+  Buffer() = default;
+  /// `what` names it in errors.
+  Buffer(Device& device, std::int64_t bytes, Placement placement, std::string_view what);
+  Buffer(Buffer&& other) noexcept : state_(std::exchange(other.state_, {})) {}
+  Buffer& operator=(Buffer&& other) noexcept {
+    std::swap(state_, other.state_);
+    return *this;
+  }
+  ~Buffer();
+
+  VkBuffer handle() const { return state_.handle; }
+  std::int64_t bytes() const { return state_.bytes; }
+  std::uint64_t address() const { return state_.address; }
+  /// Null for Placement::device.
+  std::byte* mapped() const { return state_.mapped; }
+
+ private:
+  struct State {
+    Device* device = nullptr;
+    VkBuffer handle = VK_NULL_HANDLE;
+    VmaAllocation_T* allocation = nullptr;
+    std::int64_t bytes = 0;
+    std::uint64_t address = 0;
+    std::byte* mapped = nullptr;
+  };
+  State state_;
+};
+
+/// A limit error when `what` needs more than one allocation may hold.
+void check_allocation(std::int64_t bytes, std::int64_t limit, std::string_view what);
+
+}  // namespace andon::runtime::vulkan

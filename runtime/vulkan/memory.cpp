@@ -1,0 +1,80 @@
+#include "runtime/vulkan/memory.hpp"
+
+#include "ir/strings.hpp"
+#include "runtime/vulkan/stager.hpp"
+
+namespace andon::runtime::vulkan {
+namespace {
+
+class Memory final : public DeviceMemory {
+ public:
+  Memory(std::shared_ptr<Device> device, std::int64_t bytes)
+      : device_(std::move(device)), buffer_(*device_, bytes, Placement::device, "a tensor") {}
+
+  /// `memory` as it really is, once it is known to belong to `device`.
+  static const Memory& on(const Device& device, const DeviceMemory& memory) {
+    const auto& own = static_cast<const Memory&>(memory);
+    if (own.device_.get() != &device) {
+      own.device_->require_usable();
+      ir::fail(ErrorKind::input, "a tensor on vulkan:", own.device(),
+               " can't be used on vulkan:", device.index());
+    }
+    return own;
+  }
+
+  int device() const override { return device_->index(); }
+  std::uint64_t address() const override { return buffer_.address(); }
+
+  void upload(std::int64_t offset, std::span<const std::byte> bytes) override {
+    check_range(offset, std::ssize(bytes));
+    device_->stager().upload(buffer_, offset, bytes);
+  }
+
+  void download(std::int64_t offset, std::span<std::byte> bytes) const override {
+    check_range(offset, std::ssize(bytes));
+    device_->stager().download(buffer_, offset, bytes);
+  }
+
+  void copy(std::int64_t offset, const DeviceMemory& source, std::int64_t source_offset,
+            std::int64_t bytes) override {
+    device_->require_usable();
+    const Memory& from = on(*device_, source);
+    check_range(offset, bytes);
+    from.check_range(source_offset, bytes);
+    if (bytes == 0) return;
+    Stager& stager = device_->stager();
+    if (&from != this || std::abs(offset - source_offset) >= bytes) {
+      stager.copy({from.buffer_.handle(), source_offset, buffer_.handle(), offset, bytes});
+    } else if (offset != source_offset) {  // Vulkan can't copy between ranges that overlap.
+      const Buffer aside(*device_, bytes, Placement::device, "a copy");
+      stager.copy({buffer_.handle(), source_offset, aside.handle(), 0, bytes});
+      stager.copy({aside.handle(), 0, buffer_.handle(), offset, bytes});
+    }
+  }
+
+ private:
+  void check_range(std::int64_t offset, std::int64_t bytes) const {
+    ir::ensure(bytes == 0 || (offset >= 0 && bytes <= buffer_.bytes() - offset), "a copy of ",
+               bytes, " bytes at ", offset, " leaves an allocation of ", buffer_.bytes());
+  }
+
+  std::shared_ptr<Device> device_;
+  Buffer buffer_;
+};
+
+}  // namespace
+
+std::uint64_t address_on(const Device& device, const Tensor& tensor) {
+  return Memory::on(device, *TensorAccess::memory(tensor)).address() +
+         TensorAccess::address(tensor);
+}
+
+}  // namespace andon::runtime::vulkan
+
+namespace andon::runtime {
+
+std::shared_ptr<DeviceMemory> allocate_on_vulkan(int device, std::int64_t bytes) {
+  return std::make_shared<vulkan::Memory>(vulkan::open_device(device), bytes);
+}
+
+}  // namespace andon::runtime

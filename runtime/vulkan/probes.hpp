@@ -1,0 +1,35 @@
+// How tests watch the Vulkan runtime, and make it fail.
+#pragma once
+
+#include <cstdint>
+
+namespace andon::runtime::vulkan {
+
+/// The warnings and errors of the validation layers so far. Each is also logged as an error.
+/// ANDON_VULKAN_VALIDATION=1 loads the layers, if it is set before Vulkan is first used.
+std::int64_t validation_messages();
+/// Whether the layers are loaded.
+bool validation_active();
+
+enum class Fault : std::uint8_t {
+  none,
+  out_of_memory,   ///< At an allocation.
+  lost_at_submit,  ///< The device is lost, as are those below.
+  lost_at_wait,
+  wrong_product,  ///< In the self-test of a matrix path.
+};
+/// Makes the device fail once, after `skip` chances to do so have passed.
+void inject_fault(int device, Fault fault, int skip = 0);
+
+/// What a device has done since it was opened.
+struct Activity {
+  std::int64_t allocations = 0;
+  std::int64_t live_bytes = 0;
+  std::int64_t uploaded_bytes = 0;
+  std::int64_t recordings = 0;  ///< Of command buffers.
+  std::int64_t submits = 0;
+  std::int64_t pipelines = 0;
+};
+Activity activity(int device);
+
+}  // namespace andon::runtime::vulkan

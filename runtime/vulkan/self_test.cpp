@@ -1,0 +1,158 @@
+#include "runtime/vulkan/self_test.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "andon/ops.hpp"
+#include "ir/strings.hpp"
+#include "runtime/backend.hpp"
+#include "runtime/disk_cache.hpp"
+#include "runtime/log.hpp"
+
+namespace andon::runtime::vulkan {
+namespace {
+
+/// Large enough to be planned on the matrix units, with edges that no tile divides.
+constexpr std::int64_t kRows = 72;
+constexpr std::int64_t kColumns = 88;
+constexpr std::int64_t kDepth = 64;
+constexpr std::string_view kPassed = "passed";
+
+/// Integers from -2 to 2, so that every sum is exact, in a pattern that no mix-up of rows, columns
+/// or fragments preserves.
+std::vector<float> pattern(std::int64_t count, std::uint32_t seed) {
+  std::vector<float> values(static_cast<std::size_t>(count));
+  for (float& value : values) {
+    seed = seed * 1664525U + 1013904223U;
+    value = static_cast<float>((seed >> 16) % 5) - 2;
+  }
+  return values;
+}
+
+/// a * transpose(b), for rows of `depth`.
+std::vector<float> product(std::span<const float> a, std::span<const float> b, std::size_t depth) {
+  std::vector<float> result;
+  for (std::size_t row = 0; row < a.size(); row += depth) {
+    for (std::size_t column = 0; column < b.size(); column += depth) {
+      float sum = 0;
+      for (std::size_t k = 0; k < depth; ++k) sum += a[row + k] * b[column + k];
+      result.push_back(sum);
+    }
+  }
+  return result;
+}
+
+/// Below the Executable, since making one needs the verdict.
+std::vector<float> run(Device& device, const Target& target, const andon::Graph& graph,
+                       std::span<const Tensor> inputs) {
+  auto plan = std::make_shared<const ir::Plan>(planner::make_plan(
+      planner::prepare_graph(*ir::GraphAccess::graph(graph), {.guard = GuardMode::off})));
+  const auto sized =
+      std::make_shared<const planner::SizedPlan>(size_plan(plan, target, planner::Sizing{}));
+  const auto program = make_vulkan_program(device.index(), target, {});
+  const std::size_t output_buffer = inputs.size();
+  const Tensor output =
+      Tensor::empty(graph.outputs()[0].dtype, sized->buffers[output_buffer].shape);
+  std::vector<std::uint32_t> status(static_cast<std::size_t>(plan->status_words));
+  program->prepare(sized)->run({inputs, {&output, 1}, status});
+  std::vector<float> values = output.to_floats();
+  if (device.strikes(Fault::wrong_product)) values.back() += 1;
+  return values;
+}
+
+std::string compare(std::span<const float> got, std::span<const float> expected, float tolerance) {
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    if (!(std::abs(got[i] - expected[i]) <= tolerance)) {
+      return ir::cat("element ", i, " is ", got[i], " and should be ", expected[i]);
+    }
+  }
+  return std::string(kPassed);
+}
+
+std::string try_matmul(Device& device, const Target& target, DType type) {
+  const std::vector<float> a = pattern(kRows * kDepth, 1);
+  const std::vector<float> b = pattern(kColumns * kDepth, 2);
+  andon::Graph graph;
+  const Value left = graph.input("a", type, {kRows, kDepth});
+  const Value right = graph.input("b", type, {kColumns, kDepth});
+  graph.output("c", matmul(left, transpose(right), {.dtype = f32}));
+  const std::array inputs{Tensor::from(a, {kRows, kDepth}, type),
+                          Tensor::from(b, {kColumns, kDepth}, type)};
+  return compare(run(device, target, graph, inputs), product(a, b, kDepth), 0);
+}
+
+/// Attention uses the features of NV_cooperative_matrix2 that a product leaves out. Each query is
+/// one of the keys, and its score for that key is so far above the rest that it gets that key's
+/// row.
+std::string try_attention(Device& device, const Target& target, DType type) {
+  std::vector<float> keys = pattern(kColumns * kDepth, 3);
+  for (float& value : keys) value = value > 0 ? 2.0F : -2.0F;
+  const std::vector<float> values = pattern(kColumns * kDepth, 4);
+  const auto last_rows = [](const std::vector<float>& all) {
+    return std::vector<float>(all.end() - kRows * kDepth, all.end());
+  };
+  andon::Graph graph;
+  const Value q = graph.input("q", type, {kRows, kDepth});
+  const Value k = graph.input("k", type, {kColumns, kDepth});
+  const Value v = graph.input("v", type, {kColumns, kDepth});
+  graph.output("y", attention(q, k, v, {.scale = 1.0}));
+  const std::array inputs{Tensor::from(last_rows(keys), {kRows, kDepth}, type),
+                          Tensor::from(keys, {kColumns, kDepth}, type),
+                          Tensor::from(values, {kColumns, kDepth}, type)};
+  return compare(run(device, target, graph, inputs), last_rows(values), 0.05F);
+}
+
+using Trial = std::string (*)(Device&, const Target&, DType);
+
+bool passes(Device& device, const Target& target, std::string_view path, DType type, Trial trial) {
+  const Adapter& adapter = device.adapter();
+  const std::string key = ir::cat("self-test\n", adapter.identity, '\n', path, ' ', type);
+  std::optional<std::string> verdict = cache_load(key);
+  if (!verdict) {
+    try {
+      verdict = trial(device, target, type);
+    } catch (const Error& error) {
+      // A driver that refuses the shader has failed. Other errors say nothing of the path.
+      if (error.kind() != ErrorKind::device || device.lost()) throw;
+      verdict = error.what();
+    }
+    cache_store(key, *verdict);
+  }
+  if (*verdict == kPassed) return true;
+  log(LogLevel::warn,
+      ir::cat(adapter.info.id, " (", adapter.info.name, ") failed the self-test of ", path, " for ",
+              type, ", so kernels won't use it: ", *verdict));
+  return false;
+}
+
+}  // namespace
+
+Target tested_target(Device& device) {
+  Target target = device.adapter().info.target;
+  GpuTarget& gpu = target.gpu;
+  for (const DType type : {f16, bf16}) {
+    const auto subgroup_shape = [&](const MatrixShape& shape) { return shape.operand == type; };
+    const auto workgroup_shape = [&](const WorkgroupMatrix& m) { return m.unit.operand == type; };
+    Target subgroup_only = target;
+    subgroup_only.gpu.workgroup_matrices.clear();
+    const bool subgroups = std::ranges::any_of(gpu.matrix_shapes, subgroup_shape) &&
+                           passes(device, subgroup_only, "cooperative matrix", type, try_matmul);
+    if (!subgroups) std::erase_if(gpu.matrix_shapes, subgroup_shape);
+    const bool workgroups = subgroups &&
+                            std::ranges::any_of(gpu.workgroup_matrices, workgroup_shape) &&
+                            passes(device, target, "cooperative matrix 2", type, try_attention);
+    if (!workgroups) std::erase_if(gpu.workgroup_matrices, workgroup_shape);
+  }
+  return target;
+}
+
+}  // namespace andon::runtime::vulkan
+
+namespace andon::runtime {
+
+Target open_vulkan_device(int device) {
+  const std::shared_ptr<vulkan::Device> opened = vulkan::open_device(device);
+  return opened->target(vulkan::tested_target);
+}
+
+}  // namespace andon::runtime
