@@ -1,0 +1,101 @@
+#include "codegen/planner/gpu_traffic.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "codegen/planner/gpu_access.hpp"
+
+namespace andon::planner {
+namespace {
+
+/// What a named size is taken to be.
+constexpr double kTypicalExtent = 512;
+/// An access is minor when the busiest one moves this many times its elements.
+constexpr double kMinorRatio = 8;
+/// More lanes than this would only lengthen the code.
+constexpr int kMostLanes = 8;
+
+}  // namespace
+
+int most_threads(const GpuTarget& target) {
+  return static_cast<int>(
+      std::bit_floor(static_cast<unsigned>(std::max(target.max_workgroup_threads, 1))));
+}
+
+std::vector<ir::ExprId> outermost_loads(const ir::Expr& expr, std::span<const ir::ExprId> roots) {
+  std::vector<bool> wanted(expr.instrs.size());
+  for (const ir::ExprId root : roots) wanted[static_cast<std::size_t>(root)] = true;
+  std::vector<ir::ExprId> loads;
+  for (ir::ExprId id = expr.size(); id-- > 0;) {
+    if (!wanted[static_cast<std::size_t>(id)]) continue;
+    if (expr[id].form == ir::Form::load) {
+      loads.push_back(id);
+      continue;
+    }
+    for (const ir::ExprId arg : expr[id].args) {
+      if (arg != ir::kNoExpr) wanted[static_cast<std::size_t>(arg)] = true;
+    }
+  }
+  std::ranges::reverse(loads);
+  return loads;
+}
+
+Traffic::Traffic(const ir::Kernel& kernel) : kernel_(kernel) {
+  double busiest = 0;
+  for (ir::ExprId id = 0; id < kernel.expr.size(); ++id) {
+    const ir::Instr& instr = kernel.expr[id];
+    if (instr.form != ir::Form::load && instr.form != ir::Form::store) continue;
+    double elements = 1;
+    for (int axis = 0; axis < kernel.rank(); ++axis) {
+      const ir::Dim& extent = kernel.extents[static_cast<std::size_t>(axis)];
+      if (!instr.varies_along(axis)) continue;
+      elements *= extent.is_constant() ? static_cast<double>(extent.value) : kTypicalExtent;
+    }
+    major_.push_back({id, elements});
+    busiest = std::max(busiest, elements);
+  }
+  std::erase_if(major_, [&](const Flow& flow) { return flow.elements * kMinorRatio <= busiest; });
+  for (const Flow& flow : major_) {
+    element_bytes_ = std::max(element_bytes_, size_of(kernel.buffer(flow.access).dtype));
+  }
+}
+
+bool Traffic::is_major(ir::ExprId access) const {
+  return std::ranges::find(major_, access, &Flow::access) != major_.end();
+}
+
+bool Traffic::is_consecutive(const Flow& flow, int axis) const {
+  const auto place = static_cast<std::size_t>(axis);
+  return kernel_.access(flow.access).strides[place].is(1) && !kernel_.extents[place].is(1);
+}
+
+double Traffic::consecutive_bytes(int axis) const {
+  double bytes = 0;
+  for (const Flow& flow : major_) {
+    if (is_consecutive(flow, axis)) {
+      bytes += flow.elements * size_of(kernel_.buffer(flow.access).dtype);
+    }
+  }
+  return bytes;
+}
+
+int Traffic::lanes(int axis) const {
+  if (consecutive_bytes(axis) == 0) return 1;
+  int lanes = kMostLanes;
+  for (const Flow& flow : major_) {
+    if (!is_consecutive(flow, axis)) continue;
+    lanes = std::min(lanes, run_alignment(kernel_, flow.access, axis, kMostLanes).bytes /
+                                size_of(kernel_.buffer(flow.access).dtype));
+  }
+  const ir::Dim& extent = kernel_.extents[static_cast<std::size_t>(axis)];
+  while (lanes > 1 && extent.is_constant() && lanes > extent.value) lanes /= 2;
+  return lanes;
+}
+
+int Traffic::dividing_lanes(int axis) const {
+  const ir::Dim& extent = kernel_.extents[static_cast<std::size_t>(axis)];
+  return static_cast<int>(std::gcd<std::int64_t>(lanes(axis), extent.value));
+}
+
+}  // namespace andon::planner
