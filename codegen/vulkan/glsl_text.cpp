@@ -79,6 +79,24 @@ std::string indented(std::string_view lines) {
   return text;
 }
 
+std::string capitals(std::string_view word) {
+  std::string text(word);
+  for (char& c : text) {
+    if (c >= 'a' && c <= 'z') c = static_cast<char>(c - 'a' + 'A');
+  }
+  return text;
+}
+
+std::string instantiate(std::string_view glsl, std::string_view word) {
+  std::string text(take_until(glsl, "$"));
+  while (!glsl.empty()) {
+    text += glsl.front() == 'T' ? capitals(word) : std::string(word);
+    glsl.remove_prefix(1);
+    text += take_until(glsl, "$");
+  }
+  return text;
+}
+
 void collect_names(std::string_view glsl, Names& names) {
   while (!glsl.empty()) {
     if (glsl.starts_with("//")) {

@@ -19,6 +19,9 @@ std::string identifier(std::string_view label, std::string_view fallback, std::s
 /// A user's text, made safe for a line comment.
 std::string comment_text(std::string_view text);
 std::string indented(std::string_view lines);
+std::string capitals(std::string_view word);
+/// Replaces `$t` by `word`, and `$T` by it in capitals.
+std::string instantiate(std::string_view glsl, std::string_view word);
 /// Adds the identifiers of `glsl`, comments aside.
 void collect_names(std::string_view glsl, Names& names);
 /// Resolves each `#if` whose condition is one of `numbers`, maybe after `!`.

@@ -12,8 +12,6 @@ namespace {
 
 using ir::cat;
 
-constexpr bool kRoundsF16ToEven = false;
-
 struct Feature {
   std::string_view name;  // A shader that uses this name needs the extension.
   std::string_view extension;
@@ -25,9 +23,10 @@ constexpr std::array kFeatures{
     Feature{"float16_t", "GL_EXT_shader_explicit_arithmetic_types_float16"},
     Feature{"f16vec2", "GL_EXT_shader_explicit_arithmetic_types_float16"},
     Feature{"bfloat16_t", "GL_EXT_bfloat16"},
+    Feature{"subgroupAny", "GL_KHR_shader_subgroup_vote"},
     Feature{"coopmat", "GL_KHR_memory_scope_semantics"},
     Feature{"coopmat", "GL_KHR_cooperative_matrix"},
-    Feature{"coopMatLoadTensorNV", "GL_NV_cooperative_matrix2"},
+    Feature{"coopMatReduceNV", "GL_NV_cooperative_matrix2"},
 };
 
 // A global that `main` fills from the argument table.
@@ -91,7 +90,7 @@ struct ShaderWriter::State {
     if (target.preserves_inf_nan) {
       text += "spirv_execution_mode(capabilities = [4466], 4461, 32);  // Preserve NaN and Inf.\n";
     }
-    if (kRoundsF16ToEven && (used.contains("f16vec2") || used.contains("float16_t"))) {
+    if (target.rounds_f16_to_even && (used.contains("f16vec2") || used.contains("float16_t"))) {
       text += "spirv_execution_mode(capabilities = [4467], 4462, 16);  // Round f16 to even.\n";
     }
     return text;
@@ -118,7 +117,7 @@ ShaderWriter::ShaderWriter(const Target& target, const ir::Kernel& kernel,
   define("RANK", kernel.rank());
   define("Index", schedule.wide_offsets ? "int64_t" : "int");
   define("Position", "Index[RANK]");
-  define("ROUNDS_F16_TO_EVEN", kRoundsF16ToEven ? 1 : 0);
+  define("ROUNDS_F16_TO_EVEN", target.gpu.rounds_f16_to_even ? 1 : 0);
   for (const std::string_view path : {"shaders/common.glsl", "shaders/scalar.glsl"}) {
     state_->library.add_paragraphs(resolve_conditionals(ir::embedded_file(path), state_->numbers));
   }
@@ -212,26 +211,25 @@ void ShaderWriter::text(std::string_view glsl) {
   state_->body += cat(glsl, glsl.ends_with('\n') ? "\n" : "\n\n");
 }
 
-void ShaderWriter::file(std::string_view path) {
-  text(resolve_conditionals(ir::embedded_file(path), state_->numbers));
+void ShaderWriter::file(std::string_view path, std::string_view operand) {
+  text(resolve_conditionals(instantiate(ir::embedded_file(path), operand), state_->numbers));
 }
 
 Shader ShaderWriter::finish(std::string name, int threads) {
   State& state = *state_;
   Names used{"Index"};
   collect_names(state.body, used);
-  // A macro may name one that was defined after it.
-  std::string macros;
-  for (std::size_t known = 0; known != used.size();) {
-    known = used.size();
-    macros = state.macros.select(used);
-  }
   std::string globals = "Index workgroup;\n";
   const std::string reports = state.report_guards(used, globals);
   collect_names(reports, used);
-  const std::string library = state.library.select(used);
-  state.macros.select(used);
-  macros = state.macros.select(used);
+  // Macros and library functions may name each other in any order.
+  std::string macros;
+  std::string library;
+  for (std::size_t known = 0; known != used.size();) {
+    known = used.size();
+    macros = state.macros.select(used);
+    library = state.library.select(used);
+  }
   std::string loads = state.load_arguments(used, globals);
   if (used.contains("pass")) {
     globals += "int pass;\n";

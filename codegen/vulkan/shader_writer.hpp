@@ -45,8 +45,6 @@ struct Function {
   /// and give 0. When false, the caller sees to it that all are inside. The other axes are always
   /// the caller's to check.
   bool clipped = false;
-  /// Each exp here whose id is listed is known to have an argument <= 0 or NaN.
-  std::vector<ir::ExprId> nonpositive_exps{};
 };
 
 /// "float", "int", "int64_t", "bool" or "Index".
@@ -93,8 +91,8 @@ class ShaderWriter {
   void text(std::string_view glsl);
   /// Adds an embedded file, such as "shaders/map.comp". `#if`, `#elif` and `#else` are resolved
   /// here when the condition is one name, maybe after `!`, that `define` gave a number; so readers
-  /// see only the code that runs.
-  void file(std::string_view path);
+  /// see only the code that runs. `$t` stands for `operand`, and `$T` for it in capitals.
+  void file(std::string_view path, std::string_view operand = {});
 
   Shader finish(std::string name, int threads);
 

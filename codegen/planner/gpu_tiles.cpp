@@ -1,0 +1,231 @@
+#include "codegen/planner/gpu_tiles.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <string>
+
+#include "ir/checked.hpp"
+#include "ir/strings.hpp"
+
+namespace andon::planner {
+namespace {
+
+// No device has registers for more sums than this in one invocation.
+constexpr std::int64_t kMostSums = 256;
+// Keeps the arithmetic below small, and the unrolled code finite.
+constexpr std::int64_t kLongestSide = 4096;
+
+// What one stage of both operands takes, whichever way round they lie; or one fragment of sums for
+// each subgroup, which later takes their place.
+std::int64_t shared_bytes(const GpuTarget& target, DType operand, const Tiling& tiling) {
+  const auto [m, n, k] = tiling.macro;
+  const bool matrices = fragment_of(target, operand, tiling).has_value();
+  const auto staged = [&](std::int64_t outer) {
+    const Side across{0, static_cast<int>(outer)};
+    const Side deep{1, static_cast<int>(k)};
+    if (!matrices) return stage_for_floats(deep, across, across.axis).chunks();
+    return std::max(stage_for_matrices(across, deep).chunks(),
+                    stage_for_matrices(deep, across).chunks());
+  };
+  std::int64_t chunks = staged(m) + staged(n);
+  if (matrices) {
+    const auto rows = static_cast<int>(tiling.micro.m);
+    const auto columns = static_cast<int>(tiling.micro.n);
+    const int slab = std::max(Slab{1, rows, columns}.chunks(), Slab{1, columns, rows}.chunks());
+    chunks = std::max(chunks, m / tiling.midi.m * (n / tiling.midi.n) * slab);
+  }
+  return chunks * kChunkBytes;
+}
+
+// Why a tiling whose levels nest doesn't fit; empty when it does.
+std::string misfit(const GpuTarget& target, DType operand, const Tiling& tiling) {
+  const auto [m, n, k] = tiling.macro;
+  if (std::max({m, n, k}) > kLongestSide) {
+    return ir::cat("a workgroup tile's side may be at most ", kLongestSide,
+                   ", to fit shared memory");
+  }
+  if (m % kFloatsInChunk != 0 || n % kFloatsInChunk != 0 || k % kFloatsInChunk != 0) {
+    return ir::cat("a workgroup tile's sides must be multiples of ", kFloatsInChunk);
+  }
+  if (const std::int64_t bytes = shared_bytes(target, operand, tiling);
+      bytes > target.shared_bytes) {
+    return ir::cat("it needs ", bytes, " bytes of shared memory, and the limit is ",
+                   target.shared_bytes);
+  }
+  const std::int64_t threads = thread_count(target, operand, tiling);
+  if (threads > target.max_workgroup_threads) {
+    return ir::cat("it needs ", threads, " threads in a workgroup, and the limit is ",
+                   target.max_workgroup_threads);
+  }
+  if (m * n / threads > kMostSums) {
+    return ir::cat("each thread would hold ", m * n / threads,
+                   " sums in registers, and the limit is ", kMostSums);
+  }
+  return {};
+}
+
+// Gives up depth, then width, until a tiling fits.
+std::optional<Tiling> shrunk_to_fit(const GpuTarget& target, DType operand, Tiling tiling) {
+  const std::int64_t least_depth = std::max<std::int64_t>(tiling.micro.k, kFloatsInChunk);
+  TileSize& macro = tiling.macro;
+  while (!misfit(target, operand, tiling).empty()) {
+    const bool crowded = thread_count(target, operand, tiling) > target.max_workgroup_threads;
+    if (!crowded && macro.k > least_depth) {
+      tiling.midi.k = macro.k /= 2;
+    } else if (macro.n > tiling.midi.n && (macro.n >= macro.m || macro.m == tiling.midi.m)) {
+      macro.n /= 2;
+    } else if (macro.m > tiling.midi.m) {
+      macro.m /= 2;
+    } else {
+      return std::nullopt;
+    }
+  }
+  return tiling;
+}
+
+std::vector<Tiling> matrix_tilings(const GpuTarget& target, const MatrixShape& shape) {
+  const auto tiling = [&](std::int64_t midi_m, std::int64_t midi_n, int down, int across,
+                          std::int64_t depth) {
+    const TileSize midi{std::max<std::int64_t>(midi_m, shape.m),
+                        std::max<std::int64_t>(midi_n, shape.n),
+                        std::max<std::int64_t>(depth, shape.k)};
+    return Tiling{{midi.m * down, midi.n * across, midi.k}, midi, {shape.m, shape.n, shape.k}};
+  };
+  // Small tiles are deep, so that each still has many bytes in flight. Large ones read the fewest
+  // bytes for each product, and their sums take half of the registers.
+  if (has_many_registers(target)) {
+    return {tiling(1, 16, 1, 4, 128), tiling(32, 32, 2, 2, 64), tiling(32, 64, 2, 2, 64),
+            tiling(64, 64, 2, 2, 32), tiling(64, 64, 2, 4, 32)};
+  }
+  // Elsewhere a thread holds at most 32 sums.
+  const std::int64_t wide = target.subgroup_size >= 16 ? 32 : 16;
+  return {tiling(1, 1, 1, 4, 32), tiling(16, 16, 2, 2, 16), tiling(16, wide, 4, 4, 16)};
+}
+
+std::vector<Tiling> plain_tilings(const GpuTarget& target) {
+  // A subgroup's lanes form a grid that is nearly square, so that most reads are broadcasts.
+  const int lanes_m = 1 << (std::bit_width(static_cast<unsigned>(target.subgroup_size)) - 1) / 2;
+  const int lanes_n = target.subgroup_size / lanes_m;
+  const auto tiling = [&](std::int64_t m, std::int64_t n, std::int64_t k, TileSize micro) {
+    const TileSize midi{micro.m * lanes_m, micro.n * lanes_n, k};
+    return Tiling{{std::max(m, midi.m), std::max(n, midi.n), k}, midi, micro};
+  };
+  std::vector tilings{tiling(32, 32, 16, {4, 4, 1}), tiling(64, 64, 16, {4, 4, 1})};
+  if (has_many_registers(target)) {
+    tilings = {tiling(32, 32, 32, {4, 4, 1}), tiling(64, 64, 16, {8, 4, 1}),
+               tiling(128, 128, 16, {8, 8, 1})};
+  }
+  return tilings;
+}
+
+// The clocks for which one block of K keeps a compute unit busy.
+double block_clocks(const Tiling& tiling, bool matrices) {
+  constexpr double kMatrixProductsAClock = 1400;
+  constexpr double kPlainProductsAClock = 128;
+  constexpr double kSharedBytesAClock = 128;
+  constexpr double kCacheBytesAClock = 48;
+  const auto real = [](std::int64_t value) { return static_cast<double>(value); };
+  const double products = real(tiling.macro.m * tiling.macro.n * tiling.macro.k);
+  const double fetched = real((tiling.macro.m + tiling.macro.n) * tiling.macro.k);
+  const double bytes = matrices ? 2 : 4;
+  const double reads = products * (1 / real(tiling.midi.m) + 1 / real(tiling.midi.n));
+  const double arithmetic = products / (matrices ? kMatrixProductsAClock : kPlainProductsAClock);
+  return std::max(arithmetic, reads * bytes / kSharedBytesAClock) +
+         fetched * bytes / kCacheBytesAClock;
+}
+
+}  // namespace
+
+std::optional<MatrixShape> fragment_of(const GpuTarget& target, DType operand,
+                                       const Tiling& tiling) {
+  for (const MatrixShape& shape : target.matrix_shapes) {
+    if (shape.operand == operand && is_usable(shape) &&
+        tiling.micro == TileSize{shape.m, shape.n, shape.k}) {
+      return shape;
+    }
+  }
+  return std::nullopt;
+}
+
+std::int64_t thread_count(const GpuTarget& target, DType operand, const Tiling& tiling) {
+  const bool matrices = fragment_of(target, operand, tiling).has_value();
+  const TileSize& part = matrices ? tiling.midi : tiling.micro;
+  return tiling.macro.m / part.m * (tiling.macro.n / part.n) *
+         (matrices ? target.subgroup_size : 1);
+}
+
+std::vector<Tiling> candidate_tilings(const GpuTarget& target, DType operand) {
+  std::vector<Tiling> fitting;
+  const auto add = [&](const std::vector<Tiling>& tilings) {
+    for (const Tiling& wanted : tilings) {
+      const std::optional<Tiling> tiling = shrunk_to_fit(target, operand, wanted);
+      if (tiling && std::ranges::count(fitting, *tiling) == 0) fitting.push_back(*tiling);
+    }
+  };
+  if (const auto shape = best_matrix_shape(target, operand)) add(matrix_tilings(target, *shape));
+  if (fitting.empty()) add(plain_tilings(target));
+  if (fitting.empty()) {
+    ir::fail(ErrorKind::limit, "no matmul tile fits ", target.shared_bytes,
+             " bytes of shared memory and ", target.max_workgroup_threads, " threads a workgroup");
+  }
+  return fitting;
+}
+
+TiledCost tiled_cost(const GpuTarget& target, const TileProblem& problem, const Tiling& tiling) {
+  constexpr double kLoadLatency = 500;
+  constexpr double kDispatchClocks = 5000;
+  constexpr double kStoredAClock = 4;  // Results, by one compute unit.
+  constexpr std::int64_t kMostSplits = 512;
+  constexpr std::int64_t kRegisters = 64 << 10;
+  const auto real = [](std::int64_t value) { return static_cast<double>(value); };
+  const TileSize& macro = tiling.macro;
+  const double tiles = real(problem.batch) * real(ir::ceil_div(problem.m, macro.m)) *
+                       real(ir::ceil_div(problem.n, macro.n));
+  const std::int64_t blocks = ir::ceil_div(problem.k, macro.k);
+  const double block =
+      block_clocks(tiling, fragment_of(target, problem.operand, tiling).has_value());
+  // Sums take about half of a workgroup's registers, and each thread needs some of its own.
+  const double resident = real(std::clamp<std::int64_t>(
+      kRegisters / (macro.m * macro.n + 128 * thread_count(target, problem.operand, tiling)), 1,
+      8));
+  const double stored = real(std::min(macro.m, problem.m) * std::min(macro.n, problem.n));
+
+  TiledCost best;
+  for (std::int64_t splits = 1; splits <= kMostSplits && (splits == 1 || splits * 4 <= blocks);
+       splits += std::max<std::int64_t>(1, splits / 2)) {
+    const double each = std::ceil(tiles * real(splits) / std::max(1, target.compute_units));
+    // A unit hides one workgroup's waits behind the work of the others that it holds.
+    const double step = std::max(each * block, std::ceil(each / resident) * (block + kLoadLatency));
+    double clocks = real(ir::ceil_div(blocks, splits)) * step + each * stored / kStoredAClock;
+    if (splits > 1) clocks += kDispatchClocks + 2 * each * stored / kStoredAClock;
+    if (splits == 1 || clocks < best.clocks) best = {splits, clocks};
+  }
+  return best;
+}
+
+Tiling cheapest_tiling(const GpuTarget& target, const TileProblem& problem,
+                       const std::vector<Tiling>& tilings) {
+  const Tiling* best = nullptr;
+  double least = 0;
+  for (const Tiling& tiling : tilings) {
+    const double clocks = tiled_cost(target, problem, tiling).clocks;
+    if (best == nullptr || clocks < least) {
+      best = &tiling;
+      least = clocks;
+    }
+  }
+  return best != nullptr ? *best : Tiling{};
+}
+
+Tiling choose_gpu_tiling(const GpuTarget& target, const TileProblem& problem) {
+  return cheapest_tiling(target, problem, candidate_tilings(target, problem.operand));
+}
+
+void check_gpu_tiling(const GpuTarget& target, const TileProblem& problem, const Tiling& tiling) {
+  if (const std::string why = misfit(target, problem.operand, tiling); !why.empty()) {
+    ir::fail(ErrorKind::input, "tiling ", to_string(tiling), " does not fit the GPU: ", why);
+  }
+}
+
+}  // namespace andon::planner

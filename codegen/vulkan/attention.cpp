@@ -1,0 +1,128 @@
+// The shaders of an attention kernel.
+#include "codegen/planner/gpu_attention.hpp"
+#include "codegen/vulkan/product_writer.hpp"
+
+namespace andon::codegen {
+namespace {
+
+using planner::AttentionChoices;
+using planner::Side;
+using planner::StagedTile;
+
+class AttentionWriter : public ProductWriter {
+ public:
+  AttentionWriter(const Target& target, const ir::Kernel& kernel, const planner::Schedule& schedule)
+      : ProductWriter(target, kernel, schedule, ir::AttentionAxes(kernel).query),
+        body_(std::get<ir::AttentionBody>(kernel.body)),
+        choices_(static_cast<const AttentionChoices&>(*schedule.gpu)),
+        tiling_(schedule.tiling),
+        axes_(kernel),
+        queries_{axes_.query, static_cast<int>(tiling_.macro.m)},
+        keys_{axes_.key, static_cast<int>(tiling_.macro.n)} {
+    axis("QUERY", "QUERIES", axes_.query);
+    axis("KEY", "KEYS", axes_.key);
+    axis("DEPTH", "DEPTH", axes_.depth);
+    axis("VALUE", "VALUE_DEPTH", axes_.value_depth);
+    define("TILE_QUERIES", queries_.size);
+    define("TILE_KEYS", keys_.size);
+    schedule_value("states_at", AttentionChoices::kStatesAt);
+    flag("ZERO_IF_NAN", body_.bad_rows == ir::BadRows::zero);
+    flag("ZERO_IF_MASKED", body_.bad_rows == ir::BadRows::zero_if_masked);
+    flag("CAUSAL", body_.causal_offset.has_value());
+    if (body_.causal_offset) define("CAUSAL_OFFSET", dim(*body_.causal_offset));
+    define("BAND", 16);
+  }
+
+  Shader main() && {
+    chunk_reader("q", body_.q, with_whole_steps(choices_.q));
+    chunk_reader("k", body_.k, choices_.k);
+    chunk_reader("v", body_.v, with_whole_steps(choices_.v));
+    function({.name = "score",
+              .inputs = {result(ir::AttentionBody::kProduct, ir::Type::f32)},
+              .outputs = {value(body_.score.value)},
+              .effects = body_.score.effects});
+    write_results();
+    file("shaders/attention_work.glsl");
+    shared_memory();
+    staging("q", choices_.q, false, "Left", axes_.depth);
+    staging("k", choices_.k, false, "Right", axes_.key);
+    staging("v", choices_.v, false, "Right", axes_.value_depth);
+    if (choices_.fragment) {
+      write_matrix_skeleton(*choices_.fragment);
+    } else {
+      write_plain_skeleton();
+    }
+    return finish({}, choices_.threads);
+  }
+
+  Shader merge() && {
+    write_results();
+    flag("SOFTMAX", true);
+    file("shaders/merge.comp");
+    return finish("merge", planner::kHelperThreads);
+  }
+
+ private:
+  static int side(const StagedTile& tile, int axis) {
+    return tile.lines.axis == axis ? tile.lines.size : tile.run.size;
+  }
+
+  // A tile that is staged in pieces reaches as far past an edge as the whole does.
+  StagedTile with_whole_steps(StagedTile tile) const {
+    for (Side* piece : {&tile.lines, &tile.run}) {
+      if (piece->axis == queries_.axis) *piece = queries_;
+      if (piece->axis == keys_.axis) *piece = keys_;
+    }
+    return tile;
+  }
+
+  int lanes() const { return static_cast<int>(tiling_.macro.n / tiling_.micro.n); }
+
+  void write_results() {
+    const int unit = choices_.fragment ? choices_.fragment->n : lanes() * planner::kFloatsInChunk;
+    results(body_.store, ir::AttentionBody::kResult, queries_, {axes_.value_depth, unit});
+    file("shaders/attention_state.glsl");
+  }
+
+  void write_matrix_skeleton(const MatrixShape& shape) {
+    fragment_sums(tiling_.midi.m, side(choices_.v, axes_.value_depth));
+    define("Q_STEP", side(choices_.q, axes_.query));
+    define("V_START", choices_.v_start);
+    define("SCRATCH_START", choices_.scratch_start);
+    define("SCRATCH_CHUNKS", choices_.scratch_chunks);
+    flag("NV_MATRIX2", choices_.nv_matrix2);
+    flag("SQUARE", shape.n == shape.k);
+    define("SCORE_EDGES",
+           body_.causal_offset || has_edge(queries_) || has_edge(keys_) ? "true" : "false");
+    file("shaders/attention_matrix.comp");
+  }
+
+  void write_plain_skeleton() {
+    define("ROWS", tiling_.micro.m);
+    define("LANES", lanes());
+    define("DEPTH_STEP", tiling_.macro.k);
+    define("KEY_STEP", side(choices_.v, axes_.key));
+    define("K_START", choices_.k_start);
+    file("shaders/attention_plain.comp");
+  }
+
+  const ir::AttentionBody& body_;
+  const AttentionChoices& choices_;
+  const Tiling& tiling_;
+  ir::AttentionAxes axes_;
+  Side queries_;
+  Side keys_;
+};
+
+}  // namespace
+
+std::vector<Shader> attention_shaders(const Target& target, const ir::Kernel& kernel,
+                                      const planner::Schedule& schedule) {
+  std::vector<Shader> shaders{AttentionWriter(target, kernel, schedule).main()};
+  if (static_cast<const AttentionChoices&>(*schedule.gpu).may_split) {
+    shaders.push_back(AttentionWriter(target, kernel, schedule).merge());
+  }
+  return shaders;
+}
+
+}  // namespace andon::codegen

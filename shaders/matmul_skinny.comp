@@ -1,0 +1,74 @@
+// A product with a few rows, which is bound by reading B once. Each invocation takes COLUMNS
+// columns and every LANES_K-th piece of K straight from memory; the workgroup then adds them up.
+const uint LANES_N = TILE_N / COLUMNS, LANES_K = TILE_K / DEPTH;
+shared float partial[LANES_K][TILE_N + 1];
+
+void read_b(Position corner, out float b[DEPTH][COLUMNS]) {
+#if B_ROW_MAJOR
+  [[unroll]] for (int k = 0; k < DEPTH; ++k) {
+    Position at = corner;
+    at[K_AXIS] += k;
+    b_run(at, b[k]);
+  }
+#else
+  [[unroll]] for (int j = 0; j < COLUMNS; ++j) {
+    Position at = corner;
+    at[N_AXIS] += j;
+    float run[DEPTH];
+    b_run(at, run);
+    [[unroll]] for (int k = 0; k < DEPTH; ++k) b[k][j] = run[k];
+  }
+#endif
+}
+
+void run() {
+  Work work = find_work();
+  uint thread = gl_LocalInvocationIndex;
+#if B_ROW_MAJOR
+  int lane_n = int(thread % LANES_N), lane_k = int(thread / LANES_N);
+#else
+  int lane_n = int(thread / LANES_K), lane_k = int(thread % LANES_K);
+#endif
+  float sum[TILE_M][COLUMNS];
+  [[unroll]] for (int i = 0; i < TILE_M; ++i) {
+    [[unroll]] for (int j = 0; j < COLUMNS; ++j) sum[i][j] = 0.0;
+  }
+  for (Index block = work.first_block; block < work.end_block; ++block) {
+    Position at = work.corner;
+    at[N_AXIS] += lane_n * COLUMNS;
+    at[K_AXIS] = block * TILE_K + lane_k * DEPTH;
+    float b[DEPTH][COLUMNS];
+    read_b(at, b);
+    [[unroll]] for (int i = 0; i < TILE_M; ++i, ++at[M_AXIS]) {
+      float a[DEPTH];
+      a_run(at, a);
+      [[unroll]] for (int k = 0; k < DEPTH; ++k) {
+        [[unroll]] for (int j = 0; j < COLUMNS; ++j) sum[i][j] = fma(a[k], b[k][j], sum[i][j]);
+      }
+    }
+  }
+
+  [[dont_unroll]] for (int row = 0; row < TILE_M; ++row) {
+    [[unroll]] for (int i = 0; i < TILE_M; ++i) {
+      if (i != row) continue;
+      [[unroll]] for (int j = 0; j < COLUMNS; ++j) partial[lane_k][lane_n * COLUMNS + j] = sum[i][j];
+    }
+    barrier();
+    // Where few invocations have a column to add up, others first shorten the columns for them.
+    if (thread < TILE_N * FOLDS) {
+      float total = 0.0;
+      for (uint k = thread / TILE_N; k < LANES_K; k += FOLDS) total += partial[k][thread % TILE_N];
+      partial[thread / TILE_N][thread % TILE_N] = total;
+    }
+    barrier();
+    if (thread < TILE_N) {
+      float total[1] = {0.0};
+      for (int k = 0; k < FOLDS; ++k) total[0] += partial[k][thread];
+      Position at = work.corner;
+      at[M_AXIS] += row;
+      at[N_AXIS] += int(thread);
+      finish(at, work.slice, total);
+    }
+    barrier();
+  }
+}
