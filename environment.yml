@@ -46,6 +46,7 @@ dependencies:
   - onnx
   - onnxscript
   - onnxruntime
+  - llvmlite
   # Benchmarks
   - onednn
   - matplotlib-base
