@@ -1,0 +1,55 @@
+// What every function of the C API does at its edge.
+#pragma once
+
+#include <deque>
+#include <span>
+#include <string_view>
+
+#include "andon/andon.h"
+#include "andon/graph.hpp"
+#include "ir/strings.hpp"
+
+// NOLINTBEGIN(readability-identifier-naming): the C header names these.
+struct andon_value {
+  andon::Operand operand;
+};
+
+struct andon_graph {
+  andon::Graph graph;
+  std::deque<andon_value> values{};  // A deque never moves its elements.
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace andon::c_api {
+
+/// Keeps the exception being handled as this thread's latest failure.
+andon_status record_failure() noexcept;
+
+template <typename Body>
+andon_status at_boundary(Body body) noexcept {
+  try {
+    body();
+    return ANDON_OK;
+  } catch (...) {
+    return record_failure();
+  }
+}
+
+template <typename T>
+T* required(T* pointer, std::string_view name) {
+  if (pointer == nullptr) ir::fail(ErrorKind::input, "the argument '", name, "' is NULL");
+  return pointer;
+}
+
+template <typename T>
+std::span<T> array(T* first, std::size_t count, std::string_view name) {
+  return {count == 0 ? first : required(first, name), count};
+}
+
+/// An error names the tensor: "input 'x': ...".
+Tensor borrow(const andon_tensor* tensor, std::string_view role, std::string_view name);
+
+/// A copy for `andon_text_destroy` to release.
+char* give_text(std::string_view text);
+
+}  // namespace andon::c_api

@@ -1,0 +1,269 @@
+#include <dlpack/dlpack.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cmath>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "andon/andon.h"
+#include "andon/files.hpp"
+#include "tests/support/environment.hpp"
+
+namespace {
+
+#define ASSERT_OK(call) ASSERT_EQ(call, ANDON_OK) << andon_last_error()
+
+using Floats = std::vector<float>;
+
+/// A caller's f32 buffer.
+struct Buffer {
+  Buffer(Floats elements, std::vector<int64_t> sizes)
+      : data(std::move(elements)), shape(std::move(sizes)) {
+    tensor.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+    tensor.deleter = [](andon_tensor*) { ADD_FAILURE() << "a borrowed tensor was deleted"; };
+    tensor.dl_tensor = {
+        data.data(), {kDLCPU, 0}, static_cast<int>(shape.size()), {kDLFloat, 32, 1}, shape.data()};
+  }
+  Floats data;
+  std::vector<int64_t> shape;
+  andon_tensor tensor{};
+};
+
+testing::AssertionResult failed(andon_status status, andon_status expected, const char* words) {
+  const std::string message = andon_last_error();
+  if (status == expected && message.find(words) != std::string::npos) {
+    return testing::AssertionSuccess();
+  }
+  return testing::AssertionFailure() << "status " << status << ": " << message;
+}
+
+class CApi : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_OK(andon_options_create(&options_));
+    ASSERT_OK(andon_options_set(options_, "device", "cpu"));
+    ASSERT_OK(andon_weights_create(&weights_));
+  }
+  void TearDown() override {
+    andon_executable_destroy(executable_);
+    andon_weights_destroy(weights_);
+    andon_options_destroy(options_);
+    andon_graph_destroy(graph_);
+  }
+
+  void compile(const char* text = nullptr) {
+    if (text != nullptr) {
+      ASSERT_OK(andon_graph_parse(text, "test.andon", &graph_));
+    }
+    ASSERT_OK(andon_compile(graph_, options_, weights_, &executable_));
+  }
+
+  andon_status run(const andon_tensor& input, andon_tensor* output) {
+    const andon_tensor* inputs = &input;
+    return andon_run(executable_, &inputs, 1, &output, 1);
+  }
+
+  andon_graph* graph_ = nullptr;
+  andon_options* options_ = nullptr;
+  andon_weights* weights_ = nullptr;
+  andon_executable* executable_ = nullptr;
+};
+
+constexpr const char* kLog = "input x: f32[n]\ny = log(x)\noutput y";
+
+TEST_F(CApi, BuildsAGraphFromOpsNumbersSizesAndAttributes) {
+  ASSERT_OK(andon_graph_create(&graph_));
+  std::array<const andon_value*, 2> pair{};
+  const auto apply = [&](const char* op, size_t count, std::vector<andon_attribute> attributes) {
+    return andon_graph_apply(graph_, op, pair.data(), count, attributes.data(), attributes.size(),
+                             pair.data());
+  };
+  const Buffer ones({1, 1, 1}, {3, 1});
+  ASSERT_OK(andon_graph_input(graph_, "x", ANDON_F32, "[rows, max(3, 2)]", &pair[0]));
+  ASSERT_OK(andon_graph_constant(graph_, &ones.tensor, &pair[1]));
+  ASSERT_OK(apply("matmul", 2, {{"alpha", "0.5"}, {"dtype", "f32"}}));
+  ASSERT_OK(apply("sum", 1, {{"axis", "[-1]"}, {"keepdims", "false"}}));
+  ASSERT_OK(andon_graph_number(graph_, 0.25, &pair[1]));
+  ASSERT_OK(apply("add", 2, {}));
+  ASSERT_OK(andon_graph_size(graph_, "rows + 2", &pair[1]));
+  ASSERT_OK(apply("mul", 2, {}));
+  ASSERT_OK(andon_graph_output(graph_, "y", pair[0], 1));
+  compile();
+
+  Buffer y({0, 0}, {2});
+  ASSERT_OK(run(Buffer({1, 2, 3, 4, 5, 6}, {2, 3}).tensor, &y.tensor));
+  EXPECT_EQ(y.data, (Floats{13, 31}));
+}
+
+TEST_F(CApi, HonoursAByteOffsetAndStrides) {
+  compile("input x: f32[3]\ny = sum(x)\noutput y");
+  Buffer x({0, 1, 2, 3, 4, 5}, {3});
+  Buffer y({0}, {});
+  x.tensor.dl_tensor.byte_offset = 8;
+  ASSERT_OK(run(x.tensor, &y.tensor));
+  EXPECT_EQ(y.data[0], 9);
+
+  int64_t stride = -1;
+  x.tensor.dl_tensor.strides = &stride;
+  ASSERT_OK(run(x.tensor, &y.tensor));
+  EXPECT_EQ(y.data[0], 3);
+}
+
+TEST_F(CApi, DescribesItsPortsAndAllocatesAMissingOutput) {
+  compile("input x: f32[n, 2]\ny = concat(x, x, axis=0)\noutput y");
+  const andon_port* ports = nullptr;
+  size_t count = 0;
+  ASSERT_OK(andon_executable_inputs(executable_, &ports, &count));
+  ASSERT_EQ(count, 1U);
+  EXPECT_STREQ(ports[0].name, "x");
+  ASSERT_OK(andon_executable_outputs(executable_, &ports, &count));
+  EXPECT_EQ(ports[0].dtype, ANDON_F32);
+  EXPECT_EQ(std::vector(ports[0].shape, ports[0].shape + ports[0].rank),
+            (std::vector<int64_t>{-1, 2}));
+
+  const Buffer x({1, 2}, {1, 2});
+  const andon_tensor* inputs = &x.tensor;
+  std::vector<int64_t> shape(2);
+  ASSERT_OK(andon_output_shape(executable_, &inputs, 1, 0, shape.data()));
+  EXPECT_EQ(shape, (std::vector<int64_t>{2, 2}));
+
+  andon_tensor* y = nullptr;
+  ASSERT_OK(andon_run(executable_, &inputs, 1, &y, 1));
+  andon_executable_destroy(std::exchange(executable_, nullptr));
+  const auto* data = static_cast<const float*>(y->dl_tensor.data);
+  EXPECT_EQ(Floats(data, data + 4), (Floats{1, 2, 1, 2}));
+  y->deleter(y);
+}
+
+TEST_F(CApi, TakesWeightsFromMemoryAndFromAFile) {
+  const andon::test::TemporaryFolder folder;
+  const std::string path = folder.path() + "/w.safetensors";
+  andon::save_safetensors(path, {{"w", andon::Tensor::from({2, 3}, {2})}});
+  const Buffer bias({10, 20}, {2});
+  ASSERT_OK(andon_weights_load(weights_, path.c_str()));
+  ASSERT_OK(andon_weights_set(weights_, "b", &bias.tensor));
+  compile("input x: f32[2]\nweight w: f32[2]\nweight b: f32[2]\ny = add(mul(x, w), b)\noutput y");
+  andon_weights_destroy(std::exchange(weights_, nullptr));
+
+  Buffer y({0, 0}, {2});
+  ASSERT_OK(run(Buffer({1, 2}, {2}).tensor, &y.tensor));
+  EXPECT_EQ(y.data, (Floats{12, 26}));
+}
+
+TEST_F(CApi, KeepsTensorsOnADeviceBetweenCalls) {
+  ASSERT_OK(andon_options_set(options_, "device", "vulkan"));
+  compile("input x: f32[2]\ny = mul(x, 2)\noutput y");
+  const Buffer x({1, 2}, {2});
+  andon_tensor* uploaded = nullptr;
+  andon_tensor* result = nullptr;
+  ASSERT_OK(andon_tensor_copy(&x.tensor, "vulkan", &uploaded));
+  ASSERT_OK(andon_run(executable_, &uploaded, 1, &result, 1));
+  EXPECT_EQ(result->dl_tensor.device.device_type, kDLVulkan);
+  Buffer y({0, 0}, {2});
+  ASSERT_OK(run(*result, &y.tensor));
+  EXPECT_EQ(y.data, (Floats{4, 8}));
+  uploaded->deleter(uploaded);
+  result->deleter(result);
+}
+
+TEST_F(CApi, ReportsAGuardOnlyToTheThreadThatTrippedIt) {
+  compile(kLog);
+  Buffer y({0, 0}, {2});
+  ASSERT_TRUE(failed(run(Buffer({1, -1}, {2}).tensor, &y.tensor), ANDON_ERROR_GUARD, "NaN"));
+  std::thread([] {
+    EXPECT_STREQ(andon_last_error(), "");
+    EXPECT_EQ(andon_last_report(), nullptr);
+  }).join();
+
+  const andon_report& report = *andon_last_report();
+  EXPECT_STREQ(report.kind, "NaN");
+  EXPECT_STREQ(report.op, "log");
+  EXPECT_STREQ(report.file, "test.andon");
+  EXPECT_EQ(report.line, 2);
+  EXPECT_EQ(std::vector(report.index, report.index + report.rank), std::vector<int64_t>{1});
+  EXPECT_EQ(std::vector(report.operands, report.operands + report.operand_count),
+            std::vector<double>{-1});
+
+  EXPECT_TRUE(failed(andon_graph_create(nullptr), ANDON_ERROR_INPUT, "'graph' is NULL"));
+  EXPECT_EQ(andon_last_report(), nullptr);
+}
+
+TEST_F(CApi, SendsTheActionLogToASink) {
+  ASSERT_OK(andon_options_set(options_, "action", "log"));
+  compile(kLog);
+  std::string logged;
+  const auto sink = [](int, const char* message, void* text) {
+    *static_cast<std::string*>(text) += message;
+  };
+  ASSERT_OK(andon_set_log_sink(sink, &logged));
+  Buffer y({0}, {1});
+  EXPECT_EQ(run(Buffer({-1}, {1}).tensor, &y.tensor), ANDON_OK);
+  ASSERT_OK(andon_set_log_sink(nullptr, nullptr));
+  EXPECT_TRUE(std::isnan(y.data[0]));
+  EXPECT_NE(logged.find("test.andon:2"), std::string::npos) << logged;
+}
+
+TEST_F(CApi, NamesTheTensorThatItRefuses) {
+  compile(kLog);
+  const auto refuses = [&](void (*spoil)(andon_tensor&), const char* words) {
+    Buffer x({1, 2}, {2});
+    spoil(x.tensor);
+    return failed(run(x.tensor, nullptr), ANDON_ERROR_INPUT, words) &&
+           failed(ANDON_OK, ANDON_OK, "'x'");
+  };
+  EXPECT_TRUE(refuses([](andon_tensor& x) { x.dl_tensor.dtype.bits = 64; }, "float64"));
+  EXPECT_TRUE(refuses([](andon_tensor& x) { x.dl_tensor.dtype.code = kDLInt; }, "i32"));
+  EXPECT_TRUE(refuses([](andon_tensor& x) { x.dl_tensor.device = {kDLCUDA, 0}; }, "host memory"));
+  EXPECT_TRUE(refuses([](andon_tensor& x) { x.dl_tensor.data = nullptr; }, "no memory"));
+  EXPECT_TRUE(refuses([](andon_tensor& x) { x.dl_tensor.shape = nullptr; }, "shape"));
+  EXPECT_TRUE(refuses([](andon_tensor& x) { x.dl_tensor.shape[0] = -2; }, "negative"));
+  EXPECT_TRUE(refuses([](andon_tensor& x) { x.dl_tensor.ndim = -1; }, "rank"));
+  EXPECT_TRUE(refuses([](andon_tensor& x) { x.version.major = 2; }, "version 2"));
+
+  Buffer y({7}, {1});
+  y.tensor.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  EXPECT_TRUE(
+      failed(run(Buffer({1}, {1}).tensor, &y.tensor), ANDON_ERROR_INPUT, "'y' is read-only"));
+  EXPECT_EQ(y.data[0], 7);
+  EXPECT_TRUE(failed(andon_run(executable_, nullptr, 0, nullptr, 0), ANDON_ERROR_INPUT, "count"));
+  EXPECT_TRUE(failed(andon_run(executable_, nullptr, 1, nullptr, 1), ANDON_ERROR_INPUT, "NULL"));
+}
+
+TEST_F(CApi, GivesEachKindOfFailureItsStatus) {
+  EXPECT_TRUE(
+      failed(andon_graph_parse("y = ", "a.andon", &graph_), ANDON_ERROR_INPUT, "a.andon:1"));
+  EXPECT_EQ(graph_, nullptr);
+  EXPECT_TRUE(failed(andon_options_set(options_, "gaurd", "on"), ANDON_ERROR_INPUT, "'gaurd'"));
+  EXPECT_TRUE(failed(andon_options_set(options_, "threads", "2x"), ANDON_ERROR_INPUT, "'2x'"));
+
+  compile("input x: f32[n]\ny = take(x, 5)\noutput y");
+  EXPECT_TRUE(failed(run(Buffer({1}, {1}).tensor, nullptr), ANDON_ERROR_INDEX, "5"));
+  const andon_value* value = nullptr;
+  EXPECT_TRUE(failed(andon_graph_input(graph_, "z", ANDON_F32, "3, 4", &value), ANDON_ERROR_INPUT,
+                     "list of sizes"));
+  ASSERT_OK(andon_options_set(options_, "device", "vulkan:99"));
+  andon_executable* other = nullptr;
+  EXPECT_TRUE(failed(andon_compile(graph_, options_, nullptr, &other), ANDON_ERROR_DEVICE, "99"));
+}
+
+TEST_F(CApi, GivesTextAndJson) {
+  compile(kLog);
+  const auto holds = [](char* text, const char* words) {
+    const std::unique_ptr<char, void (*)(char*)> owner(text, andon_text_destroy);
+    return std::string(text).find(words) != std::string::npos;
+  };
+  const Buffer x({1}, {1});
+  const andon_tensor* inputs = &x.tensor;
+  char* text = nullptr;
+  ASSERT_OK(andon_graph_to_text(graph_, &text));
+  EXPECT_TRUE(holds(text, "input x: f32[n]"));
+  ASSERT_OK(andon_plan_json(executable_, &inputs, 1, &text));
+  EXPECT_TRUE(holds(text, "\"skeleton\""));
+  ASSERT_OK(andon_devices_json(&text));
+  EXPECT_TRUE(holds(text, "\"cpu\""));
+}
+
+}  // namespace
