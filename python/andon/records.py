@@ -52,6 +52,9 @@ class GuardReport:
     index: tuple[int, ...]
     reproducer: str
     message: str
+    #: For a deviation: the reference's value, and how far from it the kernel's could be.
+    expected: float
+    tolerance: float
 
     def __str__(self) -> str:
         return self.message

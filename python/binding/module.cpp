@@ -95,7 +95,7 @@ nb::object from_report(const GuardReport& report) {
   return record("GuardReport", std::string(to_string(report.kind)), from_step(report.origin),
                 to_tuple(report.operands), report.cause,
                 nb::tuple(to_list(report.chain, from_step)), report.output, to_tuple(report.index),
-                report.reproducer, lenient_text(report.message));
+                report.reproducer, lenient_text(report.message), report.expected, report.tolerance);
 }
 
 nb::list from_ports(const std::vector<Port>& ports) {

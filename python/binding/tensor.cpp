@@ -92,7 +92,12 @@ PyTensor import_capsule(nb::handle object) {
 }
 
 PyTensor import_foreign(nb::handle object) {
-  if (library_of(object) == Library::torch && torch_tensor.api != nullptr) {
+  const bool is_torch = library_of(object) == Library::torch;
+  // PyTorch would hand over the memory of such a view, and drop its sign.
+  if (is_torch && nb::cast<bool>(object.attr("is_neg")())) {
+    throw Error(ErrorKind::input, "it is a negated view; call resolve_neg() first");
+  }
+  if (is_torch && torch_tensor.api != nullptr) {
     DLManagedTensorVersioned* managed = nullptr;
     if (torch_tensor.api->managed_tensor_from_py_object_no_sync(object.ptr(), &managed) != 0) {
       throw nb::python_error();

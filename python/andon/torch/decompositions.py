@@ -1,0 +1,99 @@
+"""What PyTorch rewrites in simpler ops while it traces."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from andon.torch.lowerings import find_lowering
+
+aten = torch.ops.aten
+
+_BEYOND_THE_CORE = [
+    aten._native_batch_norm_legit,
+    aten._native_batch_norm_legit_functional,
+    aten._native_batch_norm_legit_no_training,
+    aten.native_group_norm,
+    aten.linalg_vector_norm,
+    aten.reflection_pad1d,
+    aten.reflection_pad2d,
+    aten.reflection_pad3d,
+]
+
+# Their decompositions end in a scatter or in other random numbers. PyTorch would run those anyway,
+# and more slowly than the op itself.
+_KEPT_WHOLE = {
+    aten.avg_pool2d_backward,
+    aten.bernoulli,
+    aten.col2im,
+    aten._embedding_bag,
+    aten.embedding_dense_backward,
+    aten.index_add,
+    aten.index_copy,
+    aten.index_fill,
+    aten.max_unpool2d,
+    aten.max_unpool3d,
+    aten.unfold_backward,
+    aten.upsample_nearest2d_backward,
+}
+
+
+def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
+    """PyTorch draws the mask. It depends on no tensor, so the graph stays in one piece."""
+    if train is False or p == 0:
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    kept = aten.bernoulli.p(torch.empty(x.shape, dtype=torch.bool, device=x.device), 1 - p)
+    return x * kept * (1 / (1 - p) if p < 1 else 0), kept
+
+
+def _attention_backward(
+    gradient: torch.Tensor,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    result: torch.Tensor,
+    _logsumexp: torch.Tensor,
+    _dropout_p: float,
+    is_causal: bool,
+    *,
+    attn_mask: torch.Tensor | None = None,
+    scale: float | None = None,
+) -> Any:
+    """Computes the weights again, so that the forward pass can be one kernel."""
+    dtype, key_heads = q.dtype, k.shape[1]
+    group = q.shape[1] // key_heads
+    wide = torch.promote_types(dtype, torch.float32)
+    gradient, q, k, v, result = (each.to(wide) for each in (gradient, q, k, v, result))
+    if group != 1:
+        k, v = (each.repeat_interleave(group, 1) for each in (k, v))
+    scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
+    scores = q @ k.mT * scale
+    if attn_mask is not None:
+        scores = scores + attn_mask
+    if is_causal:
+        hidden = torch.arange(k.shape[2]) > torch.arange(q.shape[2])[:, None]
+        scores = scores.masked_fill(hidden, -math.inf)
+    weights = aten._safe_softmax(scores, -1)
+    d_scores = weights * (gradient @ v.mT - (gradient * result).sum(-1, keepdim=True)) * scale
+    d_q, d_k, d_v = d_scores @ k, d_scores.mT @ q, weights.mT @ gradient
+    if group != 1:
+        d_k, d_v = (each.unflatten(1, (key_heads, group)).sum(2) for each in (d_k, d_v))
+    return d_q.to(dtype), d_k.to(dtype), d_v.to(dtype)
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """PyTorch's own way to the Core ATen set, less the ops that are lowered as they are."""
+    table = {**core_aten_decompositions(), **get_decompositions(_BEYOND_THE_CORE)}
+    return {
+        **{
+            op: function
+            for op, function in table.items()
+            if find_lowering(op) is None and op.overloadpacket not in _KEPT_WHOLE
+        },
+        aten.native_dropout.default: _dropout,
+        aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
+    }

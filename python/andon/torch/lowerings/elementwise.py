@@ -1,0 +1,234 @@
+"""Elementwise ops, and those that make a tensor from nothing."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from andon import ops
+from andon.dtypes import boolean, f32, i64
+from andon.graph import Value
+from andon.torch.lowerings import functions
+from andon.torch.lowerings.functions import at_least
+from andon.torch.lowerings.registry import FLOATS, Op, aten, dtype_of, lowers, prims
+
+
+def _promoted(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda op, *operands: function(*map(op.value, operands))
+
+
+def _rounding(function: Callable[[Value], Value]) -> Callable[..., Value]:
+    return lambda op, x: function(op.value(x)) if x.dtype in FLOATS else x
+
+
+def _comparison(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+    def lower(op: Op, a: Any, b: Any) -> Value:
+        stand_ins = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+        traced = [stand_ins.get(type(each), each) for each in (op.traced(0), op.traced(1))]
+        dtype = dtype_of(torch.result_type(*traced))
+        dtype = i64 if dtype == boolean else dtype
+        return function(op.value(a, dtype), op.value(b, dtype))
+
+    return lower
+
+
+def _logical(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda op, *operands: function(*(op.value(each, boolean) for each in operands))
+
+
+def _bitwise(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda op, *operands: function(*(op.value(each, op.dtype) for each in operands))
+
+
+def _truncated_remainder(a: Value, b: Value) -> Value:
+    if a.dtype in FLOATS:
+        return functions.with_sign_of(abs(a) % abs(b), a)
+    return a - _truncated_quotient(a, b) * b
+
+
+def _truncated_quotient(a: Value, b: Value) -> Value:
+    if a.dtype in FLOATS:
+        return ops.trunc(a / b)
+    return a // b + ((a % b != 0) & ((a < 0) != (b < 0))).astype(a.dtype)
+
+
+_ARITHMETIC: dict[str, Callable[..., Value]] = {
+    "mul": ops.mul,
+    "pow": ops.pow,
+    "remainder": ops.mod,
+    "fmod": _truncated_remainder,
+    "floor_divide": ops.floor_div,
+    "maximum": ops.maximum,
+    "minimum": ops.minimum,
+    "clamp_min": ops.maximum,
+    "clamp_max": ops.minimum,
+    "neg": ops.neg,
+    "abs": ops.abs,
+    "sign": lambda x: (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype),
+    "reciprocal": lambda x: 1 / x,
+    "sqrt": ops.sqrt,
+    "rsqrt": ops.rsqrt,
+    "exp": ops.exp,
+    "exp2": lambda x: ops.pow(2, x),
+    "expm1": functions.expm1,
+    "log": ops.log,
+    "log2": lambda x: ops.log(x) / math.log(2),
+    "log10": lambda x: ops.log(x) / math.log(10),
+    "log1p": functions.log1p,
+    "sin": ops.sin,
+    "cos": ops.cos,
+    "tan": lambda x: ops.sin(x) / ops.cos(x),
+    "asin": functions.asin,
+    "acos": functions.acos,
+    "atan": functions.atan,
+    "atan2": functions.atan2,
+    "sinh": functions.sinh,
+    "cosh": functions.cosh,
+    "tanh": ops.tanh,
+    "asinh": functions.asinh,
+    "acosh": functions.acosh,
+    "atanh": functions.atanh,
+    "erf": ops.erf,
+    "sigmoid": ops.sigmoid,
+    "silu": ops.silu,
+    "relu": lambda x: ops.maximum(x, 0),
+}
+_LOGICAL: dict[str, Callable[..., Value]] = {
+    "and": lambda a, b: a & b,
+    "or": lambda a, b: a | b,
+    "xor": lambda a, b: a ^ b,
+    "not": lambda x: ~x,
+}
+
+for name, function in _ARITHMETIC.items():
+    lowers(getattr(aten, name))(_promoted(function))
+for name, function in _LOGICAL.items():
+    lowers(getattr(aten, f"logical_{name}"))(_logical(function))
+    lowers(getattr(aten, f"bitwise_{name}"))(_bitwise(function))
+for name in ("floor", "ceil", "trunc", "round"):
+    lowers(getattr(aten, name).default)(_rounding(getattr(ops, name)))
+for name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    lowers(getattr(aten, name))(_comparison(getattr(ops, name)))
+
+
+def scaled(op: Op, x: Any, factor: Any) -> Value:
+    is_one = isinstance(factor, int | float) and factor == 1
+    return op.value(x) if is_one else op.value(x) * op.value(factor)
+
+
+@lowers(aten.add)
+def _add(op: Op, a: Any, b: Any, alpha: Any = 1) -> Value:
+    return op.value(a) + scaled(op, b, alpha)
+
+
+@lowers(aten.sub)
+def _sub(op: Op, a: Any, b: Any, alpha: Any = 1) -> Value:
+    return op.value(a) - scaled(op, b, alpha)
+
+
+@lowers(aten.rsub)
+def _rsub(op: Op, a: Any, b: Any, alpha: Any = 1) -> Value:
+    return op.value(b) - scaled(op, a, alpha)
+
+
+@lowers(aten.div)
+def _div(op: Op, a: Any, b: Any, rounding_mode: str | None = None) -> Value:
+    divide = {None: ops.div, "floor": ops.floor_div, "trunc": _truncated_quotient}[rounding_mode]
+    return divide(op.value(a), op.value(b))
+
+
+@lowers(aten.clamp)
+def _clamp(op: Op, x: Value, min: Any = None, max: Any = None) -> Value:
+    x = op.value(x) if min is None else ops.maximum(op.value(x), op.value(min))
+    return x if max is None else ops.minimum(x, op.value(max))
+
+
+@lowers(aten.hardtanh)
+def _hardtanh(op: Op, x: Value, min_val: Any = -1, max_val: Any = 1) -> Value:
+    return _clamp(op, x, min_val, max_val)
+
+
+@lowers(aten.leaky_relu)
+def _leaky_relu(op: Op, x: Value, negative_slope: Any = 0.01) -> Value:
+    x = op.value(x)
+    return ops.where(at_least(x, 0), x, scaled(op, x, negative_slope))
+
+
+@lowers(aten.elu)
+def _elu(op: Op, x: Value, alpha: Any = 1, scale: Any = 1, input_scale: Any = 1) -> Value:
+    below = scaled(op, functions.expm1(scaled(op, x, input_scale)), alpha)
+    return scaled(op, ops.where(at_least(op.value(x), 0), op.value(x), below), scale)
+
+
+@lowers(aten.gelu)
+def _gelu(op: Op, x: Value, approximate: str = "none") -> Value:
+    return ops.gelu(op.value(x), approximate == "tanh")
+
+
+@lowers(aten.isnan)
+def _isnan(op: Op, x: Value) -> Value:
+    return ops.isnan(x) if x.dtype in FLOATS else op.full(False)
+
+
+@lowers(aten.isinf)
+def _isinf(op: Op, x: Value) -> Value:
+    return ops.isinf(x) if x.dtype in FLOATS else op.full(False)
+
+
+@lowers(aten.where.self)
+def _where(op: Op, condition: Value, a: Any, b: Any) -> Value:
+    return ops.where(condition, op.value(a, op.dtype), op.value(b, op.dtype))
+
+
+@lowers(aten.masked_fill)
+def _masked_fill(op: Op, x: Value, mask: Value, value: Any) -> Value:
+    return _where(op, mask, value, x)
+
+
+@lowers(aten.clone, aten._to_copy, aten.lift_fresh_copy, prims.convert_element_type)
+def _convert(op: Op, x: Value, *_: Any, **__: Any) -> Value:
+    return x
+
+
+@lowers(aten.copy)
+def _copy(op: Op, _destination: Value, source: Any, non_blocking: bool = False) -> Value:
+    return op.full(source)
+
+
+@lowers(aten.full, aten.full_like, aten.fill)
+def _full(op: Op, _like: Any, value: Any, **_: Any) -> Value:
+    return op.full(value)
+
+
+@lowers(aten.scalar_tensor)
+def _scalar_tensor(op: Op, value: Any, **_: Any) -> Value:
+    return op.full(value)
+
+
+@lowers(aten.zeros, aten.zeros_like, aten.new_zeros)
+@lowers(aten.empty, aten.empty_like, aten.empty_strided, aten.empty_permuted, aten.new_empty)
+def _zeros(op: Op, *_: Any, **__: Any) -> Value:
+    return op.full(0)
+
+
+@lowers(aten.ones, aten.ones_like, aten.new_ones)
+def _ones(op: Op, *_: Any, **__: Any) -> Value:
+    return op.full(1)
+
+
+@lowers(aten.arange)
+def _arange(op: Op, *bounds: Any, **_: Any) -> Value:
+    start = bounds[0] if len(bounds) > 1 else 0
+    step = bounds[2] if len(bounds) > 2 else 1
+    fractional = any(isinstance(each, float | Value) for each in (start, step))
+    dtype = f32 if fractional and op.dtype in FLOATS else i64
+    steps = op.graph.arange(op.shape[0], dtype)
+    if not (isinstance(step, int) and step == 1):
+        steps = steps * op.value(step, dtype)
+    return steps if isinstance(start, int) and start == 0 else steps + op.value(start, dtype)
+
+
+@lowers(prims.iota)
+def _iota(op: Op, _length: Any, *, start: Any, step: Any, **_: Any) -> Value:
+    return _arange(op, start, None, step)

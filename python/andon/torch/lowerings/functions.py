@@ -1,0 +1,87 @@
+"""The real functions that PyTorch has and Andon's op table doesn't, for f32 values."""
+
+import math
+from collections.abc import Sequence
+
+from andon import ops
+from andon.graph import Operand, Value
+
+# Past this, 1 is lost beside the square of an f32.
+_LARGE = 8192.0
+
+
+def at_least(x: Value, bound: Operand) -> Value:
+    """x >= bound, for a function that passes NaN on, so that no guard should watch the test."""
+    return ops.maximum(x, bound) == x
+
+
+def with_sign_of(magnitude: Value, x: Value) -> Value:
+    return ops.where(_sign_bit(x), -magnitude, magnitude)
+
+
+def _sign_bit(x: Value) -> Value:
+    return ~at_least(x, 0) | (1 / x == -math.inf)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The coefficients rise in degree."""
+    total = x * coefficients[-1]
+    for coefficient in reversed(coefficients[1:-1]):
+        total = (total + coefficient) * x
+    return total + coefficients[0]
+
+
+def expm1(x: Value) -> Value:
+    series = x * _polynomial(x, [1 / math.factorial(n) for n in range(1, 9)])
+    return ops.where(at_least(abs(x), 0.5), ops.exp(x) - 1, series)
+
+
+def log1p(x: Value) -> Value:
+    s = x / (x + 2)  # log(1 + x) is 2 atanh(s).
+    series = s * _polynomial(s * s, [2 / n for n in range(1, 16, 2)])
+    return ops.where(at_least(abs(x), 0.5), ops.log(x + 1), series)
+
+
+def atan2(y: Value, x: Value) -> Value:
+    low, high = ops.minimum(abs(x), abs(y)), ops.maximum(abs(x), abs(y))
+    tangent = ops.where(high == 0, 0, ops.where(low == high, 1, low / high))
+    # Halving the angle brings its tangent under 0.42, where nine terms of the series are enough.
+    half = tangent / (ops.sqrt(tangent * tangent + 1) + 1)
+    angle = half * _polynomial(half * half, [2 * (-1) ** n / (2 * n + 1) for n in range(9)])
+    angle = ops.where(high == abs(x), angle, math.pi / 2 - angle)
+    return with_sign_of(ops.where(_sign_bit(x), math.pi - angle, angle), y)
+
+
+def atan(x: Value) -> Value:
+    return atan2(x, x.graph.scalar(1))
+
+
+def asin(x: Value) -> Value:
+    return atan2(x, ops.sqrt((1 - x) * (1 + x)))
+
+
+def acos(x: Value) -> Value:
+    return atan2(ops.sqrt((1 - x) * (1 + x)), x)
+
+
+def cosh(x: Value) -> Value:
+    root = ops.exp(abs(x) * 0.5)  # exp(x) itself overflows before cosh(x) does.
+    return root * 0.5 * root + 0.5 / root / root
+
+
+def sinh(x: Value) -> Value:
+    return ops.tanh(x) * cosh(x)
+
+
+def asinh(x: Value) -> Value:
+    near = log1p(abs(x) + x * x / (ops.sqrt(x * x + 1) + 1))
+    return with_sign_of(ops.where(at_least(abs(x), _LARGE), ops.log(abs(x)) + math.log(2), near), x)
+
+
+def acosh(x: Value) -> Value:
+    near = log1p(x - 1 + ops.sqrt(x - 1) * ops.sqrt(x + 1))
+    return ops.where(at_least(x, _LARGE), ops.log(x) + math.log(2), near)
+
+
+def atanh(x: Value) -> Value:
+    return (log1p(x) - log1p(-x)) * 0.5

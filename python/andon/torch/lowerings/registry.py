@@ -1,0 +1,110 @@
+"""The table from ATen's ops to the functions that spell them in Andon's."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import fx
+
+from andon import ops
+from andon._core import DType, Size
+from andon.dtypes import bf16, boolean, f16, f32, i32, i64
+from andon.graph import Graph, Value
+from andon.torch.sizes import Dim, Sizes, UnsupportedError
+
+aten = torch.ops.aten
+prims = torch.ops.prims
+
+DTYPES = {
+    torch.float32: f32,
+    torch.float16: f16,
+    torch.bfloat16: bf16,
+    torch.int32: i32,
+    torch.int64: i64,
+    torch.bool: boolean,
+}
+FLOATS = (f32, f16, bf16)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+LOWERINGS: dict[Any, Callable[..., Any]] = {}
+
+
+def lowers(*targets: Any) -> Callable[[Function], Function]:
+    """Registers a function that takes an `Op` and then the arguments of these ATen ops.
+
+    A packet such as `aten.add` stands for each of its overloads.
+    """
+
+    def register(function: Function) -> Function:
+        LOWERINGS.update(dict.fromkeys(targets, function))
+        return function
+
+    return register
+
+
+def find_lowering(target: Any) -> Callable[..., Any] | None:
+    if not isinstance(target, torch._ops.OpOverload) or target._schema.is_mutable:
+        return None
+    return LOWERINGS.get(target) or LOWERINGS.get(target.overloadpacket)
+
+
+def dtype_of(dtype: torch.dtype) -> DType:
+    if dtype not in DTYPES:
+        raise UnsupportedError(str(dtype).removeprefix("torch."))
+    return DTYPES[dtype]
+
+
+def arithmetic_type(dtype: DType) -> DType:
+    """PyTorch computes on halves in f32, and on bools as on integers."""
+    return f32 if dtype in FLOATS else i32 if dtype == boolean else dtype
+
+
+def product(sizes: Sequence[Any]) -> Dim:
+    return math.prod(sizes)
+
+
+class Op:
+    """The node being lowered. `shape` and `dtype` are those of its first result."""
+
+    def __init__(self, graph: Graph, sizes: Sizes, node: fx.Node) -> None:
+        self.graph = graph
+        self.sizes = sizes
+        self.node = node
+        traced = node.meta["val"]
+        self.results = list(traced) if isinstance(traced, tuple | list) else [traced]
+        if not self.results or not all(isinstance(each, torch.Tensor) for each in self.results):
+            raise UnsupportedError("")
+        self.shape = sizes.shape(self.results[0].shape)
+        self.dtype = dtype_of(self.results[0].dtype)
+
+    def traced(self, position: int) -> Any:
+        """An argument as PyTorch traced it: a fake tensor, or a number."""
+        return fx.node.map_arg(self.node.args[position], lambda node: node.meta["val"])
+
+    def value(self, operand: Any, dtype: DType | None = None) -> Value:
+        """A tensor or a number in `dtype`, by default the type that this op computes in."""
+        dtype = arithmetic_type(self.dtype) if dtype is None else dtype
+        if isinstance(operand, Value):
+            return operand.astype(dtype)
+        if isinstance(operand, Size):
+            return self.graph.scalar(operand, f32 if dtype in FLOATS else i64).astype(dtype)
+        if dtype == boolean:
+            return self.graph.scalar(int(bool(operand)), dtype)
+        return self.graph.scalar(float(operand) if dtype in FLOATS else int(operand), dtype)
+
+    def full(self, number: Any, shape: Sequence[Dim] | None = None) -> Value:
+        shape = self.shape if shape is None else shape
+        return ops.broadcast_to(self.value(number, self.dtype), shape)
+
+    def lower(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Value | list[Value]:
+        """Calls `function`, and gives its results the types and shapes that PyTorch expects."""
+        made = function(self, *args, **kwargs)
+        if isinstance(self.node.meta["val"], torch.Tensor):
+            return self._conform(made, self.results[0])
+        return [self._conform(*pair) for pair in zip(made, self.results, strict=True)]
+
+    def _conform(self, value: Value, traced: torch.Tensor) -> Value:
+        value = value.astype(dtype_of(traced.dtype))
+        shape = self.sizes.shape(traced.shape)
+        return value if value.shape == shape else value.reshape(shape)
