@@ -1,8 +1,4 @@
 # The Python package. It is importable from <build>/python once the target andon_python is built.
-option(ANDON_BUILD_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
-if(NOT ANDON_BUILD_PYTHON)
-  return()
-endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
   OPTIONAL_COMPONENTS Development.SABIModule)
@@ -32,3 +28,8 @@ endforeach()
 set(metadata ${CMAKE_CURRENT_BINARY_DIR}/andon.dist-info)
 file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: andon\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nandon = andon.torch:backend\n")
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
+
+if(SKBUILD)
+  include(wheel/Wheel.cmake)
+endif()
