@@ -53,9 +53,8 @@ class Printer {
 
   std::string print() && {
     text_ = cat("andon ", text::kFormatVersion, '\n');
-    // These come first so that reading the nodes finds them recorded, and adds none of its own.
-    for (const Requirement& requirement : graph_.requirements) print_requirement(requirement);
     for (const NodeId id : order_) print_node(id);
+    for (const Requirement& requirement : graph_.requirements) print_requirement(requirement);
     for (const Output& output : graph_.outputs) {
       text_ += cat("output ", spelling(output.node));
       if (output.name != name(output.node)) text_ += cat(" as ", spelled(output.name));
