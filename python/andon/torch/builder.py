@@ -11,7 +11,7 @@ from torch import fx
 from andon._core import Size
 from andon.graph import Graph, Value
 from andon.torch.lowerings import Op, dtype_of, find_lowering
-from andon.torch.sizes import Sizes, UnsupportedError
+from andon.torch.sizes import Dim, Sizes, UnsupportedError
 from andon.torch.sources import source_of
 
 # A larger constant is read in place, as an input.
@@ -120,7 +120,8 @@ class Builder:
             return traced
         if isinstance(traced, torch.SymInt):
             return self._note_sizes(traced)[0]
-        dtype, shape = scalar_type(traced), ()
+        dtype = scalar_type(traced)
+        shape: tuple[Dim, ...] = ()
         if dtype is None:
             _check_tensor(traced)
             dtype, shape = traced.dtype, self._note_sizes(*traced.shape)
@@ -136,7 +137,7 @@ class Builder:
                 self.inputs.append(node)
         return value
 
-    def _note_sizes(self, *numbers: int | torch.SymInt) -> Any:
+    def _note_sizes(self, *numbers: int | torch.SymInt) -> tuple[Dim, ...]:
         sizes = self._traced.sizes.shape(numbers)
         self.size_names.update(name for s in sizes if isinstance(s, Size) for name in s.names)
         return sizes

@@ -78,7 +78,7 @@ def _is_scalar_work(node: fx.Node) -> bool:
     values = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
     if isinstance(values[0], torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
         return True
-    tensors = [each for each in values if isinstance(each, torch.Tensor | tuple | list)]
+    tensors: list[Any] = [each for each in values if isinstance(each, torch.Tensor | tuple | list)]
     if any(getattr(each, "ndim", None) != 0 for each in tensors):
         return False
     return not tensors or any(each.dtype == torch.float64 for each in tensors)

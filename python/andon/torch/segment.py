@@ -62,7 +62,7 @@ class Segment:
             )
         if key not in self._executables:
             for weight in weights:
-                weakref.finalize(weight, _forget, weakref.ref(self), key).atexit = False
+                weakref.finalize(weight, _forget, weakref.ref(self), key)
         return executable
 
 

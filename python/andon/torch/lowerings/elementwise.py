@@ -232,3 +232,8 @@ def _arange(op: Op, *bounds: Any, **_: Any) -> Value:
 @lowers(prims.iota)
 def _iota(op: Op, _length: Any, *, start: Any, step: Any, **_: Any) -> Value:
     return _arange(op, start, None, step)
+
+
+@lowers(aten.eye)
+def _eye(op: Op, *_: Any, **__: Any) -> Value:
+    return op.graph.arange(op.shape[0])[:, None] == op.graph.arange(op.shape[1])
