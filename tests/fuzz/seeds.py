@@ -28,7 +28,10 @@ def main(folder):
         shutil.copy(graph, folder / "text")
     for number, size in enumerate(SIZES):
         (folder / "size" / str(number)).write_text(size)
-    arrays = {name: np.arange(6).reshape(2, 3).astype(name) for name in ["?", "u1", "f2", "f4", "f8", "i8"]}
+    arrays = {
+        name: np.arange(6).reshape(2, 3).astype(name)
+        for name in ["?", "u1", "f2", "f4", "f8", "i8"]
+    }
     for number, array in enumerate(arrays.values()):
         np.save(folder / "npy" / str(number), array.T if number % 2 else array)
     safetensors.numpy.save_file(arrays, folder / "safetensors" / "all", {"format": "np"})

@@ -1,0 +1,134 @@
+"""Tensors whose elements are known at import: initialisers, constants, and shapes."""
+
+import dataclasses
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+import andon
+from andon import DType, Graph, Size, Tensor, Value
+from andon.onnx.errors import RefusalError
+
+Array: TypeAlias = NDArray[Any]
+Dim: TypeAlias = int | Size
+
+# Shape arithmetic is on a few elements. Anything larger is left to the compiler.
+MOST_FOLDED = 64
+
+
+def numpy_type(code: int) -> np.dtype[Any]:
+    """For one of TensorProto's types."""
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+
+
+_NUMPY_TYPES: dict[DType, np.dtype[Any]] = {
+    andon.f32: np.dtype(np.float32),
+    andon.f16: np.dtype(np.float16),
+    andon.bf16: numpy_type(onnx.TensorProto.BFLOAT16),
+    andon.i32: np.dtype(np.int32),
+    andon.i64: np.dtype(np.int64),
+    andon.boolean: np.dtype(np.bool_),
+}
+_ANDON_TYPES = {theirs: ours for ours, theirs in _NUMPY_TYPES.items()}
+
+
+def andon_type(dtype: np.dtype[Any]) -> DType:
+    if dtype not in _ANDON_TYPES:
+        code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+        raise RefusalError(f"the type {onnx.TensorProto.DataType.Name(code)}")
+    return _ANDON_TYPES[dtype]
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype in (andon.f32, andon.f16, andon.bf16)
+
+
+def to_tensor(array: Array) -> Tensor:
+    """Shares the array's memory where it can. DLPack doesn't carry NumPy's bf16."""
+    if array.dtype == _NUMPY_TYPES[andon.bf16]:
+        return Tensor(array.astype(np.float32)).astype(andon.bf16)
+    return Tensor(array if array.flags.aligned else array.copy())
+
+
+def to_array(tensor: Tensor) -> Array:
+    return tensor.numpy().astype(_NUMPY_TYPES[tensor.dtype], copy=False)
+
+
+@dataclasses.dataclass(eq=False)
+class Known:
+    """`array` holds objects if an element is a `Size`; as a bool, that size is 0 or 1.
+
+    It enters the graph only when an op reads it: as a weight if it has a name, else as a constant.
+    """
+
+    array: Array
+    dtype: np.dtype[Any]
+    name: str = ""
+    value: Value | None = dataclasses.field(default=None, init=False)
+
+    @staticmethod
+    def of(elements: Any, dtype: Any = np.int64) -> "Known":
+        array = np.asarray(elements, dtype=None if isinstance(elements, np.ndarray) else object)
+        if not any(isinstance(element, Size) for element in array.flat):
+            array = array.astype(dtype)
+        return Known(array, np.dtype(dtype))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def symbolic(self) -> bool:
+        return self.array.dtype == object and self.dtype != object
+
+    @property
+    def foldable(self) -> bool:
+        """Learned parameters stay weights, however small."""
+        learned = bool(self.name) and self.dtype.kind not in "iub"
+        return self.array.size <= (1 if learned else MOST_FOLDED)
+
+    def with_elements(self, elements: Any) -> "Known":
+        return Known.of(elements, self.dtype)
+
+    def add_to(self, graph: Graph) -> Value:
+        if self.value is None:
+            self.value = self._added(graph, andon_type(self.dtype))
+        return self.value
+
+    def _added(self, graph: Graph, dtype: DType) -> Value:
+        if self.symbolic:
+            parts = [graph.scalar(size, dtype).reshape(1) for size in self.array.flat]
+            return andon.concat(parts).reshape(self.shape)
+        # Exporters make initialisers of scales and of a mask's -Inf, which kernels should bake in.
+        if self.name and self.array.size > 1:
+            with graph.source(name=self.name):
+                return graph.weight(self.name, to_tensor(self.array))
+        return graph.constant(to_tensor(self.array))
+
+
+Entry: TypeAlias = Value | Known
+
+
+def type_of(entry: Entry) -> np.dtype[Any]:
+    return entry.dtype if isinstance(entry, Known) else _NUMPY_TYPES[entry.dtype]
+
+
+def least(a: Dim, b: Dim) -> Dim:
+    return Size(a).min(b)
+
+
+def greatest(a: Dim, b: Dim) -> Dim:
+    return Size(a).max(b)
+
+
+def ceil_div(a: Dim, b: Dim) -> Dim:
+    return (a + b - 1) // b
+
+
+def product(sizes: Any) -> Dim:
+    total: Dim = 1
+    for size in sizes:
+        total = total * size
+    return total

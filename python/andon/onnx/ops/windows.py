@@ -1,0 +1,108 @@
+"""Convolution and pooling, as a matmul or a reduction over the input's windows.
+
+Windows that don't overlap, as in a vision transformer's patches, are only a view. Others are
+gathered, which is right but slower than a kernel made for the purpose.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import andon
+from andon import Value
+from andon.errors import InputError
+from andon.onnx.errors import RefusalError
+from andon.onnx.known import Dim, ceil_div, greatest, least, product
+from andon.onnx.node import Attributes, Node, define
+from andon.onnx.ops.indexing import padded
+
+
+@dataclasses.dataclass(frozen=True)
+class _Sweep:
+    """How a window moves along one axis."""
+
+    size: int
+    stride: int
+    dilation: int
+    before: Dim
+    after: Dim
+    count: Dim
+
+
+def _sweeps(node: Node, kernel: Sequence[int]) -> list[_Sweep]:
+    lengths, mode, rank = node.shape()[2:], node["auto_pad"], len(kernel)
+    pads = node.get("pads", [0] * 2 * rank) if mode == "NOTSET" else [0] * 2 * rank
+    strides, dilations = node.get("strides", [1] * rank), node.get("dilations", [1] * rank)
+    if min(pads) < 0 or min(*kernel, *strides, *dilations) < 1:
+        raise InputError("a pad is negative, or a kernel size, stride or dilation is below 1")
+    sweeps = []
+    for length, size, stride, dilation, before, after in zip(
+        lengths, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True
+    ):
+        span = (size - 1) * dilation + 1
+        if mode.startswith("SAME"):
+            total = greatest((ceil_div(length, stride) - 1) * stride + span - length, 0)
+            before = total // 2 if mode == "SAME_UPPER" else total - total // 2
+            after = total - before
+        room = before + length + after - span
+        count = room // stride + 1
+        if node.get("ceil_mode") and mode == "NOTSET":
+            # No window starts in the padding at the end.
+            count = least(ceil_div(room, stride) + 1, ceil_div(before + length, stride))
+        sweeps.append(_Sweep(size, stride, dilation, before, after, count))
+    return sweeps
+
+
+def _windows(
+    x: Value, sweeps: Sequence[_Sweep], fill: float, overhang: float | None = None
+) -> Value:
+    """[batch, channels, windows..., window...]. `overhang` fills what lies past the padding."""
+    graph = x.graph
+    for axis, sweep in reversed(list(enumerate(sweeps, 2))):
+        x = padded(x, axis, sweep.before, sweep.after, graph.scalar(fill, x.dtype))
+        if overhang is not None:
+            reach = (sweep.count - 1) * sweep.stride + (sweep.size - 1) * sweep.dilation + 1
+            extra = greatest(reach - x.shape[axis], 0)
+            x = padded(x, axis, 0, extra, graph.scalar(overhang, x.dtype))
+        if sweep.size == 1 or (sweep.size == sweep.stride and sweep.dilation == 1):
+            step = sweep.stride // sweep.size
+            shape = (*x.shape[:axis], sweep.count, sweep.size, *x.shape[axis + 1 :])
+            x = andon.narrow(x, axis, 0, sweep.count * sweep.size, step).reshape(shape)
+        else:
+            starts = graph.arange(sweep.count).reshape(sweep.count, 1) * sweep.stride
+            x = andon.take(x, starts + graph.arange(sweep.size) * sweep.dilation, axis, wrap=False)
+    return andon.transpose(x, [0, 1, *range(2, x.ndim, 2), *range(3, x.ndim, 2)])
+
+
+@define("Conv")
+def _conv(node: Node) -> Value:
+    (batch, *_), (filters, depth, *kernel) = node.shape(0), node.shape(1)
+    groups, rank = node["group"], len(kernel)
+    sweeps = _sweeps(node, [node.fixed(size) for size in kernel])
+    counts = [sweep.count for sweep in sweeps]
+    places, taps = product(counts), depth * product(kernel)
+    windows = _windows(node.tensor(), sweeps, 0)
+    windows = andon.transpose(windows, [0, *range(2, 2 + rank), 1, *range(2 + rank, windows.ndim)])
+    if groups == 1:
+        y = windows.reshape(batch, places, taps) @ node.tensor(1).reshape(filters, taps).mT
+    else:
+        rows = andon.transpose(windows.reshape(batch, places, groups, taps), (0, 2, 1, 3))
+        y = rows @ node.tensor(1).reshape(groups, filters // groups, taps).mT
+    y = y.mT.reshape(batch, filters, *counts)
+    return y + node.tensor(2).reshape(filters, *[1] * rank) if node.has(2) else y
+
+
+def _check_pool(_: Attributes, outputs: int) -> None:
+    if outputs > 1:
+        raise RefusalError("MaxPool that gives indices")
+
+
+@define("MaxPool", "AveragePool", check=_check_pool)
+def _pool(node: Node) -> Value:
+    x, sweeps = node.tensor(), _sweeps(node, node["kernel_shape"])
+    window = list(range(-len(sweeps), 0))
+    if node.op == "MaxPool":
+        return andon.max(_windows(x, sweeps, -math.inf, -math.inf), window)
+    ones = node.full([1, 1, *x.shape[2:]], 1, andon.f32)
+    count = andon.sum(_windows(ones, sweeps, node["count_include_pad"], 0), window)
+    return (andon.sum(_windows(x.astype(andon.f32), sweeps, 0, 0), window) / count).astype(x.dtype)
