@@ -1,0 +1,23 @@
+// Block sizes for a product on the CPU, from the Target's registers and caches.
+#pragma once
+
+#include <cstdint>
+
+#include "andon/target.hpp"
+#include "andon/tiles.hpp"
+#include "codegen/planner/cpu_choices.hpp"
+
+namespace andon::planner {
+
+/// Blocks of the depth are a multiple of this, so that each starts a vector of pairs.
+inline constexpr std::int64_t kDepthUnit = 32;
+
+/// The depth of a block. It doesn't depend on m, n or the threads, so neither does a packed weight.
+std::int64_t block_depth(const CpuTarget& target, const TileProblem& problem,
+                         const RegisterTile& tile);
+/// The tiling around `tile`, with `midi_rows` rows finished at a time. `packs_b` says whether each
+/// macro tile pays for packing its part of B.
+Tiling tile_product(const CpuTarget& target, const TileProblem& problem, const RegisterTile& tile,
+                    std::int64_t midi_rows, bool packs_b);
+
+}  // namespace andon::planner
