@@ -44,7 +44,7 @@ class Workload:
 
 
 class Catalogue:
-    """With `tiny`, sizes shrink until any device runs them at once, and the figures mean nothing."""
+    """With `tiny`, sizes shrink until any device runs them at once; figures then mean nothing."""
 
     def __init__(self, seed: int, tiny: bool) -> None:
         self.seed = seed
