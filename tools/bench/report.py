@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "performance.md"
-TIME_UNITS = ("s", "ms", "µs")
+COST_UNITS = ("s", "ms", "µs", "MiB")
 
 
 @dataclasses.dataclass
 class Row:
-    """One measurement. All figures are in `unit`; of a time, less is better."""
+    """One measurement. All figures are in `unit`; of a time or a size, less is better."""
 
     group: str  # Rows of one group share a table, and a panel of the chart.
     name: str
@@ -33,7 +33,7 @@ class Row:
     details: dict[str, Any] = dataclasses.field(default_factory=dict)  # Kept in the JSON only.
 
     def speed_beside(self, figure: float) -> float:
-        return figure / self.andon if self.unit in TIME_UNITS else self.andon / figure
+        return figure / self.andon if self.unit in COST_UNITS else self.andon / figure
 
     @property
     def meets_goal(self) -> bool:
