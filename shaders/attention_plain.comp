@@ -21,7 +21,7 @@ void multiply_keys(Position at) {
     stage_q(0);
     stage_k(K_START);
     barrier();
-    for (int d = 0; d < DEPTH_STEP / 4; ++d) {
+    UNROLL for (int d = 0; d < DEPTH_STEP / 4; ++d) {
       vec4 q[ROWS];
       [[unroll]] for (int i = 0; i < ROWS; ++i) q[i] = tile[(first_row + i) * Q_PITCH + d];
       [[unroll]] for (int j = 0; j < KEYS_EACH; ++j) {
@@ -39,7 +39,7 @@ void share(int row, float value) {
 }
 
 void update_softmax(Position corner) {
-  [[unroll]] for (int i = 0; i < ROWS; ++i) {
+  UNROLL for (int i = 0; i < ROWS; ++i) {
     float largest = top[i];
     [[unroll]] for (int j = 0; j < KEYS_EACH; ++j) {
       Position at = corner;
@@ -51,9 +51,9 @@ void update_softmax(Position corner) {
     share(i, largest);
   }
   barrier();
-  [[unroll]] for (int i = 0; i < ROWS; ++i) {
+  UNROLL for (int i = 0; i < ROWS; ++i) {
     vec4 four = vec4(LOWEST);
-    for (int c = 0; c < LANES / 4; ++c) four = max(four, exchange[(first_row + i) * (LANES / 4) + c]);
+    UNROLL for (int c = 0; c < LANES / 4; ++c) four = max(four, exchange[(first_row + i) * (LANES / 4) + c]);
     float largest = max(max(four.x, four.y), max(four.z, four.w));
     float shrink = weight_of(top[i], largest);
     top[i] = largest;
@@ -75,13 +75,13 @@ void add_values(Position at) {
     barrier();
     stage_v(0);
     barrier();
-    for (int key = 0; key < KEY_STEP; key += 4) {
+    UNROLL for (int key = 0; key < KEY_STEP; key += 4) {
       vec4 w[ROWS];
       [[unroll]] for (int i = 0; i < ROWS; ++i) {
         w[i] = weights[(first_row + i) * WEIGHT_PITCH + ((first + key) >> 2)];
       }
       [[unroll]] for (int e = 0; e < 4; ++e) {
-        [[unroll]] for (int c = 0; c < COLUMNS; ++c) {
+        UNROLL for (int c = 0; c < COLUMNS; ++c) {
           vec4 v = tile[(key + e) * V_PITCH + min(c * LANES + lane, VALUE_CHUNKS - 1)];
           [[unroll]] for (int i = 0; i < ROWS; ++i) sum[i][c] = fma(vec4(w[i][e]), v, sum[i][c]);
         }
@@ -93,14 +93,14 @@ void add_values(Position at) {
 void finish_rows(Work work) {
   [[unroll]] for (int i = 0; i < ROWS; ++i) share(i, total[i]);
   barrier();
-  [[unroll]] for (int i = 0; i < ROWS; ++i) {
+  UNROLL for (int i = 0; i < ROWS; ++i) {
     vec4 four = vec4(0.0);
-    for (int c = 0; c < LANES / 4; ++c) four += exchange[(first_row + i) * (LANES / 4) + c];
+    UNROLL for (int c = 0; c < LANES / 4; ++c) four += exchange[(first_row + i) * (LANES / 4) + c];
     float row_total = (four.x + four.y) + (four.z + four.w);
     Position at = work.corner;
     at[QUERY_AXIS] += first_row + i;
     if (lane == 0) save_state(work.slice, at[QUERY_AXIS], top[i], row_total);
-    [[unroll]] for (int c = 0; c < COLUMNS; ++c) {
+    UNROLL for (int c = 0; c < COLUMNS; ++c) {
       float run[4];
       [[unroll]] for (int e = 0; e < 4; ++e) run[e] = normalized(sum[i][c][e], row_total);
       at[VALUE_AXIS] = (c * LANES + lane) * 4;

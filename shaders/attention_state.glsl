@@ -3,7 +3,7 @@
 // of the lowest float still counts. A score of NaN or +Inf makes `total` NaN.
 float weight_of(float score, float top) {
   precise float below = score - top;  // Scaling first would overflow near the lowest float.
-  return exp2(below * LOG2_E);
+  return exp2(below * (LOG2_E * SCORE_SCALE));
 }
 
 // A finished row's element, given the row's total.

@@ -14,24 +14,62 @@ void fetch(Work work, Index block) {
 #endif
 }
 
+void stage() {
+  stage_a(0);
+  stage_b(B_START);
+}
+
+// Fetches that would pass the last block read it again, which costs less than a branch.
+void add_blocks(Work work) {
+  Index last = work.end_block - 1;
+#if PIPELINED
+  // A block's fragments are all in registers well before its products are done. So the next block
+  // takes its place in shared memory, and both barriers pass, while the matrix units are busy.
+  fetch(work, work.first_block);
+  stage();
+  fetch(work, min(work.first_block + 1, last));
+  barrier();
+  load_step(0);
+  [[dont_unroll]] for (Index block = work.first_block; block <= last; ++block) {
+    [[unroll]] for (int step = 0; step < STEPS - 2; ++step) {
+      load_step(step + 1);
+      multiply_quarters(step, 0, 4);
+    }
+    load_step(STEPS - 1);
+    multiply_quarters(STEPS - 2, 0, 2);
+    barrier();
+    stage();
+    fetch(work, min(block + 2, last));
+    multiply_quarters(STEPS - 2, 2, 4);
+    multiply_quarters(STEPS - 1, 0, 2);
+    barrier();
+    load_step(0);
+    multiply_quarters(STEPS - 1, 2, 4);
+  }
+#elif COMPACT
+  [[dont_unroll]] for (Index block = work.first_block; block <= last; ++block) {
+    fetch(work, block);
+    barrier();
+    stage();
+    barrier();
+    multiply();
+  }
+#else
+  fetch(work, work.first_block);
+  [[dont_unroll]] for (Index block = work.first_block; block <= last; ++block) {
+    barrier();
+    stage();
+    barrier();
+    fetch(work, min(block + 1, last));
+    multiply();
+  }
+#endif
+}
+
 void run() {
   Work work = find_work();
   clear_sums();
-  if (work.first_block < work.end_block) fetch(work, work.first_block);
-  int start = 0;
-  [[dont_unroll]] for (Index block = work.first_block; block < work.end_block; ++block) {
-#if !DOUBLE_BUFFERED
-    barrier();
-#endif
-    stage_a(start);
-    stage_b(start + B_START);
-    barrier();
-    if (block + 1 < work.end_block) fetch(work, block + 1);
-    multiply(start, start + B_START);
-#if DOUBLE_BUFFERED
-    start = STAGE_CHUNKS - start;
-#endif
-  }
+  if (work.first_block < work.end_block) add_blocks(work);
   work.corner[M_AXIS] += midi_corner().x;
   work.corner[N_AXIS] += midi_corner().y;
   finish_sums(work.corner, work.slice);

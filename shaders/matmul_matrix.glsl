@@ -4,16 +4,41 @@ ivec2 midi_corner() {
   return ivec2(gl_SubgroupID / ACROSS * MIDI_M, gl_SubgroupID % ACROSS * MIDI_N);
 }
 
-void multiply(int a_start, int b_start) {
+#if PIPELINED
+// A step is one fragment deep. Even and odd steps have registers of their own.
+const int STEPS = TILE_K / FRAGMENT_K;
+Left a[2][ROWS];
+Right b[2][COLUMNS];
+
+void load_step(int step) {
   ivec2 corner = midi_corner();
-  [[unroll]] for (int k = 0; k < TILE_K; k += FRAGMENT_K) {
+  [[unroll]] for (int i = 0; i < ROWS; ++i) {
+    a[step % 2][i] = a_fragment(0, corner.x + i * FRAGMENT_M, step * FRAGMENT_K);
+  }
+  [[unroll]] for (int j = 0; j < COLUMNS; ++j) {
+    b[step % 2][j] = b_fragment(B_START, step * FRAGMENT_K, corner.y + j * FRAGMENT_N);
+  }
+}
+
+void multiply_quarters(int step, int first, int end) {
+  [[unroll]] for (int f = 0; f < ROWS * COLUMNS; ++f) {
+    int i = f / COLUMNS, j = f % COLUMNS, quarter = 4 * f / (ROWS * COLUMNS);
+    if (quarter < first || quarter >= end) continue;
+    sum[i][j] = coopMatMulAdd(a[step % 2][i], b[step % 2][j], sum[i][j]);
+  }
+}
+#else
+void multiply() {
+  ivec2 corner = midi_corner();
+  UNROLL for (int k = 0; k < TILE_K; k += FRAGMENT_K) {
     Left a[ROWS];
     [[unroll]] for (int i = 0; i < ROWS; ++i) {
-      a[i] = a_fragment(a_start, corner.x + i * FRAGMENT_M, k);
+      a[i] = a_fragment(0, corner.x + i * FRAGMENT_M, k);
     }
     [[unroll]] for (int j = 0; j < COLUMNS; ++j) {
-      Right b = b_fragment(b_start, k, corner.y + j * FRAGMENT_N);
+      Right b = b_fragment(B_START, k, corner.y + j * FRAGMENT_N);
       [[unroll]] for (int i = 0; i < ROWS; ++i) sum[i][j] = coopMatMulAdd(a[i], b, sum[i][j]);
     }
   }
 }
+#endif

@@ -14,6 +14,6 @@ void run() {
     Position at = corner;
     at[LINE_AXIS] += int(number / CHUNKS);
     at[RUN_AXIS] += int(number % CHUNKS) * 8;
-    WriteWords4(start + number * 16).value = $t_chunk(at);
+    WriteWords4(start + number * 16).value = $t_chunk(at, 0);
   }
 }

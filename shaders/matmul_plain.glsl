@@ -24,18 +24,18 @@ void clear_sums() {
   }
 }
 
-void multiply(int a_start, int b_start) {
+void multiply() {
   ivec2 corner = midi_corner();
-  BLOCK_UNROLL for (int k = 0; k < TILE_K; ++k) {
+  UNROLL for (int k = 0; k < TILE_K; ++k) {
     float a[ROWS], b[COLUMNS];
     [[unroll]] for (int i = 0; i < ROWS; i += GROUP_M) {
       int row = corner.x + row_of(i);
-      vec4 four = tile[a_start + k * A_PITCH + (row >> 2)];
+      vec4 four = tile[k * A_PITCH + (row >> 2)];
       [[unroll]] for (int e = 0; e < GROUP_M; ++e) a[i + e] = four[GROUP_M < 4 ? (row & 3) + e : e];
     }
     [[unroll]] for (int j = 0; j < COLUMNS; j += GROUP_N) {
       int column = corner.y + column_of(j);
-      vec4 four = tile[b_start + k * B_PITCH + (column >> 2)];
+      vec4 four = tile[B_START + k * B_PITCH + (column >> 2)];
       [[unroll]] for (int e = 0; e < GROUP_N; ++e) {
         b[j + e] = four[GROUP_N < 4 ? (column & 3) + e : e];
       }

@@ -5,13 +5,13 @@ shared float partial[LANES_K][TILE_N + 1];
 
 void read_b(Position corner, out float b[DEPTH][COLUMNS]) {
 #if B_ROW_MAJOR
-  [[unroll]] for (int k = 0; k < DEPTH; ++k) {
+  UNROLL for (int k = 0; k < DEPTH; ++k) {
     Position at = corner;
     at[K_AXIS] += k;
     b_run(at, b[k]);
   }
 #else
-  [[unroll]] for (int j = 0; j < COLUMNS; ++j) {
+  UNROLL for (int j = 0; j < COLUMNS; ++j) {
     Position at = corner;
     at[N_AXIS] += j;
     float run[DEPTH];
@@ -39,7 +39,7 @@ void run() {
     at[K_AXIS] = block * TILE_K + lane_k * DEPTH;
     float b[DEPTH][COLUMNS];
     read_b(at, b);
-    [[unroll]] for (int i = 0; i < TILE_M; ++i, ++at[M_AXIS]) {
+    UNROLL for (int i = 0; i < TILE_M; ++i, ++at[M_AXIS]) {
       float a[DEPTH];
       a_run(at, a);
       [[unroll]] for (int k = 0; k < DEPTH; ++k) {

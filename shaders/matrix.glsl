@@ -3,13 +3,18 @@
 Sum sum[ROWS][COLUMNS];
 
 void subgroup_sync() {
+#if COMPACT
+  // On a CPU a subgroup is one vector. Mesa would take a control barrier for the whole workgroup's.
+  memoryBarrier(gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
+#else
   controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared,
                  gl_SemanticsAcquireRelease);
+#endif
 }
 
 void clear_sums() {
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
-    [[unroll]] for (int j = 0; j < COLUMNS; ++j) sum[i][j] = Sum(0.0);
+    UNROLL for (int j = 0; j < COLUMNS; ++j) sum[i][j] = Sum(0.0);
   }
 }
 
@@ -21,9 +26,9 @@ void finish_sums(Position corner, Index slice) {
   int start = int(gl_SubgroupID) * SLAB_LINES * PITCH;
   barrier();
   [[dont_unroll]] for (int slab = 0; slab < ROWS * COLUMNS / SLAB; ++slab) {
-    [[unroll]] for (int s = 0; s < ROWS * COLUMNS / SLAB; ++s) {
+    UNROLL for (int s = 0; s < ROWS * COLUMNS / SLAB; ++s) {
       if (s != slab) continue;
-      [[unroll]] for (int f = s * SLAB; f < (s + 1) * SLAB; ++f) {
+      UNROLL for (int f = s * SLAB; f < (s + 1) * SLAB; ++f) {
 #if RESULT_ROW_MAJOR
         coopMatStore(sum[f / COLUMNS][f % COLUMNS], tile, start + f % SLAB * FRAGMENT_N / 4, PITCH,
                      gl_CooperativeMatrixLayoutRowMajor);

@@ -15,7 +15,6 @@ void run() {
   float top = LOWEST, total = 0.0;
 #endif
   // Splits are read a few at a time, so that their loads overlap.
-  const int AT_ONCE = 8;
   for (Index first = 0; first < splits; first += AT_ONCE) {
     float parts[AT_ONCE][RESULT_RUN], weights[AT_ONCE];
 #if SOFTMAX

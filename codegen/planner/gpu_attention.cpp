@@ -78,6 +78,7 @@ class AttentionScheduler {
     constexpr int kMostChunksInFlight = 16;
     const int least_keys = std::max(shape.n, shape.k);
     int keys = std::max(roomy ? 64 : 16, least_keys);
+    if (wants_compact_code(gpu_)) keys = least_keys;
     while (keys > least_keys && keys * std::max(depth_, value_depth_) / kOperandsInChunk >
                                     kMostChunksInFlight * subgroups * gpu_.subgroup_size) {
       keys /= 2;
@@ -108,8 +109,11 @@ class AttentionScheduler {
       c.q = stage(body_.q, {axes_.query, step}, depth);
       if (c.q.chunks() <= staged) break;
     }
-    c.scratch_start = std::max(staged, c.q.chunks());
-    c.scratch_chunks = shape.m * std::max(shape.n, shape.k) / kFloatsInChunk;
+    c.signal = std::max(staged, c.q.chunks());
+    c.places_start = c.signal + 1;
+    c.scratch_start =
+        c.places_start + shape.m * shape.n / kFloatsInChunk + shape.m * shape.k / kOperandsInChunk;
+    c.scratch_chunks = c.nv_matrix2 ? 0 : shape.m * std::max(shape.n, shape.k) / kFloatsInChunk;
     c.shared_chunks = c.scratch_start + std::int64_t{subgroups} * c.scratch_chunks;
     c.result = {axes_.query, axes_.value_depth, store_run(kernel_, body_.store, axes_.value_depth)};
     c.slab = fit_slab(shape.m, shape.n, value_depth.size / shape.n, c.shared_chunks / subgroups);

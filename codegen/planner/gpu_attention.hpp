@@ -17,6 +17,8 @@ struct AttentionChoices : ProductChoices {
   /// K and V don't both fit. Without them, Q and V start at 0.
   int k_start = 0;
   int v_start = 0;
+  int signal = 0;  ///< The chunk in which subgroups say that a score has passed its row's top.
+  int places_start = 0;  ///< Of the matrices from which elements learn their places.
   int scratch_start = 0;
   int scratch_chunks = 0;   ///< For each subgroup.
   bool nv_matrix2 = false;  ///< Rows are reduced, and sums made operands, in registers.

@@ -80,15 +80,20 @@ class MatmulScheduler {
     };
     const int columns = bounded(axes_.n, 1, along_n ? run : runs);
     const int depth = bounded(axes_.k, 1, along_n ? runs : run);
-    int threads = static_cast<int>(
-        std::bit_floor(static_cast<unsigned>(std::min(gpu_.max_workgroup_threads, 256))));
+    // Eight lanes along B's lines read a whole cache line.
+    constexpr int kLanesAlongLine = 8;
+    // When there is at most one workgroup for each unit, large ones save splitting K.
+    const bool large =
+        along_n && runs == 8 && extent(axes_.n).is_constant() && axes_.m == 0 &&
+        ceil_div(problem_.n, std::int64_t{kLanesAlongLine} * columns) <= gpu_.compute_units;
+    int threads = static_cast<int>(std::bit_floor(
+        static_cast<unsigned>(std::min(gpu_.max_workgroup_threads, large ? 1024 : 256))));
     // A thread leaves its columns in shared memory, and each row there is padded by one more.
     while (threads > columns && std::int64_t{threads} * (columns + 1) * 4 > gpu_.shared_bytes) {
       threads /= 2;
     }
-    // Eight lanes along B's lines read a whole cache line.
-    int lanes_n = bounded(axes_.n, columns, std::max(1, along_n ? threads / 32 : threads / 128));
-    const int lanes_k = std::max(columns, bounded(axes_.k, depth, threads / lanes_n));
+    int lanes_n = bounded(axes_.n, columns, along_n ? kLanesAlongLine : 2);
+    const int lanes_k = std::max(columns, bounded(axes_.k, depth, std::max(1, threads / lanes_n)));
     lanes_n = bounded(axes_.n, columns, std::max(1, threads / lanes_k));
 
     const TileSize macro{rows, std::int64_t{lanes_n} * columns, std::int64_t{lanes_k} * depth};
@@ -123,11 +128,10 @@ class MatmulScheduler {
     const Side m{axes_.m, static_cast<int>(tiling_.macro.m)};
     const Side n{axes_.n, static_cast<int>(tiling_.macro.n)};
     choices_.operands = {lay_out_operand(body_.a, m, n), lay_out_operand(body_.b, n, m)};
-    const std::int64_t stage =
+    choices_.shared_chunks =
         choices_.operands[0].tile.chunks() + choices_.operands[1].tile.chunks();
-    // A second stage saves a barrier in each block, but may leave room for fewer workgroups.
-    choices_.double_buffered = !choices_.fragment && 2 * stage * kChunkBytes <= gpu_.shared_bytes;
-    choices_.shared_chunks = stage * (choices_.double_buffered ? 2 : 1);
+    choices_.pipelined = choices_.fragment && !wants_compact_code(gpu_) &&
+                         tiling_.macro.k / tiling_.micro.k % 2 == 0;
     lay_out_results();
     return tiled_cost(gpu_, problem_, tiling_).splits;
   }

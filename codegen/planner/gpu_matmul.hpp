@@ -21,7 +21,8 @@ struct MatmulChoices : ProductChoices {
   /// A few rows, with operands read straight from memory. Of its tiles, only the axes count.
   bool skinny = false;
   std::array<Operand, 2> operands;
-  bool double_buffered = false;
+  /// Fragments are loaded a step ahead of their products.
+  bool pipelined = false;
 };
 
 /// The load that is all of a hook, when chunks of it can be copied to a matrix unit as they are, or

@@ -67,6 +67,10 @@ bool is_usable(const MatrixShape& shape);
 /// shared memories come with far fewer.
 bool has_many_registers(const GpuTarget& target);
 
+/// A driver that counts loops runs shaders on a CPU, where it takes seconds to compile unrolled
+/// code and gains nothing by it. Then loops stay rolled, tiles are small and nothing is prefetched.
+inline bool wants_compact_code(const GpuTarget& target) { return target.max_loop_iterations != 0; }
+
 struct ProductChoices : GpuChoices {
   /// Slots of `extras`.
   static constexpr int kSplits = 0;

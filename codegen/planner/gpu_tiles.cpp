@@ -114,7 +114,7 @@ std::vector<Tiling> plain_tilings(const GpuTarget& target) {
   std::vector tilings{tiling(32, 32, 16, {4, 4, 1}), tiling(64, 64, 16, {4, 4, 1})};
   if (has_many_registers(target)) {
     tilings = {tiling(32, 32, 32, {4, 4, 1}), tiling(64, 64, 16, {8, 4, 1}),
-               tiling(128, 128, 16, {8, 8, 1})};
+               tiling(64, 128, 16, {8, 8, 1}), tiling(128, 128, 16, {8, 16, 1})};
   }
   return tilings;
 }

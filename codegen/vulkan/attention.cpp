@@ -1,6 +1,7 @@
 // The shaders of an attention kernel.
 #include "codegen/planner/gpu_attention.hpp"
 #include "codegen/vulkan/product_writer.hpp"
+#include "ir/strings.hpp"
 
 namespace andon::codegen {
 namespace {
@@ -8,6 +9,23 @@ namespace {
 using planner::AttentionChoices;
 using planner::Side;
 using planner::StagedTile;
+
+// The factor, when all that the score hook does is to shrink the product. It can then be applied
+// after the maximum is subtracted, as part of the exponential's own scaling.
+std::optional<float> plain_scale(const ir::Expr& expr, const ir::Hook& score) {
+  constexpr double kSmallest = 1e-6;
+  const ir::Instr& instr = expr[score.value];
+  if (!score.effects.empty() || instr.form != ir::Form::scalar) return std::nullopt;
+  const bool divides = instr.op == ir::ScalarOp::div;
+  if (!divides && instr.op != ir::ScalarOp::mul) return std::nullopt;
+  const bool swapped = !divides && expr[instr.args[0]].form == ir::Form::constant;
+  const ir::Instr& product = expr[instr.args[swapped ? 1 : 0]];
+  const ir::Instr& constant = expr[instr.args[swapped ? 0 : 1]];
+  if (product.form != ir::Form::result || constant.form != ir::Form::constant) return std::nullopt;
+  const double scale = divides ? 1 / constant.number.real : constant.number.real;
+  if (!(scale >= kSmallest && scale <= 1)) return std::nullopt;
+  return static_cast<float>(scale);
+}
 
 class AttentionWriter : public ProductWriter {
  public:
@@ -31,15 +49,17 @@ class AttentionWriter : public ProductWriter {
     flag("CAUSAL", body_.causal_offset.has_value());
     if (body_.causal_offset) define("CAUSAL_OFFSET", dim(*body_.causal_offset));
     define("BAND", 16);
+    define("SCORE_SCALE", ir::cat(scale_.value_or(1.0F)));
   }
 
   Shader main() && {
     chunk_reader("q", body_.q, with_whole_steps(choices_.q));
     chunk_reader("k", body_.k, choices_.k);
     chunk_reader("v", body_.v, with_whole_steps(choices_.v));
+    const Operand product = result(ir::AttentionBody::kProduct, ir::Type::f32);
     function({.name = "score",
-              .inputs = {result(ir::AttentionBody::kProduct, ir::Type::f32)},
-              .outputs = {value(body_.score.value)},
+              .inputs = {product},
+              .outputs = {scale_ ? product : value(body_.score.value)},
               .effects = body_.score.effects});
     write_results();
     file("shaders/attention_work.glsl");
@@ -91,9 +111,12 @@ class AttentionWriter : public ProductWriter {
     define("SCRATCH_START", choices_.scratch_start);
     define("SCRATCH_CHUNKS", choices_.scratch_chunks);
     flag("NV_MATRIX2", choices_.nv_matrix2);
-    flag("SQUARE", shape.n == shape.k);
-    define("SCORE_EDGES",
-           body_.causal_offset || has_edge(queries_) || has_edge(keys_) ? "true" : "false");
+    flag("MAY_CONVERT_IN_PLACE",
+         !choices_.nv_matrix2 && shape.n == shape.k && !planner::wants_compact_code(target()));
+    define("SIGNAL", choices_.signal);
+    define("PLACES_START", choices_.places_start);
+    flag("SCORE_EDGES", body_.causal_offset || has_edge(queries_) || has_edge(keys_));
+    file("shaders/attention_fragments.glsl");
     file("shaders/attention_matrix.comp");
   }
 
@@ -112,6 +135,7 @@ class AttentionWriter : public ProductWriter {
   ir::AttentionAxes axes_;
   Side queries_;
   Side keys_;
+  std::optional<float> scale_ = plain_scale(kernel().expr, body_.score);
 };
 
 }  // namespace

@@ -63,8 +63,7 @@ class MatmulWriter : public ProductWriter {
     define("MIDI_M", tiling_.midi.m);
     define("MIDI_N", tiling_.midi.n);
     define("B_START", a.tile.chunks());
-    define("STAGE_CHUNKS", a.tile.chunks() + b.tile.chunks());
-    flag("DOUBLE_BUFFERED", choices_.double_buffered);
+    flag("PIPELINED", choices_.pipelined);
     if (choices_.fragment) {
       fragment_sums(tiling_.midi.m, tiling_.midi.n);
       file("shaders/matmul_matrix.glsl");
@@ -76,8 +75,6 @@ class MatmulWriter : public ProductWriter {
       define("COLUMNS", tiling_.micro.n);
       define("GROUP_M", group(tiling_.micro.m));
       define("GROUP_N", group(tiling_.micro.n));
-      define("BLOCK_UNROLL",
-             planner::has_many_registers(target()) ? "[[unroll]]" : "[[dont_unroll]]");
       file("shaders/matmul_plain.glsl");
     }
     file("shaders/matmul_work.glsl");

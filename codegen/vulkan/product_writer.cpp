@@ -44,6 +44,10 @@ ProductWriter::ProductWriter(const Target& target, const ir::Kernel& kernel,
   std::iota(axes.begin(), axes.end(), 0);
   define("BATCHES", extent_product(axes));
   unflatten("place_batch", axes);
+  const bool compact = planner::wants_compact_code(target.gpu);
+  flag("COMPACT", compact);
+  define("UNROLL", compact ? "[[dont_unroll]]" : "[[unroll]]");
+  define("AT_ONCE", compact ? 1 : 8);
   flag("MAY_SPLIT", choices_.may_split);
   if (choices_.may_split) {
     schedule_value("splits", planner::ProductChoices::kSplits);
@@ -104,21 +108,19 @@ void ProductWriter::run_reader(std::string_view name, const ir::Hook& hook, cons
 
 void ProductWriter::chunk_reader(std::string_view name, const ir::Hook& hook,
                                  const StagedTile& tile) {
-  const std::string head = cat("Chunk ", name, "_chunk(Position at) {\n");
-  const std::string evaluate = cat("  float run[CHUNK];\n  ", name, "_run(at, run);\n");
-  if (!choices_.fragment) {
-    run_reader(name, hook, tile, kFloatsInChunk);
-    text(cat(head, evaluate, "  return vec4(run[0], run[1], run[2], run[3]);\n}\n"));
-    return;
-  }
-  // A chunk that is whole, aligned and of the matrix unit's type is copied as it is.
+  const int lanes = choices_.fragment ? kOperandsInChunk : kFloatsInChunk;
+  const std::string head = cat("Chunk ", name, "_chunk(Position at, int down) {\n");
+  std::string body = cat("  at[", tile.lines.axis, "] += down;\n");
+
+  // A chunk that is whole, aligned and of the right type is copied as it is.
   const int axis = tile.run.axis;
-  const ir::ExprId load = planner::copyable_load(kernel(), hook, choices_.fragment->operand, axis);
-  std::string copy;
-  if (load != ir::kNoExpr) {
-    const planner::RunAlignment alignment =
-        planner::run_alignment(kernel(), load, axis, kOperandsInChunk);
-    const bool aligned = alignment.bytes == kChunkBytes;
+  const DType type = choices_.fragment ? choices_.fragment->operand : f32;
+  const ir::ExprId load = planner::copyable_load(kernel(), hook, type, axis);
+  const planner::RunAlignment alignment = load == ir::kNoExpr
+                                              ? planner::RunAlignment{}
+                                              : planner::run_alignment(kernel(), load, axis, lanes);
+  const bool aligned = alignment.bytes == kChunkBytes;
+  if (aligned || alignment.may_be_better) {
     std::string test;
     const auto require_that = [&](std::string_view part) {
       test += cat(test.empty() ? "" : " && ", part);
@@ -128,21 +130,23 @@ void ProductWriter::chunk_reader(std::string_view name, const ir::Hook& hook,
     }
     if (has_edge(tile.run)) require_that(cat("at[", axis, "] + CHUNK <= ", dim(extent(axis))));
     if (!aligned) require_that("uint(address) % 16u == 0u");
-    if (aligned || alignment.may_be_better) {
-      address(cat(name, "_address"), load);
-      copy =
-          cat("  uint64_t address = ", name, "_address(at);\n  ",
-              test.empty() ? "" : cat("if (", test, ") "), "return ReadWords4(address).value;\n");
-    }
-    if (aligned && extent(axis).is_multiple_of(kOperandsInChunk)) {
-      text(cat(head, copy, test.empty() ? "" : "  return uvec4(0);\n", "}\n"));
+    address(cat(name, "_address"), load);
+    const ir::Dim& stride =
+        kernel().access(load).strides[static_cast<std::size_t>(tile.lines.axis)];
+    body = cat("  uint64_t address = element(", name, "_address(at), down * ", dim(stride), ", ",
+               size_of(type), ");\n", test.empty() ? "  " : cat(body, "  if (", test, ") "),
+               "return ", choices_.fragment ? "ReadWords4" : "ReadVec4", "(address).value;\n");
+    if (aligned && extent(axis).is_multiple_of(lanes)) {
+      text(cat(head, body, test.empty() ? "" : "  return Chunk(0);\n", "}\n"));
       return;
     }
   }
-  run_reader(name, hook, tile, kOperandsInChunk);
-  text(cat(head, copy, evaluate,
-           "  return uvec4(pack_operand(run[0], run[1]), pack_operand(run[2], run[3]),\n"
-           "               pack_operand(run[4], run[5]), pack_operand(run[6], run[7]));\n}\n"));
+  run_reader(name, hook, tile, lanes);
+  text(cat(head, body, "  float run[CHUNK];\n  ", name, "_run(at, run);\n",
+           choices_.fragment
+               ? "  return uvec4(pack_operand(run[0], run[1]), pack_operand(run[2], run[3]),\n"
+                 "               pack_operand(run[4], run[5]), pack_operand(run[6], run[7]));\n}\n"
+               : "  return vec4(run[0], run[1], run[2], run[3]);\n}\n"));
 }
 
 void ProductWriter::shared_memory() {
@@ -162,7 +166,9 @@ void ProductWriter::staging(std::string_view name, const StagedTile& tile, bool 
   flag(prefix + "FRAGMENT", choices_.fragment.has_value());
   flag(prefix + "ROW_MAJOR", tile.run.axis == column_axis);
   flag(prefix + "TRANSPOSED", tile.transposed);
-  flag(prefix + "INTERLEAVED", !tile.transposed && chunks == 4 && tile.lines.size % 8 == 0);
+  flag(prefix + "EVEN", choices_.threads % chunks == 0);
+  flag(prefix + "INTERLEAVED", !tile.transposed && chunks == 4 && tile.lines.size % 8 == 0 &&
+                                   choices_.threads % (8 * chunks) == 0);
   flag(prefix + "PACKED", packed);
   file("shaders/operand.glsl", name);
 }

@@ -28,7 +28,7 @@ class ProductWriter : public ShaderWriter {
   /// sides are the steps by which the workgroups move.
   void run_reader(std::string_view name, const ir::Hook& hook, const planner::StagedTile& tile,
                   int lanes);
-  /// `Chunk <name>_chunk(Position at)`, likewise.
+  /// `Chunk <name>_chunk(Position at, int down)`, likewise, `down` lines below `at`.
   void chunk_reader(std::string_view name, const ir::Hook& hook, const planner::StagedTile& tile);
   /// The array `tile`.
   void shared_memory();

@@ -23,7 +23,7 @@ constexpr std::array kFeatures{
     Feature{"float16_t", "GL_EXT_shader_explicit_arithmetic_types_float16"},
     Feature{"f16vec2", "GL_EXT_shader_explicit_arithmetic_types_float16"},
     Feature{"bfloat16_t", "GL_EXT_bfloat16"},
-    Feature{"subgroupAny", "GL_KHR_shader_subgroup_vote"},
+    Feature{"subgroupAll", "GL_KHR_shader_subgroup_vote"},
     Feature{"coopmat", "GL_KHR_memory_scope_semantics"},
     Feature{"coopmat", "GL_KHR_cooperative_matrix"},
     Feature{"coopMatReduceNV", "GL_NV_cooperative_matrix2"},
