@@ -37,10 +37,10 @@ class Traced:
         self.sizes = Sizes(self.module.graph)
 
     def name(self, node: fx.Node) -> str:
-        if node in self.names:
-            return self.names[node]
-        module = source_of(node, self.backward).name
-        name = f"{node.name} of {module}" if module else node.name
+        name = self.names.get(node)
+        if name is None:
+            module = source_of(node, self.backward).name
+            name = f"{node.name} of {module}" if module else node.name
         return f"{name} in the backward pass" if self.backward else name
 
 

@@ -86,7 +86,7 @@ class _Compilation:
                 if self._is_parameter[description.idx] and description not in mutated:
                     parameters.add(node)
             elif isinstance(description, descriptors.TangentAOTInput):
-                names[node] = "gradient that enters the backward pass"
+                names[node] = "incoming gradient"
         for node, description in results:
             argument = getattr(description, "grad_of", None)
             if node is not None and isinstance(argument, descriptors.PlainAOTInput):

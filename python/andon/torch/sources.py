@@ -18,7 +18,7 @@ def readable(path: str) -> str:
     path = re.sub(r"\b[LG]\[", "[", path)
     parts = [part for part in re.findall(r"\w+", path) if part not in _PLUMBING]
     # The compiled module is `self`, or `fn` when Dynamo had to wrap it.
-    return ".".join(parts[1:] if parts[:1] in (["self"], ["fn"]) else parts)
+    return ".".join(parts[1:] if parts[:1] in (["self"], ["fn"], ["kwargs"]) else parts)
 
 
 def source_of(node: fx.Node, backward: bool) -> Source:
