@@ -23,6 +23,26 @@ Sum sum_places() {
 int row_of(float place) { return int((floatBitsToUint(place) & 0x3ffu) / FRAGMENT_N); }
 int column_of(float place) { return int(floatBitsToUint(place) % FRAGMENT_N); }
 
+// Elements are reached only in single fragments. A driver may move an array of fragments out of
+// registers once its elements are indexed.
+Sum larger_of(Sum a, Sum b) {
+  [[unroll]] for (int e = 0; e < a.length(); ++e) a[e] = max(a[e], b[e]);
+  return a;
+}
+
+bool any_above(Sum a, Sum b) {
+  bool above = false;
+  [[unroll]] for (int e = 0; e < a.length(); ++e) {
+    if (a[e] > b[e]) above = true;
+  }
+  return above;
+}
+
+Sum weights_of(Sum scores, Sum tops) {
+  [[unroll]] for (int e = 0; e < scores.length(); ++e) scores[e] = weight_of(scores[e], tops[e]);
+  return scores;
+}
+
 #if NV_MATRIX2
 float larger(const in float a, const in float b) { return max(a, b); }
 
@@ -83,7 +103,8 @@ void to_operands(Sum exact[SPAN / FRAGMENT_N], out Left operands[SPAN / FRAGMENT
   Left operand = Left(Operand(0.0));
 #if MAY_CONVERT_IN_PLACE
   if (in_place) {
-    [[unroll]] for (int e = 0; e < operand.length(); ++e) operand[e] = Operand(exact[0][e]);
+    Sum sums = exact[0];
+    [[unroll]] for (int e = 0; e < operand.length(); ++e) operand[e] = Operand(sums[e]);
     operands[0] = operand;
     return;
   }

@@ -50,58 +50,44 @@ void apply_score_hook(Position corner, bool all_visible) {
   Sum places = sum_places();
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
     [[unroll]] for (int j = 0; j < KEY_FRAGMENTS; ++j) {
+      Sum fragment = scores[i][j];
       UNROLL for (int e = 0; e < places.length(); ++e) {
         Position at = corner;
         at[QUERY_AXIS] += i * FRAGMENT_M + row_of(places[e]);
         at[KEY_AXIS] += j * FRAGMENT_N + column_of(places[e]);
-        float value = scores[i][j][e];
+        float value = fragment[e];
         if (all_visible) {
           score(at, value, value);
         } else {
           value = score_or_hidden(at, value);
         }
-        scores[i][j][e] = value;
+        fragment[e] = value;
       }
+      scores[i][j] = fragment;
     }
   }
-}
-
-// A tile is wholly visible when its last key is visible to its first query and to its last.
-bool is_wholly_visible(Position corner) {
-  corner[KEY_AXIS] += TILE_KEYS - 1;
-  Position last = corner;
-  last[QUERY_AXIS] += MIDI_QUERIES - 1;
-  return is_visible(corner) && is_visible(last);
 }
 
 // The largest score in each of this invocation's places, over a row of fragments.
 Sum largest_scores(int i) {
   Sum largest = scores[i][0];
-  [[unroll]] for (int e = 0; e < largest.length(); ++e) {
-    [[unroll]] for (int j = 1; j < KEY_FRAGMENTS; ++j) largest[e] = max(largest[e], scores[i][j][e]);
-  }
+  [[unroll]] for (int j = 1; j < KEY_FRAGMENTS; ++j) largest = larger_of(largest, scores[i][j]);
   return largest;
 }
 
 bool passes_top() {
   bool passes = false;
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
-    Sum largest = largest_scores(i);
-    [[unroll]] for (int e = 0; e < largest.length(); ++e) {
-      if (largest[e] > top[i][e]) passes = true;
-    }
+    if (any_above(largest_scores(i), top[i])) passes = true;
   }
   return passes;
 }
 
 void raise_tops() {
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
-    Sum shrink = row_maximum(largest_scores(i));
-    [[unroll]] for (int e = 0; e < shrink.length(); ++e) {
-      float raised = max(top[i][e], shrink[e] + MARGIN);
-      shrink[e] = weight_of(top[i][e], raised);
-      top[i][e] = raised;
-    }
+    Sum raised = larger_of(top[i], row_maximum(largest_scores(i)) + Sum(MARGIN));
+    Sum shrink = weights_of(top[i], raised);
+    top[i] = raised;
     total[i] = total[i] * shrink;
     UNROLL for (int c = 0; c < COLUMNS; ++c) sum[i][c] = sum[i][c] * shrink;
   }
@@ -113,10 +99,7 @@ void add_values(bool in_place) {
     [[unroll]] for (int i = 0; i < ROWS; ++i) {
       Sum exact[SPAN / FRAGMENT_N];
       [[unroll]] for (int j = 0; j < SPAN / FRAGMENT_N; ++j) {
-        exact[j] = scores[i][key / FRAGMENT_N + j];
-        [[unroll]] for (int e = 0; e < exact[j].length(); ++e) {
-          exact[j][e] = weight_of(exact[j][e], top[i][e]);
-        }
+        exact[j] = weights_of(scores[i][key / FRAGMENT_N + j], top[i]);
       }
       to_operands(exact, weights[i], in_place);
     }
@@ -135,25 +118,27 @@ void add_values(bool in_place) {
   }
 }
 
-void score_block(Position at) {
-  multiply_keys();
-#if !SCORE_EDGES
-  apply_score_hook(at, true);
-#elif COMPACT
-  apply_score_hook(at, false);
-#else
-  if (is_wholly_visible(at)) {
-    apply_score_hook(at, true);
-  } else {
-    apply_score_hook(at, false);
-  }
+// How many of the workgroup's blocks, from the first, are wholly visible to all of its queries.
+uint whole_blocks(Work work) {
+  Index end = work.end_key;
+#if CAUSAL
+  end = min(end, work.corner[QUERY_AXIS] + CAUSAL_OFFSET + 1);
 #endif
+#if !SCORE_TAKES_PADDING
+  if (work.corner[QUERY_AXIS] + TILE_QUERIES > QUERIES) return 0;
+#endif
+  return uint(quotient(max(end - work.first_key, 0), TILE_KEYS));
+}
+
+Index first_key_of(Work work, uint number) {
+  Index block = staggered(Index(number), Index(whole_blocks(work)), work.tile_number);
+  return work.first_key + block * TILE_KEYS;
 }
 
 // Stages block `number` of K and V, and scores it. Gives whether any of the workgroup's scores has
 // passed its row's top. Fetches that would pass the last block read it again, to save a branch.
-bool begin_block(Work work, Position at, uint number, uint last) {
-  at[KEY_AXIS] = work.first_key + Index(number) * TILE_KEYS;
+bool begin_block(Work work, Position at, uint number, uint last, bool all_visible) {
+  at[KEY_AXIS] = first_key_of(work, number);
 #if COMPACT
   fetch_k(at);
 #endif
@@ -163,14 +148,15 @@ bool begin_block(Work work, Position at, uint number, uint last) {
   stage_k(0);
   fetch_v(at);
   barrier();
-  score_block(at);
+  multiply_keys();
+  apply_score_hook(at, all_visible);
   if (passes_top()) tile[SIGNAL].x = number;
 #if !V_START
   barrier();
 #endif
   stage_v(V_START);
 #if !COMPACT
-  at[KEY_AXIS] = work.first_key + Index(min(number + 1, last)) * TILE_KEYS;
+  at[KEY_AXIS] = first_key_of(work, min(number + 1, last));
   fetch_k(at);
 #endif
   barrier();
@@ -181,39 +167,44 @@ void visit_keys(Work work, Position at, bool in_place) {
   uint last = uint(quotient(work.end_key - work.first_key - 1, TILE_KEYS));
 #if COMPACT
   [[dont_unroll]] for (uint number = 0; number <= last; ++number) {
-    if (begin_block(work, at, number, last)) raise_tops();
+    if (begin_block(work, at, number, last, !SCORE_EDGES)) raise_tops();
     add_values(in_place);
   }
 #else
-  at[KEY_AXIS] = work.first_key;
+  at[KEY_AXIS] = first_key_of(work, 0);
   fetch_k(at);
-  begin_block(work, at, 0, last);
-  // The inner loop has no branch around the sums, which would have compilers copy them all.
-  uint number = 0;
-  [[dont_unroll]] while (true) {
-    raise_tops();
-    if (number == last) break;
-    bool passed;
-    [[dont_unroll]] do {
-      add_values(in_place);
-      passed = begin_block(work, at, ++number, last);
-    } while (!passed && number < last);
-  }
-  add_values(in_place);
+  uint number = 0, whole = SCORE_EDGES ? whole_blocks(work) : last + 1;
+  [[dont_unroll]] do {
+    begin_block(work, at, number, last, !SCORE_EDGES);
+    [[dont_unroll]] while (true) {
+      raise_tops();
+      if (number + 1 >= whole) break;
+      // Most blocks pass through this loop. It has no branch, around which sums would be copied.
+      bool passed;
+      [[dont_unroll]] do {
+        add_values(in_place);
+        passed = begin_block(work, at, ++number, last, true);
+      } while (!passed && number + 1 < whole);
+    }
+    add_values(in_place);
+  } while (SCORE_EDGES && ++number <= last);
 #endif
 }
 
 void normalize_sums(Position corner, Index slice) {
   Sum places = sum_places();
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
+    Sum tops = top[i], totals = total[i];
+#if MAY_SPLIT
     UNROLL for (int e = 0; e < places.length(); ++e) {
       Index query = corner[QUERY_AXIS] + i * FRAGMENT_M + row_of(places[e]);
-      if (column_of(places[e]) == 0) save_state(slice, query, top[i][e], total[i][e]);
+      if (column_of(places[e]) == 0) save_state(slice, query, tops[e], totals[e]);
     }
+#endif
     UNROLL for (int c = 0; c < COLUMNS; ++c) {
-      [[unroll]] for (int e = 0; e < places.length(); ++e) {
-        sum[i][c][e] = normalized(sum[i][c][e], total[i][e]);
-      }
+      Sum sums = sum[i][c];
+      [[unroll]] for (int e = 0; e < sums.length(); ++e) sums[e] = normalized(sums[e], totals[e]);
+      sum[i][c] = sums;
     }
   }
 }

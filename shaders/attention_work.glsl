@@ -1,7 +1,7 @@
 // What one workgroup computes: a tile of queries, over its split's blocks of keys.
 struct Work {
   Position corner;
-  Index slice, first_key, end_key;
+  Index tile_number, slice, first_key, end_key;
 };
 
 Work find_work() {
@@ -20,6 +20,7 @@ Work find_work() {
   work.corner = origin();
   place_batch(work.corner, batch);
   work.corner[QUERY_AXIS] = tile_number * TILE_QUERIES;
+  work.tile_number = tile_number;
   work.slice = split * BATCHES + batch;
   work.first_key = split * blocks_per_split * TILE_KEYS;
   work.end_key = work.first_key + min(blocks_per_split * TILE_KEYS, KEYS - work.first_key);

@@ -1,5 +1,8 @@
 // A tiled product: each block of K is staged in shared memory while the next one is fetched.
-void fetch(Work work, Index block) {
+void fetch(Work work, Index step) {
+  Index place = M > TILE_M ? work.tile_row + work.tile_column : 0;
+  Index count = work.end_block - work.first_block;
+  Index block = work.first_block + staggered(step - work.first_block, count, place);
   Position at = work.corner;
   at[K_AXIS] = block * TILE_K;
 #if A_PACKED
@@ -23,7 +26,7 @@ void stage() {
 void add_blocks(Work work) {
   Index last = work.end_block - 1;
 #if PIPELINED
-  // A block's fragments are all in registers well before its products are done. So the next block
+  // A block's fragments are all in registers a step before its products are done. So the next block
   // takes its place in shared memory, and both barriers pass, while the matrix units are busy.
   fetch(work, work.first_block);
   stage();
@@ -31,20 +34,17 @@ void add_blocks(Work work) {
   barrier();
   load_step(0);
   [[dont_unroll]] for (Index block = work.first_block; block <= last; ++block) {
-    [[unroll]] for (int step = 0; step < STEPS - 2; ++step) {
+    [[unroll]] for (int step = 0; step < STEPS - 1; ++step) {
       load_step(step + 1);
-      multiply_quarters(step, 0, 4);
+      multiply_rows(step, 0, ROWS);
     }
-    load_step(STEPS - 1);
-    multiply_quarters(STEPS - 2, 0, 2);
     barrier();
     stage();
     fetch(work, min(block + 2, last));
-    multiply_quarters(STEPS - 2, 2, 4);
-    multiply_quarters(STEPS - 1, 0, 2);
+    multiply_rows(STEPS - 1, 0, ROWS / 2);
     barrier();
     load_step(0);
-    multiply_quarters(STEPS - 1, 2, 4);
+    multiply_rows(STEPS - 1, ROWS / 2, ROWS);
   }
 #elif COMPACT
   [[dont_unroll]] for (Index block = work.first_block; block <= last; ++block) {

@@ -20,11 +20,12 @@ void load_step(int step) {
   }
 }
 
-void multiply_quarters(int step, int first, int end) {
-  [[unroll]] for (int f = 0; f < ROWS * COLUMNS; ++f) {
-    int i = f / COLUMNS, j = f % COLUMNS, quarter = 4 * f / (ROWS * COLUMNS);
-    if (quarter < first || quarter >= end) continue;
-    sum[i][j] = coopMatMulAdd(a[step % 2][i], b[step % 2][j], sum[i][j]);
+void multiply_rows(int step, int first, int end) {
+  [[unroll]] for (int i = 0; i < ROWS; ++i) {
+    if (i < first || i >= end) continue;
+    [[unroll]] for (int j = 0; j < COLUMNS; ++j) {
+      sum[i][j] = coopMatMulAdd(a[step % 2][i], b[step % 2][j], sum[i][j]);
+    }
   }
 }
 #else

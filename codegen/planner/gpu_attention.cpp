@@ -55,6 +55,12 @@ class AttentionScheduler {
            batches_ * ceil_div(queries_, tile_queries) >= 2 * std::int64_t{gpu_.compute_units};
   }
 
+  bool score_loads() const {
+    return std::ranges::any_of(ir::needed(kernel_.expr, body_.score), [&](ir::ExprId id) {
+      return kernel_.expr[id].form == ir::Form::load;
+    });
+  }
+
   StagedTile stage(const ir::Hook& hook, Side outer, Side deep) const {
     const bool along_depth = outer.size % kFloatsInChunk != 0 ||
                              faster_axis(kernel_, hook, deep.axis, outer.axis) == deep.axis;
@@ -66,16 +72,22 @@ class AttentionScheduler {
 
   bool lay_out_matrices(const MatrixShape& shape) {
     const bool roomy = has_many_registers(gpu_);
-    const bool shallow = depth_ + value_depth_ <= 128;
-    int subgroups = queries_ <= shape.m ? 1 : 4;
+    // A few queries are bound by reading K and V. A second subgroup helps to fetch those, and
+    // small workgroups, of which a unit holds many, keep the most bytes in flight.
+    const bool few = queries_ <= shape.m;
+    int subgroups = few ? (roomy ? 2 : 1) : 4;
     int rows = 1;
     if (roomy && fills_device(std::int64_t{8} * shape.m)) {
       // Two rows of fragments halve the reads of K and V, where there are registers for them.
-      (shallow ? rows : subgroups) *= 2;
+      if (depth_ + value_depth_ > 128) {
+        subgroups = 8;
+      } else if (!score_loads()) {
+        rows = 2;
+      }
     }
     subgroups = std::min(subgroups, gpu_.max_workgroup_threads / gpu_.subgroup_size);
     // Each thread holds its share of a block of K or V while that is in flight.
-    constexpr int kMostChunksInFlight = 16;
+    constexpr int kMostChunksInFlight = 8;
     const int least_keys = std::max(shape.n, shape.k);
     int keys = std::max(roomy ? 64 : 16, least_keys);
     if (wants_compact_code(gpu_)) keys = least_keys;
@@ -85,7 +97,7 @@ class AttentionScheduler {
     }
     for (; subgroups > 0; subgroups /= 2) {
       for (int fewer = keys; fewer >= least_keys; fewer /= 2) {
-        if (try_matrices(shape, subgroups, rows, fewer, /*separate=*/true)) return true;
+        if (try_matrices(shape, subgroups, rows, fewer, /*separate=*/!few)) return true;
       }
       if (try_matrices(shape, subgroups, rows, least_keys, /*separate=*/false)) return true;
     }

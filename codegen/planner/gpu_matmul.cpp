@@ -116,7 +116,7 @@ class MatmulScheduler {
   Tiling pick_tiling() const {
     if (request_.forced)
       return TileCalculator(request_.target, problem_, *request_.forced).tiling();
-    const std::vector<Tiling> tilings = candidate_tilings(gpu_, body_.operand);
+    const std::vector<Tiling> tilings = candidate_tilings(gpu_, body_.operand, choices_.fixed);
     if (request_.wide_offsets && !choices_.fixed) return tilings.back();
     return cheapest_tiling(gpu_, problem_, tilings);
   }

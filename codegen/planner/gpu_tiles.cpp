@@ -84,7 +84,7 @@ std::optional<Tiling> shrunk_to_fit(const GpuTarget& target, DType operand, Tili
   return tiling;
 }
 
-std::vector<Tiling> matrix_tilings(const GpuTarget& target, const MatrixShape& shape) {
+std::vector<Tiling> matrix_tilings(const GpuTarget& target, const MatrixShape& shape, bool all) {
   const auto tiling = [&](std::int64_t midi_m, std::int64_t midi_n, int down, int across,
                           std::int64_t depth) {
     const TileSize midi{std::max<std::int64_t>(midi_m, shape.m),
@@ -95,8 +95,11 @@ std::vector<Tiling> matrix_tilings(const GpuTarget& target, const MatrixShape& s
   // Small tiles are deep, so that each still has many bytes in flight. Large ones read the fewest
   // bytes for each product, and their sums take half of the registers.
   if (has_many_registers(target)) {
-    return {tiling(1, 16, 1, 4, 128), tiling(32, 32, 2, 2, 64), tiling(32, 64, 2, 2, 64),
-            tiling(64, 64, 2, 2, 32), tiling(64, 64, 2, 4, 32)};
+    std::vector tilings{tiling(1, 16, 1, 4, 128), tiling(32, 32, 2, 2, 64),
+                        tiling(32, 32, 4, 2, 64), tiling(64, 64, 2, 2, 32),
+                        tiling(64, 64, 2, 4, 32)};
+    if (all) tilings.insert(tilings.end(), {tiling(64, 64, 4, 2, 32), tiling(16, 16, 2, 2, 128)});
+    return tilings;
   }
   // Elsewhere a thread holds at most 32 sums.
   const std::int64_t wide = target.subgroup_size >= 16 ? 32 : 16;
@@ -155,7 +158,7 @@ std::int64_t thread_count(const GpuTarget& target, DType operand, const Tiling& 
          (matrices ? target.subgroup_size : 1);
 }
 
-std::vector<Tiling> candidate_tilings(const GpuTarget& target, DType operand) {
+std::vector<Tiling> candidate_tilings(const GpuTarget& target, DType operand, bool all) {
   std::vector<Tiling> fitting;
   const auto add = [&](const std::vector<Tiling>& tilings) {
     for (const Tiling& wanted : tilings) {
@@ -163,7 +166,8 @@ std::vector<Tiling> candidate_tilings(const GpuTarget& target, DType operand) {
       if (tiling && std::ranges::count(fitting, *tiling) == 0) fitting.push_back(*tiling);
     }
   };
-  if (const auto shape = best_matrix_shape(target, operand)) add(matrix_tilings(target, *shape));
+  if (const auto shape = best_matrix_shape(target, operand))
+    add(matrix_tilings(target, *shape, all));
   if (fitting.empty()) add(plain_tilings(target));
   if (fitting.empty()) {
     ir::fail(ErrorKind::limit, "no matmul tile fits ", target.shared_bytes,
@@ -173,11 +177,13 @@ std::vector<Tiling> candidate_tilings(const GpuTarget& target, DType operand) {
 }
 
 TiledCost tiled_cost(const GpuTarget& target, const TileProblem& problem, const Tiling& tiling) {
-  constexpr double kLoadLatency = 500;
+  constexpr double kLoadLatency = 450;
+  constexpr double kStartClocks = 2500;
   constexpr double kDispatchClocks = 5000;
   constexpr double kStoredAClock = 4;  // Results, by one compute unit.
   constexpr std::int64_t kMostSplits = 512;
   constexpr std::int64_t kRegisters = 64 << 10;
+  constexpr std::int64_t kRegistersBesideSums = 96;
   const auto real = [](std::int64_t value) { return static_cast<double>(value); };
   const TileSize& macro = tiling.macro;
   const double tiles = real(problem.batch) * real(ir::ceil_div(problem.m, macro.m)) *
@@ -185,10 +191,12 @@ TiledCost tiled_cost(const GpuTarget& target, const TileProblem& problem, const 
   const std::int64_t blocks = ir::ceil_div(problem.k, macro.k);
   const double block =
       block_clocks(tiling, fragment_of(target, problem.operand, tiling).has_value());
-  // Sums take about half of a workgroup's registers, and each thread needs some of its own.
-  const double resident = real(std::clamp<std::int64_t>(
-      kRegisters / (macro.m * macro.n + 128 * thread_count(target, problem.operand, tiling)), 1,
-      8));
+  // A compute unit holds as many workgroups as its registers and its shared memory allow.
+  const std::int64_t registers =
+      macro.m * macro.n + kRegistersBesideSums * thread_count(target, problem.operand, tiling);
+  const double resident = real(std::max<std::int64_t>(
+      1, std::min(kRegisters / registers,
+                  target.shared_bytes / shared_bytes(target, problem.operand, tiling))));
   const double stored = real(std::min(macro.m, problem.m) * std::min(macro.n, problem.n));
 
   TiledCost best;
@@ -196,8 +204,10 @@ TiledCost tiled_cost(const GpuTarget& target, const TileProblem& problem, const 
        splits += std::max<std::int64_t>(1, splits / 2)) {
     const double each = std::ceil(tiles * real(splits) / std::max(1, target.compute_units));
     // A unit hides one workgroup's waits behind the work of the others that it holds.
-    const double step = std::max(each * block, std::ceil(each / resident) * (block + kLoadLatency));
-    double clocks = real(ir::ceil_div(blocks, splits)) * step + each * stored / kStoredAClock;
+    const double waves = std::ceil(each / resident);
+    const double step = std::max(each * block, waves * (kLoadLatency + block / 2));
+    double clocks = real(ir::ceil_div(blocks, splits)) * step + waves * kStartClocks +
+                    each * stored / kStoredAClock;
     if (splits > 1) clocks += kDispatchClocks + 2 * each * stored / kStoredAClock;
     if (splits == 1 || clocks < best.clocks) best = {splits, clocks};
   }
@@ -219,7 +229,7 @@ Tiling cheapest_tiling(const GpuTarget& target, const TileProblem& problem,
 }
 
 Tiling choose_gpu_tiling(const GpuTarget& target, const TileProblem& problem) {
-  return cheapest_tiling(target, problem, candidate_tilings(target, problem.operand));
+  return cheapest_tiling(target, problem, candidate_tilings(target, problem.operand, /*all=*/true));
 }
 
 void check_gpu_tiling(const GpuTarget& target, const TileProblem& problem, const Tiling& tiling) {

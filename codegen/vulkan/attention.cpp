@@ -1,4 +1,6 @@
 // The shaders of an attention kernel.
+#include <algorithm>
+
 #include "codegen/planner/gpu_attention.hpp"
 #include "codegen/vulkan/product_writer.hpp"
 #include "ir/strings.hpp"
@@ -115,7 +117,17 @@ class AttentionWriter : public ProductWriter {
          !choices_.nv_matrix2 && shape.n == shape.k && !planner::wants_compact_code(target()));
     define("SIGNAL", choices_.signal);
     define("PLACES_START", choices_.places_start);
-    flag("SCORE_EDGES", body_.causal_offset || has_edge(queries_) || has_edge(keys_));
+    // Rows past the last query are never stored, so a hook that touches nothing may score them.
+    const bool takes_padding =
+        body_.score.effects.empty() &&
+        std::ranges::none_of(ir::needed(kernel().expr, body_.score), [&](ir::ExprId id) {
+          return kernel().expr[id].form == ir::Form::load &&
+                 kernel().expr[id].varies_along(axes_.query);
+        });
+    flag("SCORE_TAKES_PADDING", takes_padding);
+    const bool edges =
+        body_.causal_offset || has_edge(keys_) || (has_edge(queries_) && !takes_padding);
+    define("SCORE_EDGES", edges ? "true" : "false");
     file("shaders/attention_fragments.glsl");
     file("shaders/attention_matrix.comp");
   }

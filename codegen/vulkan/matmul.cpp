@@ -27,8 +27,7 @@ class MatmulWriter : public ProductWriter {
     define("TILE_M", tiling_.macro.m);
     define("TILE_N", tiling_.macro.n);
     define("TILE_K", tiling_.macro.k);
-    constexpr std::int64_t kBandRows = 1024;
-    define("BAND", std::clamp<std::int64_t>(kBandRows / tiling_.macro.m, 1, 16));
+    define("BAND", 16);
     for (std::size_t i = 0; i < kOperandNames.size(); ++i) {
       schedule_value(ir::cat(kOperandNames[i], "_packed_at"),
                      MatmulChoices::kPackedAt + static_cast<int>(i));
