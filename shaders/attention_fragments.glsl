@@ -1,5 +1,9 @@
 // What attention needs of fragments beyond products: each element's place, a row's maximum, and an
 // accumulator turned into an operand. Places are learned by loading a matrix that holds them.
+#if !COMPACT
+// Left to itself, NVIDIA's driver may keep fragments whose elements are indexed in memory.
+#pragma optimize(on)
+#endif
 const int SPAN = max(FRAGMENT_N, FRAGMENT_K), SUM_PLACES = FRAGMENT_M * FRAGMENT_N / 4;
 
 // A barrier must follow. The numbers are the low bits of ordinary floats, which no driver flushes.
@@ -23,8 +27,6 @@ Sum sum_places() {
 int row_of(float place) { return int((floatBitsToUint(place) & 0x3ffu) / FRAGMENT_N); }
 int column_of(float place) { return int(floatBitsToUint(place) % FRAGMENT_N); }
 
-// Elements are reached only in single fragments. A driver may move an array of fragments out of
-// registers once its elements are indexed.
 Sum larger_of(Sum a, Sum b) {
   [[unroll]] for (int e = 0; e < a.length(); ++e) a[e] = max(a[e], b[e]);
   return a;
@@ -69,7 +71,7 @@ Sum row_maximum(Sum fragment) {
   }
   subgroup_sync();
   Sum places = sum_places();
-  UNROLL for (int e = 0; e < fragment.length(); ++e) {
+  [[unroll]] for (int e = 0; e < fragment.length(); ++e) {
     fragment[e] = uintBitsToFloat(tile[scratch() + row_of(places[e]) * CHUNKS].x);
   }
   subgroup_sync();
@@ -116,7 +118,7 @@ void to_operands(Sum exact[SPAN / FRAGMENT_N], out Left operands[SPAN / FRAGMENT
   subgroup_sync();
   Left places = operand_places();
   [[unroll]] for (int k = 0; k < SPAN / FRAGMENT_K; ++k) {
-    UNROLL for (int e = 0; e < operand.length(); ++e) {
+    [[unroll]] for (int e = 0; e < operand.length(); ++e) {
       uint number = number_of(places[e]);
       uint at = number / FRAGMENT_K * SPAN + number % FRAGMENT_K + k * FRAGMENT_K;
       operand[e] = Operand(uintBitsToFloat(tile[scratch() + at / 4][at % 4]));

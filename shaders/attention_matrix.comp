@@ -51,7 +51,7 @@ void apply_score_hook(Position corner, bool all_visible) {
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
     [[unroll]] for (int j = 0; j < KEY_FRAGMENTS; ++j) {
       Sum fragment = scores[i][j];
-      UNROLL for (int e = 0; e < places.length(); ++e) {
+      [[unroll]] for (int e = 0; e < places.length(); ++e) {
         Position at = corner;
         at[QUERY_AXIS] += i * FRAGMENT_M + row_of(places[e]);
         at[KEY_AXIS] += j * FRAGMENT_N + column_of(places[e]);

@@ -81,7 +81,7 @@ void add_values(Position at) {
         w[i] = weights[(first_row + i) * WEIGHT_PITCH + ((first + key) >> 2)];
       }
       [[unroll]] for (int e = 0; e < 4; ++e) {
-        UNROLL for (int c = 0; c < COLUMNS; ++c) {
+        [[unroll]] for (int c = 0; c < COLUMNS; ++c) {
           vec4 v = tile[(key + e) * V_PITCH + min(c * LANES + lane, VALUE_CHUNKS - 1)];
           [[unroll]] for (int i = 0; i < ROWS; ++i) sum[i][c] = fma(vec4(w[i][e]), v, sum[i][c]);
         }

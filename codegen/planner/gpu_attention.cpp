@@ -13,8 +13,8 @@ using ir::ceil_div;
 
 int rounded_up(int value, int multiple) { return static_cast<int>(ir::round_up(value, multiple)); }
 
-// Over a sweep of sizes a kernel takes one of three tiles, by the number of its queries, with
-// narrow or wide offsets: six variants.
+// Over a sweep of sizes a kernel takes one of three tiles, or of four in compact code, with narrow
+// or wide offsets: at most eight variants.
 class AttentionScheduler {
  public:
   explicit AttentionScheduler(const ScheduleRequest& request)
@@ -71,7 +71,7 @@ class AttentionScheduler {
   }
 
   bool lay_out_matrices(const MatrixShape& shape) {
-    const bool roomy = has_many_registers(gpu_);
+    const bool roomy = has_many_registers(gpu_) && !wants_compact_code(gpu_);
     // A few queries are bound by reading K and V. A second subgroup helps to fetch those, and
     // small workgroups, of which a unit holds many, keep the most bytes in flight.
     const bool few = queries_ <= shape.m;
@@ -90,7 +90,9 @@ class AttentionScheduler {
     constexpr int kMostChunksInFlight = 8;
     const int least_keys = std::max(shape.n, shape.k);
     int keys = std::max(roomy ? 64 : 16, least_keys);
-    if (wants_compact_code(gpu_)) keys = least_keys;
+    // Compact code takes the fewest keys at a time, unless its loops would then be too long.
+    constexpr std::int64_t kLongRow = 4096;
+    if (wants_compact_code(gpu_)) keys = keys_ > kLongRow ? std::max(32, least_keys) : least_keys;
     while (keys > least_keys && keys * std::max(depth_, value_depth_) / kOperandsInChunk >
                                     kMostChunksInFlight * subgroups * gpu_.subgroup_size) {
       keys /= 2;
@@ -133,7 +135,9 @@ class AttentionScheduler {
     tiling_ = {{std::int64_t{subgroups} * midi, keys, depth.size},
                {midi, keys, depth.size},
                {shape.m, shape.n, shape.k}};
-    iterations_per_block_ = 2;
+    const std::int64_t columns = loop_count(value_depth.size / shape.n);
+    iterations_per_block_ = 1 + staging_count(c.k, c) + staging_count(c.v, c) +
+                            loop_count(depth.size / shape.k) + (keys / shape.k + rows) * columns;
     return fits(c.shared_chunks);
   }
 
@@ -182,9 +186,13 @@ class AttentionScheduler {
     c.result = {axes_.query, axes_.value_depth, kFloatsInChunk};
     const TileSize macro{queries, keys, step};
     tiling_ = {macro, macro, {rows, keys / lanes, kFloatsInChunk}};
-    // Each loop counts once more than it runs.
-    iterations_per_block_ = ceil_div(depth_, step) * (step / kFloatsInChunk + 2) +
-                            keys / key_step * (key_step / kFloatsInChunk + 2) + 3;
+    const std::int64_t each_depth_step =
+        1 + staging_count(c.q, c) + staging_count(c.k, c) + loop_count(step / kFloatsInChunk);
+    const std::int64_t each_key_step =
+        1 + staging_count(c.v, c) + loop_count(key_step / kFloatsInChunk);
+    const std::int64_t softmax = 2 * loop_count(rows) + rows * loop_count(lanes / kFloatsInChunk);
+    iterations_per_block_ =
+        3 + ceil_div(depth_, step) * each_depth_step + softmax + keys / key_step * each_key_step;
     const int weights = queries * (keys / kFloatsInChunk + 1);
     const int exchange = queries * lanes / kFloatsInChunk;
     return c.threads <= gpu_.max_workgroup_threads && fits(c.shared_chunks + weights + exchange);
@@ -203,6 +211,7 @@ class AttentionScheduler {
     const std::int64_t per_split =
         std::max<std::int64_t>(1, ceil_div(blocks, std::max(wanted, needed)));
     const std::int64_t splits = std::max<std::int64_t>(1, ceil_div(blocks, per_split));
+    // Whether it may split must not change with the sizes within one variant.
     const bool constant_keys = kernel_.extents[static_cast<std::size_t>(axes_.key)].is_constant();
     choices_.may_split =
         splits > 1 || (!choices_.fixed && (!constant_keys || keys_ >= 2 * kLeastKeys));

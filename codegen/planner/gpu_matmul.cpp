@@ -157,9 +157,8 @@ class MatmulScheduler {
       if (!extent(axis).is(1) && !kernel_.expr[hook.value].varies_along(axis)) return false;
     }
     const ir::ExprId load = copyable_load(kernel_, hook, body_.operand, run_axis);
-    if (load == ir::kNoExpr) return true;
-    const RunAlignment alignment = run_alignment(kernel_, load, run_axis, kOperandsInChunk);
-    return alignment.bytes < kChunkBytes && !alignment.may_be_better;
+    return load == ir::kNoExpr ||
+           run_alignment(kernel_, load, run_axis, kOperandsInChunk).bytes < kChunkBytes;
   }
 
   void lay_out_results() {
@@ -199,11 +198,16 @@ class MatmulScheduler {
                     kMostPartials / problem_.batch / problem_.m / problem_.n);
   }
 
+  std::int64_t iterations_per_block() const {
+    const auto& [a, b] = choices_.operands;
+    if (choices_.skinny) return 1 + loop_count(a.tile.lines.size) + loop_count(b.tile.lines.size);
+    return 1 + staging_count(a.tile, choices_) + staging_count(b.tile, choices_) +
+           loop_count(tiling_.macro.k / (choices_.fragment ? tiling_.micro.k : 1));
+  }
+
   // Gives the size of the workspace.
   std::int64_t add_passes(std::int64_t wanted_splits) {
-    const bool rolled = !choices_.skinny && !choices_.fragment;
-    const std::int64_t needed =
-        splits_for_loop_limit(gpu_, blocks(), rolled ? tiling_.macro.k + 2 : 2);
+    const std::int64_t needed = splits_for_loop_limit(gpu_, blocks(), iterations_per_block());
     const std::int64_t per_split = std::max<std::int64_t>(
         1, ceil_div(blocks(), std::max({needed, wanted_splits, splits_for_accuracy()})));
     const std::int64_t splits = std::max<std::int64_t>(1, ceil_div(blocks(), per_split));
@@ -213,7 +217,6 @@ class MatmulScheduler {
                                               blocks() >= kLeastBlocksToSplit || splits > 1;
     choices_.extras = {splits, per_split, 0, 0};
 
-    std::int64_t bytes = 0;
     std::array<std::int64_t, 2> packed_bytes{};
     int shader = choices_.may_split ? 2 : 1;
     for (std::size_t i = 0; i < choices_.operands.size(); ++i) {
@@ -225,7 +228,7 @@ class MatmulScheduler {
       packed_bytes[i] = ir::checked_mul(tiles, outer * tiling_.macro.k * size_of(f16));
     }
     choices_.passes.push_back({0, ir::checked_mul(tile_count(), splits)});
-    bytes = add_merge(request_, problem_.batch, splits, choices_);
+    std::int64_t bytes = add_merge(request_, problem_.batch, splits, choices_);
     for (std::size_t i = 0; i < packed_bytes.size(); ++i) {
       choices_.extras[MatmulChoices::kPackedAt + i] = bytes / kChunkBytes;
       bytes = ir::checked_add(bytes, packed_bytes[i]);

@@ -74,14 +74,21 @@ bool has_many_registers(const GpuTarget& target) {
   return target.subgroup_size >= 32 && target.shared_bytes >= 32 << 10;
 }
 
+std::int64_t staging_count(const StagedTile& tile, const ProductChoices& choices) {
+  const int chunks = tile.run.size / (choices.fragment ? kOperandsInChunk : kFloatsInChunk);
+  return 2 * loop_count(ir::ceil_div(std::int64_t{tile.lines.size} * chunks, choices.threads));
+}
+
 std::int64_t splits_for_loop_limit(const GpuTarget& target, std::int64_t blocks,
                                    std::int64_t iterations_per_block) {
   if (target.max_loop_iterations == 0) return 1;
-  // The limit is on all of an invocation's loops together. Half is left for those after the sum.
-  const std::int64_t most =
-      std::max<std::int64_t>(1, target.max_loop_iterations / 2 / iterations_per_block);
+  // The limit is on all of an invocation's loops together, those before and after the sum too.
+  constexpr std::int64_t kOtherLoops = 8192;
+  const std::int64_t left =
+      target.max_loop_iterations - std::min(kOtherLoops, target.max_loop_iterations / 2);
+  const std::int64_t most = std::max<std::int64_t>(1, left / iterations_per_block);
   const std::int64_t splits = std::max<std::int64_t>(1, ir::ceil_div(blocks, most));
-  if (splits > target.max_loop_iterations) {
+  if (splits > left) {
     ir::fail(ErrorKind::limit, "a sum is too long for this device, which ends loops after ",
              target.max_loop_iterations, " iterations (max_loop_iterations)");
   }

@@ -87,6 +87,10 @@ struct ProductChoices : GpuChoices {
   bool fixed = false;
 };
 
+/// What a loop of this many steps counts toward the Target's limit: its last test counts too.
+constexpr std::int64_t loop_count(std::int64_t steps) { return steps + 1; }
+/// The same for the two loops that fetch and stage a tile.
+std::int64_t staging_count(const StagedTile& tile, const ProductChoices& choices);
 /// The fewest splits of `blocks` that keep an invocation within the Target's limit on loops.
 std::int64_t splits_for_loop_limit(const GpuTarget& target, std::int64_t blocks,
                                    std::int64_t iterations_per_block);

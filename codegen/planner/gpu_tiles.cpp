@@ -98,7 +98,9 @@ std::vector<Tiling> matrix_tilings(const GpuTarget& target, const MatrixShape& s
     std::vector tilings{tiling(1, 16, 1, 4, 128), tiling(32, 32, 2, 2, 64),
                         tiling(32, 32, 4, 2, 64), tiling(64, 64, 2, 2, 32),
                         tiling(64, 64, 2, 4, 32)};
-    if (all) tilings.insert(tilings.end(), {tiling(64, 64, 4, 2, 32), tiling(16, 16, 2, 2, 128)});
+    if (all)
+      tilings.insert(tilings.end(), {tiling(64, 64, 4, 2, 32), tiling(16, 16, 2, 2, 128),
+                                     tiling(1, 16, 1, 4, 256)});
     return tilings;
   }
   // Elsewhere a thread holds at most 32 sums.

@@ -61,6 +61,7 @@ class FunctionPrinter::Body {
   // Everything for the position `at`, moved by `lane` if there is one.
   std::string one_position(std::string_view lane) { return statements(all_, lane) + outputs(lane); }
 
+  // This must come last: afterwards, wide loads and stores are known by their arrays.
   std::string whole_run() {
     classify();
     std::vector<ExprId> shared_roots(uniform_.begin(), uniform_.end());
@@ -89,8 +90,7 @@ class FunctionPrinter::Body {
     Ids known = uniform_;
     std::ranges::copy_if(wide_, std::inserter(known, known.end()),
                          [&](ExprId id) { return kernel_.expr[id].form == Form::load; });
-    std::string each = statements(closure(lane_roots, known), "e") + outputs("e");
-    wide_.clear();
+    const std::string each = statements(closure(lane_roots, known), "e") + outputs("e");
     return before + lane_loop(function_.lanes, each) + after;
   }
 
@@ -271,17 +271,24 @@ std::string FunctionPrinter::print(const Function& function) {
   }
 
   Body body(*this, function);
-  std::string statements = function.axis < 0 ? body.one_position({}) : body.whole_run();
-  if (function.axis >= 0 && function.clipped) {
+  std::string statements;
+  if (function.axis < 0) {
+    statements = body.one_position({});
+  } else if (!function.clipped) {
+    statements = body.whole_run();
+  } else {
     const ir::Dim& extent = kernel_.extents[static_cast<std::size_t>(function.axis)];
     const std::string start = cat("at[", function.axis, ']');
-    std::string edge = body.zero_outputs();
-    if (!extent.is_multiple_of(function.lanes)) {
-      edge += lane_loop(function.lanes, cat("if (", start, " + e < ", dim(extent), ") {\n",
-                                            indented(body.one_position("e")), "}\n"));
+    statements = body.zero_outputs();
+    if (function.edges_only || !extent.is_multiple_of(function.lanes)) {
+      statements += lane_loop(function.lanes, cat("if (", start, " + e < ", dim(extent), ") {\n",
+                                                  indented(body.one_position("e")), "}\n"));
     }
-    statements = cat("if (", start, " + ", function.lanes, " <= ", dim(extent), ") {\n",
-                     indented(statements), edge.empty() ? "" : "} else {\n", indented(edge), "}\n");
+    if (!function.edges_only) {
+      statements = cat("if (", start, " + ", function.lanes, " <= ", dim(extent), ") {\n",
+                       indented(body.whole_run()), statements.empty() ? "" : "} else {\n",
+                       indented(statements), "}\n");
+    }
   }
   return cat(text, ") {\n", indented(statements), "}\n");
 }

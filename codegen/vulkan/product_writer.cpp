@@ -91,14 +91,15 @@ bool ProductWriter::has_edge(Side side) const {
 }
 
 void ProductWriter::run_reader(std::string_view name, const ir::Hook& hook, const StagedTile& tile,
-                               int lanes) {
+                               int lanes, bool edges_only) {
   const bool checks_line = has_edge(tile.lines);
   function({.name = cat(name, checks_line ? "_hook" : "_run"),
             .outputs = {value(hook.value)},
             .effects = hook.effects,
             .axis = tile.run.axis,
             .lanes = lanes,
-            .clipped = has_edge(tile.run)});
+            .clipped = edges_only || has_edge(tile.run),
+            .edges_only = edges_only});
   if (!checks_line) return;
   text(cat("void ", name, "_run(Position at, out float run[", lanes, "]) {\n",
            "  [[unroll]] for (int e = 0; e < ", lanes, "; ++e) run[e] = 0.0;\n", "  if (at[",
@@ -120,7 +121,8 @@ void ProductWriter::chunk_reader(std::string_view name, const ir::Hook& hook,
                                               ? planner::RunAlignment{}
                                               : planner::run_alignment(kernel(), load, axis, lanes);
   const bool aligned = alignment.bytes == kChunkBytes;
-  if (aligned || alignment.may_be_better) {
+  const bool copies = aligned || alignment.may_be_better;
+  if (copies) {
     std::string test;
     const auto require_that = [&](std::string_view part) {
       test += cat(test.empty() ? "" : " && ", part);
@@ -141,7 +143,7 @@ void ProductWriter::chunk_reader(std::string_view name, const ir::Hook& hook,
       return;
     }
   }
-  run_reader(name, hook, tile, lanes);
+  run_reader(name, hook, tile, lanes, /*edges_only=*/copies);
   text(cat(head, body, "  float run[CHUNK];\n  ", name, "_run(at, run);\n",
            choices_.fragment
                ? "  return uvec4(pack_operand(run[0], run[1]), pack_operand(run[2], run[3]),\n"

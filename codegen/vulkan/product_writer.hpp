@@ -27,7 +27,7 @@ class ProductWriter : public ShaderWriter {
   /// `void <name>_run(Position at, out float run[])`, which gives zeros past the edges. The tile's
   /// sides are the steps by which the workgroups move.
   void run_reader(std::string_view name, const ir::Hook& hook, const planner::StagedTile& tile,
-                  int lanes);
+                  int lanes, bool edges_only = false);
   /// `Chunk <name>_chunk(Position at, int down)`, likewise, `down` lines below `at`.
   void chunk_reader(std::string_view name, const ir::Hook& hook, const planner::StagedTile& tile);
   /// The array `tile`.

@@ -45,6 +45,8 @@ struct Function {
   /// and give 0. When false, the caller sees to it that all are inside. The other axes are always
   /// the caller's to check.
   bool clipped = false;
+  /// When clipped, only the code for edges is written: the caller has its own for whole runs.
+  bool edges_only = false;
 };
 
 /// "float", "int", "int64_t", "bool" or "Index".

@@ -4,6 +4,7 @@
 #include <glslang/SPIRV/GlslangToSpv.h>
 
 #include <spirv-tools/libspirv.hpp>
+#include <spirv-tools/optimizer.hpp>
 
 #include "codegen/vulkan/shader.hpp"
 #include "ir/strings.hpp"
@@ -18,8 +19,23 @@ void initialise_glslang() {
   ir::ensure(kReady, "glslang did not start");
 }
 
+spv_target_env environment(const GpuTarget& target) {
+  return target.vulkan_minor >= 3 ? SPV_ENV_VULKAN_1_3 : SPV_ENV_VULKAN_1_2;
+}
+
+std::vector<std::uint32_t> optimised(const GpuTarget& target,
+                                     const std::vector<std::uint32_t>& spirv) {
+  spvtools::Optimizer optimizer(environment(target));
+  optimizer.RegisterPerformancePasses();
+  spvtools::OptimizerOptions options;
+  options.set_run_validator(false);
+  std::vector<std::uint32_t> result;
+  // It only helps a driver, so a module that it can't handle goes on as it is.
+  return optimizer.Run(spirv.data(), spirv.size(), &result, options) ? result : spirv;
+}
+
 void validate(const GpuTarget& target, const std::vector<std::uint32_t>& spirv) {
-  spvtools::SpirvTools tools(target.vulkan_minor >= 3 ? SPV_ENV_VULKAN_1_3 : SPV_ENV_VULKAN_1_2);
+  spvtools::SpirvTools tools(environment(target));
   std::string messages;
   tools.SetMessageConsumer([&](spv_message_level_t, const char*, const spv_position_t&,
                                const char* message) { messages += ir::cat(message, '\n'); });
@@ -56,8 +72,11 @@ std::vector<std::uint32_t> compile_glsl(const GpuTarget& target, std::string_vie
 
   std::vector<std::uint32_t> spirv;
   spv::SpvBuildLogger logger;
-  glslang::SpvOptions options;  // Its optimiser stays off: every driver has its own.
+  glslang::SpvOptions options;
   glslang::GlslangToSpv(*program.getIntermediate(EShLangCompute), spirv, &logger, &options);
+  // Every driver has an optimiser of its own, so this one runs only where a skeleton asks for it.
+  if (glsl.find("\n#pragma optimize(on)\n") != std::string_view::npos)
+    spirv = optimised(target, spirv);
   validate(target, spirv);
   return spirv;
 }
