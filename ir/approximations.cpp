@@ -1,6 +1,7 @@
 // Each polynomial is a minimax fit that is weighted by its effect on the function's relative error.
-// tools/fit_approximations.py prints them. Nothing here needs (x + c) - c to survive a GPU driver,
-// which may reassociate; only `pow` loses digits if it does.
+// tools/fit_approximations.py prints them. A GPU driver may reassociate: only the two exps, in
+// whose place Vulkan uses its own, need (x + c) - c to survive, and `pow` loses digits if it
+// doesn't.
 #include "ir/approximations.hpp"
 
 #include <limits>
@@ -21,13 +22,14 @@ constexpr int kMantissaBits = 23;
 constexpr int kMantissaMask = (1 << kMantissaBits) - 1;
 /// A small integer added to this lands in the low bits of the sum, with no float-to-integer cast.
 constexpr float kLowBits = 0x1.8p23F;
+constexpr float kOneFactor = kLowBits + 127;
+constexpr float kTwoFactors = kLowBits + 254;
 
-/// x * 2^n for a whole n from -252 to 254. In two factors, since 2^n itself may be out of range.
-Term times_power_of_two(const Term& x, const Term& n) {
-  const Term twice_biased = bits(n + (kLowBits + 254));
-  const Term half = twice_biased >> 1;
+/// x * 2^n, given n + kTwoFactors, for a whole n from -252 to 254: 2^n itself may be out of range.
+Term times_power_of_two(const Term& x, const Term& biased) {
+  const Term half = bits(biased) >> 1;
   const Term partly = x * from_bits(half << kMantissaBits);
-  return partly * from_bits((twice_biased - half) << kMantissaBits);
+  return partly * from_bits((bits(biased) - half) << kMantissaBits);
 }
 
 /// For |r| <= ln(2) / 2.
@@ -40,14 +42,16 @@ Term exp(const Term& x) {
   constexpr float kLn2High = 0.693359375F;
   constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
   const Term clamped = at_least(at_most(x, 89), -104);
-  const Term n = round(clamped * kLog2E);
-  return times_power_of_two(exp_near_zero(fma(n, -kLn2Low, fma(n, -kLn2High, clamped))), n);
+  const Term biased = fma(clamped, kLog2E, kTwoFactors);
+  const Term n = biased - kTwoFactors;
+  return times_power_of_two(exp_near_zero(fma(n, -kLn2Low, fma(n, -kLn2High, clamped))), biased);
 }
 
 /// One step of reduction is enough: it errs no more than the subtraction that made x.
 Term exp_of_nonpositive(const Term& x) {
-  const Term n = round(x * kLog2E);
-  const Term scale = from_bits(bits(n + (kLowBits + 127)) << kMantissaBits);
+  const Term biased = fma(x, kLog2E, kOneFactor);
+  const Term n = biased - kOneFactor;
+  const Term scale = from_bits(bits(biased) << kMantissaBits);
   return where(x < -87.33654F, 0, exp_near_zero(fma(n, -kLn2, x)) * scale);
 }
 
@@ -197,7 +201,7 @@ Term pow_of_positive(const Term& x, const Term& y) {
   const Term mantissa = polynomial(
       power.high - n + power.low,
       {1, 0.6931472F, 0.24022648F, 0.055503596F, 0.009618506F, 0.0013391025F, 0.00015326793F});
-  const Term in_range = times_power_of_two(mantissa, n);
+  const Term in_range = times_power_of_two(mantissa, n + kTwoFactors);
   return where(whole > 129, kInf, where(whole < -151, 0, in_range));
 }
 
@@ -251,7 +255,8 @@ Term truncated_mod(const Term& a, const Term& b) {
   for (int bit = 3; bit >= 0; --bit) power = product(power, power << ((gap >> bit) & 1));
   const Term centred = product(power, mantissa(a));
   const Term remainder = cast(where(centred < 0, centred + modulus, centred), Type::f32);
-  const Term magnitude = times_power_of_two(remainder, cast(exponent - 150, Type::f32));
+  const Term magnitude =
+      times_power_of_two(remainder, cast(exponent - 150, Type::f32) + kTwoFactors);
 
   const Term value = where(abs(a) < abs(b), a, times_sign(magnitude, a));
   return where(both(abs(a) < kInf, abs(b) > 0), value, kNan);

@@ -9,6 +9,7 @@ namespace andon::ir {
 /// There is one for exp, log, tanh, erf, sin, cos, pow, floor_div and mod on f32, and for pow on
 /// i32 and i64. It holds only constants, its arguments (as `result`s) and scalar ops, which may be
 /// others of these, and its value is its last instruction. It is right with `fma` fused or not.
+/// Both exps need their arithmetic kept as it is written, which a GPU driver doesn't promise.
 const Expr* approximation(ScalarOp op, Type type);
 
 /// exp(x) for x <= 0 or NaN, as after a row's max is subtracted. It is cheaper than the whole exp,
