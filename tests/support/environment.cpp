@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
+#include <sstream>
 #include <system_error>
 #include <utility>
 
@@ -52,6 +54,14 @@ TemporaryFolder::TemporaryFolder()
 TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   if (getpid() == maker_) std::filesystem::remove_all(path_, ignored);
+}
+
+std::string TemporaryFolder::text_of(const std::string& extension) const {
+  std::ostringstream text;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(path_)) {
+    if (entry.path().extension() == extension) text << std::ifstream(entry.path()).rdbuf();
+  }
+  return text.str();
 }
 
 bool in_new_process() { return !environment(kChildMarker).empty(); }

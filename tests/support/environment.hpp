@@ -38,6 +38,8 @@ class TemporaryFolder {
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   const std::string& path() const { return path_; }
+  /// What the files with this extension hold, joined, at any depth.
+  std::string text_of(const std::string& extension) const;
 
  private:
   std::string path_;

@@ -5,10 +5,22 @@
 #include <cstdlib>
 #include <optional>
 
+#include "runtime/vulkan/probes.hpp"
 #include "tests/support/environment.hpp"
 
 namespace andon::test {
 namespace {
+
+/// Fails each test during which the validation layers spoke.
+class ValidationListener : public testing::EmptyTestEventListener {
+  void OnTestStart(const testing::TestInfo& /*test*/) override {
+    before_ = runtime::vulkan::validation_messages();
+  }
+  void OnTestEnd(const testing::TestInfo& /*test*/) override {
+    EXPECT_EQ(runtime::vulkan::validation_messages(), before_) << "see the log above";
+  }
+  std::int64_t before_ = 0;
+};
 
 bool has_validation_layers() {
   const auto holds_them = [](const std::string& folder) {
@@ -25,6 +37,7 @@ int main(int argc, char** argv) {
   using namespace andon::test;
   testing::InitGoogleTest(&argc, argv);
   if (has_validation_layers()) setenv("ANDON_VULKAN_VALIDATION", "1", /*replace=*/0);
+  testing::UnitTest::GetInstance()->listeners().Append(new ValidationListener);
 
   // Tests neither fill the user's cache nor pass because of what it holds.
   std::optional<TemporaryFolder> cache;

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "andon/error.hpp"
+#include "runtime/vulkan/probes.hpp"
 #include "tests/support/environment.hpp"
 
 namespace andon::test {
@@ -76,6 +77,9 @@ void OnPath::SetUp() {
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::internal || (in_ci() && must_run_in_ci(path()))) throw;
     GTEST_SKIP() << path() << " can't run here: " << error.what();
+  }
+  if (in_ci() && path().is_vulkan()) {
+    ASSERT_TRUE(runtime::vulkan::validation_active()) << "CI needs the validation layers";
   }
 }
 

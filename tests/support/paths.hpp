@@ -26,6 +26,8 @@ struct Path {
 
   bool is_vulkan() const { return device == "vulkan"; }
   bool is_cooperative() const { return target.starts_with("vulkan-coopmat"); }
+  /// The operand type that reaches this path's own matrix kernels.
+  DType matrix_type() const { return is_cooperative() ? f16 : f32; }
   Options options(GuardMode guard = GuardMode::on) const;
   Target resolve() const { return device_target(device, target); }
 };
