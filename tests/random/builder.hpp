@@ -1,0 +1,69 @@
+// The state of the generator: the values made so far, and ways to find or make an operand.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "andon/ops.hpp"
+#include "tests/random/sample.hpp"
+#include "tests/support/bounds.hpp"
+#include "tests/support/tensors.hpp"
+
+namespace andon::test {
+
+/// C++ leaves the order of a call's arguments open, so no call may have two that draw numbers.
+class Builder : public Random {
+ public:
+  explicit Builder(std::uint64_t seed);
+
+  Graph& graph() { return sample_.graph; }
+  std::int64_t value(const Size& size) const { return size.evaluate(sample_.options.sizes); }
+  std::int64_t elements(const Shape& shape) const;
+  bool fits(const Shape& shape) const { return elements(shape) <= budget_; }
+  int axis_of(const Value& x) { return static_cast<int>(integer(0, x.rank() - 1)); }
+  std::vector<int> permutation(int rank);
+
+  /// A size, constant or named, and no more than `most` if it can be helped.
+  Size size(std::int64_t most = 1 << 20);
+  Shape shape();
+  DType float_type() { return chance(0.9) ? float_type_ : pick({f32, f16, bf16}); }
+  DType any_type() { return chance(0.6) ? float_type() : pick({i32, i64, boolean}); }
+
+  /// A new input, weight or constant. Only one that is not `tame` may hold special values.
+  Value leaf(const Shape& shape, DType dtype, bool tame = false);
+  Value leaf(const Shape& shape, const Tensor& data);
+  Dims dims(const Shape& shape) const;
+  /// One of the values so far, most often a recent one.
+  Value earlier();
+  /// A value of exactly this shape and type, made from an earlier one where that can be done.
+  Value shaped(const Shape& shape, DType dtype);
+  /// A value that broadcasts to the shape of `x`.
+  Value beside(const Value& x, DType dtype);
+  /// Whether it is surely finite, and small.
+  bool is_tame(const Value& x);
+
+  /// Offers `x` to later steps, unless it is too large, or too vague to test anything.
+  bool keep(const Value& x);
+  Sample finish();
+
+ private:
+  Dims odd_strides(const Dims& shape, bool repeats);
+  Tensor restrided(const Tensor& data);
+  std::optional<Value> fitted(const Value& x, const Shape& shape);
+
+  Sample sample_;
+  Bounds bounds_;
+  std::vector<Value> values_;
+  std::vector<Size> favourites_;  // Sizes that recur, so that values fit together.
+  std::int64_t budget_ = 0;
+  DType float_type_ = f32;
+  bool has_names_ = false;
+  bool has_strides_ = false;
+  bool has_specials_ = false;
+  bool has_empties_ = false;
+  bool whole_numbers_ = false;
+  int leaves_ = 0;
+};
+
+}  // namespace andon::test

@@ -1,0 +1,88 @@
+// ANDON_RANDOM_SEEDS=FIRST:COUNT runs those seeds on every path, and prints each before it runs, so
+// that a crash can be traced. ANDON_RANDOM_REDUCE=0 reports failures as they are, which is quicker.
+#include <algorithm>
+#include <cstdio>
+
+#include "andon/log.hpp"
+#include "tests/random/sample.hpp"
+#include "tests/support/bounds.hpp"
+#include "tests/support/environment.hpp"
+#include "tests/support/trial.hpp"
+
+namespace andon::test {
+namespace {
+
+struct Seeds {
+  std::uint64_t first = 0;
+  std::uint64_t count = 0;
+};
+
+/// By default each path has seeds of its own: the planner, which they share, then sees more graphs.
+Seeds seeds_for(const Path& path) {
+  if (const std::string given = environment("ANDON_RANDOM_SEEDS"); !given.empty()) {
+    const std::size_t colon = given.find(':');
+    return {std::stoull(given),
+            colon == std::string::npos ? 1 : std::stoull(given.substr(colon + 1))};
+  }
+  std::uint64_t first = 0;
+  for (const char letter : path.name) first = (first * 31 + letter) % 1000;
+  const std::uint64_t count = path.is_vulkan() ? 20 : 80;
+  return {first * 1000, full_run() ? 3 * count : count};
+}
+
+class RandomGraphs : public OnPath {
+ protected:
+  // Many of these graphs rightly trip a guard, which warns.
+  RandomGraphs() { set_log_level(LogLevel::error); }
+  ~RandomGraphs() override { set_log_level(LogLevel::warn); }
+};
+ANDON_ON_PATHS(RandomGraphs, all_paths());
+
+TEST_P(RandomGraphs, StayWithinTheirErrorBounds) {
+  const auto [first, count] = seeds_for(path());
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    const std::string name = "seed " + std::to_string(seed);
+    if (!environment("ANDON_RANDOM_SEEDS").empty()) std::fprintf(stderr, "%s\n", name.c_str());
+    Sample sample = generate(seed);
+    if (count == 1) std::fputs(to_text(sample).c_str(), stderr);
+    const std::string fault = find_fault(sample, path());
+    if (fault.empty()) continue;
+    if (environment("ANDON_RANDOM_REDUCE") == "0") {
+      ADD_FAILURE() << name << ": " << fault;
+      continue;
+    }
+    sample = reduce(sample, path());
+    ADD_FAILURE() << name << ": " << find_fault(sample, path()) << "\n" << to_text(sample);
+  }
+}
+
+TEST(Generator, GivesTheSameGraphForTheSameSeed) {
+  EXPECT_EQ(to_text(generate(7)), to_text(generate(7)));
+  EXPECT_NE(to_text(generate(7)), to_text(generate(8)));
+}
+
+TEST(ErrorBounds, RejectTheResultsOfOtherData) {
+  int telling = 0;
+  int rejected = 0;
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+    const Sample sample = generate(seed);
+    const ir::Graph& graph = *ir::GraphAccess::graph(sample.graph);
+    TensorMap others = sample.inputs;
+    for (auto& [name, tensor] : others) {
+      if (is_float(tensor.dtype())) tensor = random_tensor(tensor.dtype(), tensor.shape(), seed);
+    }
+    const TensorMap right = reference_outputs(sample.graph, sample.inputs, sample.options);
+    const TensorMap wrong = reference_outputs(sample.graph, others, sample.options);
+    Bounds bounds(graph, sample.inputs, sample.options);
+    for (const ir::Output& output : graph.outputs) {
+      if (matches(wrong.at(output.name), right.at(output.name), 0.01)) continue;
+      ++telling;
+      if (!bounds.hold(output.node, wrong.at(output.name))) ++rejected;
+    }
+  }
+  EXPECT_GT(telling, 60);
+  EXPECT_GE(rejected * 100, telling * 98);
+}
+
+}  // namespace
+}  // namespace andon::test
