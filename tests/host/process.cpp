@@ -1,0 +1,102 @@
+#include "tests/host/process.hpp"
+
+#include <elf.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <fstream>
+#include <sstream>
+
+namespace {
+std::atomic<std::int64_t> allocation_count{0};
+}
+
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+// A program's own definitions take the place of the C library's, in every library that it loads.
+extern "C" {
+void* __libc_malloc(std::size_t);
+void* __libc_calloc(std::size_t, std::size_t);
+void* __libc_realloc(void*, std::size_t);
+void* __libc_memalign(std::size_t, std::size_t);
+
+void* malloc(std::size_t size) noexcept {
+  ++allocation_count;
+  return __libc_malloc(size);
+}
+void* calloc(std::size_t nmemb, std::size_t size) noexcept {
+  ++allocation_count;
+  return __libc_calloc(nmemb, size);
+}
+void* realloc(void* ptr, std::size_t size) noexcept {
+  ++allocation_count;
+  return __libc_realloc(ptr, size);
+}
+void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
+  ++allocation_count;
+  return __libc_memalign(alignment, size);
+}
+int posix_memalign(void** memptr, std::size_t alignment, std::size_t size) noexcept {
+  *memptr = aligned_alloc(alignment, size);
+  return *memptr != nullptr ? 0 : ENOMEM;
+}
+}
+#endif
+
+namespace andon::test {
+
+std::int64_t allocations() { return allocation_count; }
+
+std::int64_t resident_bytes() {
+  std::int64_t total = 0;
+  std::int64_t resident = 0;
+  std::ifstream("/proc/self/statm") >> total >> resident;
+  return resident * sysconf(_SC_PAGESIZE);
+}
+
+std::int64_t generated_code_bytes() {
+  std::ifstream maps("/proc/self/maps");
+  std::int64_t bytes = 0;
+  for (std::string line; std::getline(maps, line);) {
+    std::uint64_t start = 0;
+    std::uint64_t end = 0;
+    char dash = 0;
+    std::string permissions;
+    std::istringstream(line) >> std::hex >> start >> dash >> end >> permissions;
+    const bool on_disk = line.find('/') != std::string::npos && !line.ends_with("(deleted)");
+    if (permissions.at(2) == 'x' && !on_disk) bytes += static_cast<std::int64_t>(end - start);
+  }
+  return bytes;
+}
+
+std::vector<std::string> exported_symbols(const std::string& library) {
+  std::ifstream maps("/proc/self/maps");
+  std::string line;
+  while (std::getline(maps, line) && line.find("/" + library) == std::string::npos) {
+  }
+  std::ifstream file(line.substr(line.find('/')), std::ios::binary);
+  const auto read = [&]<typename T>(std::uint64_t offset, std::uint64_t count, T) {
+    std::vector<T> items(count);
+    file.seekg(static_cast<std::streamoff>(offset));
+    file.read(reinterpret_cast<char*>(items.data()),
+              static_cast<std::streamsize>(count * sizeof(T)));
+    return items;
+  };
+  const Elf64_Ehdr header = read(0, 1, Elf64_Ehdr{})[0];
+  const std::vector sections = read(header.e_shoff, header.e_shnum, Elf64_Shdr{});
+  std::vector<std::string> symbols;
+  for (const Elf64_Shdr& table : sections) {
+    if (table.sh_type != SHT_DYNSYM) continue;
+    const Elf64_Shdr& strings = sections.at(table.sh_link);
+    const std::vector names = read(strings.sh_offset, strings.sh_size, char{});
+    for (const Elf64_Sym& symbol :
+         read(table.sh_offset, table.sh_size / sizeof(Elf64_Sym), Elf64_Sym{})) {
+      if (symbol.st_shndx != SHN_UNDEF && ELF64_ST_BIND(symbol.st_info) != STB_LOCAL) {
+        symbols.emplace_back(&names.at(symbol.st_name));
+      }
+    }
+  }
+  return symbols;
+}
+
+}  // namespace andon::test

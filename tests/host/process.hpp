@@ -1,0 +1,24 @@
+// What a host program could observe of its own process.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace andon::test {
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
+/// Calls of malloc and its kin so far, on any thread. They are not counted under a sanitizer.
+std::int64_t allocations();
+std::int64_t resident_bytes();
+/// Executable memory that no file on disk backs.
+std::int64_t generated_code_bytes();
+/// The symbols that a loaded shared library defines for others.
+std::vector<std::string> exported_symbols(const std::string& library);
+
+}  // namespace andon::test
