@@ -49,10 +49,12 @@ Term exp(const Term& x) {
 
 /// One step of reduction is enough: it errs no more than the subtraction that made x.
 Term exp_of_nonpositive(const Term& x) {
-  const Term biased = fma(x, kLog2E, kOneFactor);
+  // Here the biased exponent is 0, and so is the scale.
+  const Term clamped = at_least(x, -88);
+  const Term biased = fma(clamped, kLog2E, kOneFactor);
   const Term n = biased - kOneFactor;
   const Term scale = from_bits(bits(biased) << kMantissaBits);
-  return where(x < -87.33654F, 0, exp_near_zero(fma(n, -kLn2, x)) * scale);
+  return exp_near_zero(fma(n, -kLn2, clamped)) * scale;
 }
 
 /// A positive float as 2^exponent * mantissa, with the mantissa between sqrt(1/2) and sqrt(2).

@@ -13,7 +13,7 @@ namespace andon::ir {
 const Expr* approximation(ScalarOp op, Type type);
 
 /// exp(x) for x <= 0 or NaN, as after a row's max is subtracted. It is cheaper than the whole exp,
-/// gives exactly 1 for 0 and 0 for -Inf, and flushes results below the smallest normal f32 to 0.
+/// gives exactly 1 for 0 and 0 for -Inf, and gives 0 for results below 2^-126.5.
 /// Its relative error is under (4 - x) * 2^-24, of which the rounding of x itself explains the -x.
 const Expr& exp_of_nonpositive();
 
