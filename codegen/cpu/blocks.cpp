@@ -134,6 +134,11 @@ void store_run(const Reg& address, const Bundle& values) {
   }
 }
 
+void prefetch_run(Routine& routine, ir::ExprId access, const Reg& address, const Run& run) {
+  const int bytes = run.copies * routine.lanes * size_of(routine.kernel.buffer(access).dtype);
+  for (int byte = 0; byte < bytes; byte += 64) prefetch(at(address, Kind::i8, byte));
+}
+
 void fill(Routine& routine, const ir::Hook& hook, const Regs& origin, const Range& rows,
           const Range& columns, const Matrix& to) {
   const ir::Kernel& kernel = routine.kernel;

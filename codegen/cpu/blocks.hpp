@@ -11,6 +11,9 @@ namespace andon::codegen::cpu {
 Bundle load_run(const Reg& address, const Run& run, Kind kind = Kind::f32);
 void store_run(const Reg& address, const Bundle& values);
 
+/// Asks for the cache lines of a run of `access`'s elements.
+void prefetch_run(Routine& routine, ir::ExprId access, const Reg& address, const Run& run);
+
 /// Writes a hook's values over `rows` by `columns` to `to`, each row up to a whole vector. The hook
 /// is read along whichever axis suits it.
 void fill(Routine& routine, const ir::Hook& hook, const Regs& origin, const Range& rows,

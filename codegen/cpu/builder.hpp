@@ -85,10 +85,15 @@ Reg with_lane(const Reg& vector, int lane, const Reg& scalar);
 
 /// The address of element `index`; a vector of addresses for a vector of indices.
 Reg at(const Reg& pointer, Kind kind, const Reg& index);
+Reg address_bits(const Reg& pointer);
 Reg load(const Reg& pointer, Type type);
 /// For memory that the kernel never writes, so that the load may be shared and hoisted.
 Reg load_invariant(const Reg& pointer, Type type);
 void store(const Reg& pointer, const Reg& value);
+/// Past the caches, to an address that is a multiple of the value's size. See `end_streaming`.
+void store_streaming(const Reg& pointer, const Reg& value);
+/// Makes this thread's streaming stores visible as others are.
+void end_streaming(Builder& builder);
 /// For a word that several threads may set.
 void store_atomic(const Reg& pointer, const Reg& value);
 /// These gather and scatter when `pointer` is a vector. Lanes that are masked off read as 0.

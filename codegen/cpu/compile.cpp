@@ -2,10 +2,12 @@
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Core.h>
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 
+#include <array>
 #include <memory>
 
 #include "codegen/artifact.hpp"
@@ -41,6 +43,12 @@ void register_targets() {
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
+    // The generators order instructions so that chains of latency overlap. LLVM's schedulers would
+    // undo that, and then spill. These options are global, but this copy of
+    // LLVM is ours alone.
+    const std::array options{"andon", "-enable-misched=false", "-enable-post-misched=false",
+                             "-post-RA-scheduler=false"};
+    LLVMParseCommandLineOptions(options.size(), options.data(), "");
     return true;
   }();
 }
@@ -54,7 +62,7 @@ const char* triple_of(const CpuTarget& target) {
 
 Owned<LLVMOpaqueTargetMachine> make_machine(const CpuTarget& target) {
   register_targets();
-  check_processor(target);
+  check_processor(target, triple_of(target));
   LLVMTargetRef backend = nullptr;
   char* message = nullptr;
   const bool failed = LLVMGetTargetFromTriple(triple_of(target), &backend, &message) != 0;

@@ -58,6 +58,13 @@ Regs with_alignment(Regs operands, [[maybe_unused]] int place, [[maybe_unused]] 
   return operands;
 }
 
+void annotate(Builder& b, LLVMValueRef instruction, std::string_view kind,
+              std::vector<LLVMMetadataRef> operands) {
+  LLVMMetadataRef node = LLVMMDNodeInContext2(b.context(), operands.data(), operands.size());
+  LLVMSetMetadata(instruction, LLVMGetMDKindIDInContext(b.context(), kind.data(), kind.size()),
+                  LLVMMetadataAsValue(b.context(), node));
+}
+
 LLVMValueRef build_store(const Reg& pointer, const Reg& value) {
   LLVMValueRef instruction = LLVMBuildStore(pointer.builder->cursor(), value.ref, pointer.ref);
   LLVMSetAlignment(instruction, bytes_of(value.type.kind));
@@ -213,6 +220,8 @@ Reg at(const Reg& pointer, Kind kind, const Reg& index) {
           {Kind::ptr, std::max(pointer.type.lanes, index.type.lanes)}};
 }
 
+Reg address_bits(const Reg& pointer) { return cast(LLVMPtrToInt, pointer, {Kind::i64}); }
+
 Reg load(const Reg& pointer, Type type) {
   Builder& b = *pointer.builder;
   LLVMValueRef value = LLVMBuildLoad2(b.cursor(), b.lower(type), pointer.ref, "");
@@ -222,11 +231,19 @@ Reg load(const Reg& pointer, Type type) {
 
 Reg load_invariant(const Reg& pointer, Type type) {
   const Reg value = load(pointer, type);
-  LLVMContextRef context = pointer.builder->context();
-  const std::string name = "invariant.load";
-  LLVMSetMetadata(value.ref, LLVMGetMDKindIDInContext(context, name.c_str(), name.size()),
-                  LLVMMetadataAsValue(context, LLVMMDNodeInContext2(context, nullptr, 0)));
+  annotate(*pointer.builder, value.ref, "invariant.load", {});
   return value;
+}
+
+void store_streaming(const Reg& pointer, const Reg& value) {
+  Builder& b = *pointer.builder;
+  LLVMValueRef instruction = build_store(pointer, value);
+  LLVMSetAlignment(instruction, bytes_of(value.type.kind) * value.type.lanes);
+  annotate(b, instruction, "nontemporal", {LLVMValueAsMetadata(b.as(1, {Kind::i32}).ref)});
+}
+
+void end_streaming(Builder& builder) {
+  if (builder.target().arch == "x86-64") builder.intrinsic("llvm.x86.sse.sfence", {}, {});
 }
 
 void store(const Reg& pointer, const Reg& value) { build_store(pointer, value); }

@@ -1,7 +1,52 @@
 // The map skeleton: a task is a block of rows, walked in vectors along the last axis.
+#include <algorithm>
+
 #include "codegen/cpu/blocks.hpp"
 
 namespace andon::codegen::cpu {
+
+namespace {
+
+/// A tile's runs are too short for the hardware to see them coming. So each run of this tile asks
+/// for as much of the next one: the same place in the output, and the mirrored one in the input.
+void prefetch_next_tile(Routine& routine, const planner::CpuMap& map, const Regs& origin,
+                        const Range& rows, const Range& columns, const Reg& row, const Run& run) {
+  const ir::Kernel& kernel = routine.kernel;
+  for (ir::ExprId id = 0; id < kernel.expr.size(); ++id) {
+    if (!planner::is_access(kernel.expr[id]) || kernel.expr[id].offset() != ir::kNoExpr) continue;
+    const bool is_staged = std::ranges::count(map.staged, id, &planner::StagedLoad::load) > 0;
+    if (!is_staged && !kernel.access(id).strides[columns.axis].is(1)) continue;
+    const Reg down = row - rows.begin;
+    const Reg across = run.start - columns.begin;
+    const Regs place = moved(moved(origin, rows.axis, rows.begin + (is_staged ? across : down)),
+                             columns.axis, columns.end + (is_staged ? down : across));
+    prefetch_run(routine, id, Site(routine, place).address(id), run);
+  }
+}
+
+/// Covers one row: the cache lines that it fills by streaming runs, and the ends by ordinary ones.
+void for_streaming_runs(Routine& routine, ir::ExprId store, const Regs& place, const Range& columns,
+                        const std::function<void(const Run&)>& body) {
+  constexpr std::int64_t kLineWords = 16;
+  const Reg first = Site(routine, place).address(store);
+  const Reg begin = min(columns.begin + (negate(address_bits(first)) & 63) / 4, columns.end);
+  const Reg end = columns.end - (columns.end - begin) % kLineWords;
+  routine.b.loop(begin, end, kLineWords, [&](const Reg& start) {
+    body({.axis = columns.axis,
+          .start = start,
+          .copies = static_cast<int>(kLineWords) / routine.lanes,
+          .aligned = false,
+          .streams = true});
+  });
+  routine.b.loop(0, 2, 1, [&](const Reg& side) {
+    const Reg head = equal(side, 0);
+    routine.for_runs(
+        {columns.axis, select(head, columns.begin, end), select(head, begin, columns.end), 1}, 1,
+        body);
+  });
+}
+
+}  // namespace
 
 void generate_map(Routine& routine) {
   const ir::Hook& body = std::get<ir::MapBody>(routine.kernel.body).body;
@@ -11,13 +56,24 @@ void generate_map(Routine& routine) {
     const Range rows = map.row_axis < 0 ? Range{-1, 0, 1} : task.ranges[map.row_axis];
     fill_staged(routine, map.staged, task.origin, rows, columns);
     routine.b.loop(rows.begin, rows.end, 1, [&](const Reg& row) {
-      routine.for_runs(columns, routine.unroll(body, columns.axis), [&](const Run& run) {
-        Site site(routine, moved(task.origin, rows.axis, row), run);
+      const Regs place = moved(task.origin, rows.axis, row);
+      const auto visit = [&](const Run& run) {
+        Site site(routine, place, run);
         supply_staged(routine, map.staged, site, row - rows.begin, run.start - columns.begin, run);
         site.run(body);
+      };
+      if (map.streamed != ir::kNoExpr) {
+        for_streaming_runs(routine, map.streamed, place, columns, visit);
+        return;
+      }
+      routine.for_runs(columns, routine.unroll(body, columns.axis), [&](const Run& run) {
+        if (!map.staged.empty())
+          prefetch_next_tile(routine, map, task.origin, rows, columns, row, run);
+        visit(run);
       });
     });
   });
+  if (map.streamed != ir::kNoExpr) end_streaming(routine.b);
 }
 
 }  // namespace andon::codegen::cpu

@@ -183,6 +183,7 @@ class Matmul {
           Site(routine_, moved(task.origin, view_.depth, depth.begin)).address(view_.b->value);
       product.b_step = stride(*view_.b, view_.depth);
       product.b_panel = width_;
+      product.b_ends = true;
     } else {
       product.b = routine_.local(choice_.b.at);
       const Matrix panels{product.b, width_, width_, product.b_panel};
@@ -209,6 +210,42 @@ class Matmul {
     if (choice_.pairs) pair_columns(packed, rows.size(), depth.size());
     product.a = packed.data;
     product.a_row = packed.row;
+  }
+
+  /// The block of B that this thread is likely to need next, spread over the strips of this one.
+
+  Lookahead next_block(const Task& task, const Range& depth) {
+    const Range& columns = task.ranges[view_.columns];
+    const Reg goes_deeper = depth.end < task.ranges[view_.depth].end;
+    const Reg goes_right = columns.end < routine_.extent(view_.columns);
+    Regs corner = task.origin;
+    corner[view_.depth] = select(goes_deeper, depth.end, task.origin[view_.depth]);
+    corner[view_.columns] = select(goes_deeper, columns.begin, select(goes_right, columns.end, 0));
+    if (const int batch = ir::MatmulAxes(kernel_).m - 1; batch >= 0) {
+      corner[batch] = select(goes_deeper | goes_right, corner[batch], corner[batch] + 1);
+    }
+    const Reg width = routine_.dim(routine_.choices.block[view_.columns]);
+    const Reg words = choice_.pairs ? block_ / 2 : block_;
+    Lookahead ahead{.start = 0, .row = 4 * width, .bytes = 4 * width};
+    Reg lines = words;
+    if (choice_.b_source == OperandSource::packed_once) {
+      ahead.start = packed_panel(corner, corner[view_.depth], corner[view_.columns]);
+    } else {
+      const bool by_columns = kernel_.access(view_.b->value).strides[view_.depth].is(1);
+      const int bytes = size_of(kernel_.buffer(view_.b->value).dtype);
+      ahead.start = Site(routine_, corner).address(view_.b->value);
+      ahead.row = stride(*view_.b, by_columns ? view_.columns : view_.depth) * bytes;
+      ahead.bytes = (by_columns ? block_ : width) * bytes;
+      lines = by_columns ? width : block_;
+    }
+    const auto ceil_div = [](const Reg& a, const Reg& b) { return (a + (b - 1)) / b; };
+    const Reg rows =
+        min(routine_.dim(routine_.choices.block[view_.rows]), routine_.extent(view_.rows));
+    const Reg share = ceil_div(lines, ceil_div(rows, choice_.tile.rows));
+    const Reg rounds = width / width_ * (words / choice_.tile.unroll);
+    ahead.step = min(ceil_div(ahead.bytes, max(rounds / share, 1)), kMostLookaheadStep);
+    ahead.strip = share * ahead.row;
+    return ahead;
   }
 
   /// Visits a macro tile's rows, a midi tile's worth at a time.
@@ -257,8 +294,11 @@ class Matmul {
       product.columns = task.ranges[view_.columns].size();
       product.depth = choice_.pairs ? (elements + 1) / 2 : elements;
       product.adds = depth.begin > all_depth.begin;
+      product.fetches_a = choice_.fetches_a;
       locate_b(product, task, depth);
+      if (choice_.fetches_b) product.lookahead = next_block(task, depth);
       for_midi_rows(all_rows, [&](const Range& rows) {
+        product.first_row = rows.begin - all_rows.begin;
         locate_a(product, task, rows, depth);
         product.rows = rows.size();
         const Reg skipped = (rows.begin - all_rows.begin) * routine_.dim(choice_.sums_advance);

@@ -2,14 +2,27 @@
 
 #include <llvm/ADT/SmallVector.h>
 #include <llvm/ADT/StringMap.h>
-#include <llvm/TargetParser/AArch64TargetParser.h>
+#include <llvm/Config/llvm-config.h>
+#include <llvm/MC/MCSubtargetInfo.h>
+#include <llvm/MC/TargetRegistry.h>
 #include <llvm/TargetParser/X86TargetParser.h>
 
 #include <algorithm>
+#include <array>
+#include <memory>
 
 #include "ir/strings.hpp"
 
 namespace andon::codegen::cpu {
+namespace {
+
+llvm::SmallVector<llvm::StringRef> listed_features(const CpuTarget& target) {
+  llvm::SmallVector<llvm::StringRef> listed;
+  llvm::StringRef(target.features).split(listed, ',', -1, false);
+  return listed;
+}
+
+}  // namespace
 
 std::vector<std::string> features_of(const CpuTarget& target) {
   const bool is_x86 = target.arch == "x86-64";
@@ -22,9 +35,7 @@ std::vector<std::string> features_of(const CpuTarget& target) {
       llvm::X86::updateImpliedFeatures(name, true, features);
     }
   }
-  llvm::SmallVector<llvm::StringRef> listed;
-  llvm::StringRef(target.features).split(listed, ',', -1, false);
-  for (const llvm::StringRef entry : listed) {
+  for (const llvm::StringRef entry : listed_features(target)) {
     const bool enabled = entry.front() != '-';
     features[entry.drop_front()] = enabled;
     if (is_x86) llvm::X86::updateImpliedFeatures(entry.drop_front(), enabled, features);
@@ -37,23 +48,47 @@ std::vector<std::string> features_of(const CpuTarget& target) {
   return names;
 }
 
-void check_processor(const CpuTarget& target) {
+void check_processor(const CpuTarget& target, const std::string& triple) {
+  std::string error;
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(llvm::Triple(triple), error);
+  ir::ensure(backend != nullptr, error);
+#if LLVM_VERSION_MAJOR < 22
+  const std::unique_ptr<llvm::MCSubtargetInfo> known(
+      backend->createMCSubtargetInfo(triple, "", ""));
+#else
+  const std::unique_ptr<llvm::MCSubtargetInfo> known(
+      backend->createMCSubtargetInfo(llvm::Triple(triple), "", ""));
+#endif
   const bool is_x86 = target.arch == "x86-64";
-  const bool known = is_x86 ? llvm::X86::parseArchX86(target.model, true) != llvm::X86::CK_None
-                            : llvm::AArch64::parseCpu(target.model).has_value();
-  if (!known) {
+  if (!known->isCPUStringValid(target.model) ||
+      (is_x86 && llvm::X86::parseArchX86(target.model, true) == llvm::X86::CK_None)) {
     ir::fail(ErrorKind::input, "the CPU target's model '", target.model, "' is not a processor of ",
              target.arch, " that LLVM knows");
   }
-  if (!is_x86) return;
+  for (const llvm::StringRef entry : listed_features(target)) {
+    const auto is_named = [&](const llvm::SubtargetFeatureKV& feature) {
+      return entry.drop_front() == feature.Key;
+    };
+    const bool has_sign = entry.front() == '+' || entry.front() == '-';
+    if (!has_sign || entry.ends_with("-mode") || entry == "+soft-float" ||
+        std::ranges::none_of(known->getAllProcessorFeatures(), is_named)) {
+      ir::fail(ErrorKind::input, "the CPU target has the feature '", entry.str(),
+               "'; expected + or - and a feature of ", target.arch, " that LLVM knows");
+    }
+  }
   const std::vector<std::string> features = features_of(target);
   const auto require = [&](const std::string& feature, std::string_view why) {
-    if (!std::ranges::binary_search(features, feature)) {
+    const bool removed = std::ranges::count(listed_features(target), "-" + feature) > 0;
+    if (removed ||
+        (is_x86 && feature != "64bit" && !std::ranges::binary_search(features, feature))) {
       ir::fail(ErrorKind::input, "the CPU target lacks the feature ", feature, ", ", why);
     }
   };
-  require("sse4.1", "which every kernel needs");
-  if (target.fma) require("fma", "though its `fma` is set");
+  for (const char* feature :
+       is_x86 ? std::array{"sse4.1", "64bit"} : std::array{"neon", "fp-armv8"}) {
+    require(feature, "which every kernel needs");
+  }
+  if (is_x86 && target.fma) require("fma", "though its `fma` is set");
 }
 
 }  // namespace andon::codegen::cpu

@@ -7,11 +7,16 @@
 
 namespace andon::codegen::cpu {
 
-/// Memory to fetch into L2 a little at a time, while register tiles run.
+/// Rows of memory to fetch into L2, a little in each round of the register tiles, so that reading
+/// the next block overlaps the arithmetic on this one.
 struct Lookahead {
   Reg start;
-  Reg step;  ///< Bytes for each unrolled round of a tile.
+  Reg row;      ///< Bytes from one row to the next.
+  Reg bytes;    ///< Of a row.
+  Reg step{};   ///< Bytes for each round, up to kMostLookaheadStep.
+  Reg strip{};  ///< Bytes from where one strip of A starts fetching to where the next does.
 };
+inline constexpr std::int64_t kMostLookaheadStep = 128;
 
 /// c = a * b by register tiles, all three being 32-bit words in memory.
 struct TileProduct {
@@ -26,14 +31,17 @@ struct TileProduct {
   Reg a_step = 1;  ///< Along the depth.
   Reg b{};
   Reg b_step{};
-  Reg b_panel{};  ///< From one tile's columns to the next one's.
-  Matrix c{};     ///< It has a tile's rows to spare, and whole vectors of columns.
+  Reg b_panel{};        ///< From one tile's columns to the next one's.
+  bool b_ends = false;  ///< Nothing may be read past its last column.
+  Matrix c{};           ///< It has a tile's rows to spare, and whole vectors of columns.
   Reg rows{};
   Reg columns{};
   Reg depth{};
   Reg adds{};                   ///< Whether the product is added to what c holds.
   std::optional<Reg> scales{};  ///< When it is: a factor for each column of what c holds.
   std::optional<Lookahead> lookahead{};
+  Reg first_row{};         ///< Among all that share the lookahead.
+  bool fetches_a = false;  ///< Each panel also fetches one row of the next strip of A.
 };
 
 /// How many of `remaining` rows the next tile takes. Eight rows are better cut as 4 + 4 than as

@@ -204,18 +204,28 @@ class RowProgram {
     for (const ExprId id : pass.row_values) site.supply(id, *next++);
     for (const ExprId id : pass.divisors) site.supply_reciprocal(id, *next++);
     const auto cache = [&](const planner::CachedValue& value) {
+      if (value.store != kNoExpr) return site.address(value.store);
       const Matrix matrix = routine_.matrix(value.values);
       return choice_.across ? matrix.at(position, row) : matrix.at(row, position);
     };
     for (const planner::CachedValue& value : choice_.cached) {
-      if (value.pass < pass.number) site.supply(value.id, load_run(cache(value), run));
+      if (value.pass >= pass.number) continue;
+      const Reg address = cache(value);
+      site.supply(value.id, value.store != kNoExpr && run.count
+                                ? Bundle{load_masked(address, b_.vector(), routine_.mask(run))}
+                                : load_run(address, run));
     }
-    if (choice_.prefetches && pass.number == 1 && !run.count) prefetch_ahead(place, run);
+    if (choice_.prefetches_loads && pass.number == 1 && !run.count) prefetch_ahead(place, run);
     site.run(pass.all);
     for (const planner::CachedValue& value : choice_.cached) {
       if (value.pass != pass.number) continue;
       const Bundle values = site.value(value.id);
-      store_run(cache(value), values);
+      const Reg address = cache(value);
+      if (value.store != kNoExpr && run.count) {
+        store_masked(address, values[0], routine_.mask(run));
+      } else {
+        store_run(address, values);
+      }
     }
     std::vector<Bundle> terms;
     terms.reserve(pass.stages.size());
@@ -231,45 +241,44 @@ class RowProgram {
       const ir::Access& access = kernel.access(id);
       if (!access.strides.back().is(1) || access.strides[rows_.axis].is(0)) continue;
       const bool is_load = expr_[id].form == ir::Form::load;
-      const std::int64_t ahead = !is_load ? 0 : choice_.grouped ? routine_.lanes : 1;
+      // An output that caches a value is written in this very pass.
+      const bool waits =
+          is_load || std::ranges::count(choice_.cached, id, &planner::CachedValue::store) > 0;
+      const std::int64_t ahead = !waits ? 0 : choice_.grouped ? routine_.lanes : 1;
+      if (!is_load && !choice_.prefetches_stores) continue;
       const Reg address =
           Site(routine_, moved(place, rows_.axis, place[rows_.axis] + ahead), run).address(id);
-      const int bytes = run.copies * routine_.lanes * size_of(kernel.buffer(id).dtype);
-      for (int byte = 0; byte < bytes; byte += 64) prefetch(at(address, Kind::i8, byte));
+      prefetch_run(routine_, id, address, run);
     }
   }
 
   /// Walks part of one row. Gives a vector for each stage, whose lanes are yet to be folded.
   Regs reduce_range(const Pass& pass, const Reg& row, const Range& range, int unroll,
                     const std::vector<Bundle>& row_values) {
-    // Terms that come from straight-line code need no variables, and no identity to start from.
+    // Straight-line code needs no variable, and no identity to start from.
     const bool straight =
         range.size().is_literal() && range.size().literal <= std::int64_t{unroll} * routine_.lanes;
     std::vector<Regs> terms(pass.stages.size());
-    std::vector<std::vector<Variable>> running(pass.stages.size());
-    for (std::size_t i = 0; i < pass.stages.size() && !straight; ++i) {
-      for (int copy = 0; copy < unroll; ++copy)
-        running[i].emplace_back(b_, start_of(pass.stages[i]));
-    }
+    std::vector<Variable> running;
+    running.reserve(pass.stages.size());
+    for (const int stage : pass.stages) running.emplace_back(b_, start_of(stage));
     routine_.for_runs(range, unroll, [&](const Run& run) {
       const std::vector<Bundle> values = visit(pass, row, run.start, run, row_values);
       for (std::size_t i = 0; i < values.size(); ++i) {
         const int stage = pass.stages[i];
-        for (int copy = 0; copy < run.copies; ++copy) {
-          const Reg term = routine_.padded(run, values[i][copy], start_of(stage));
-          if (straight) {
-            terms[i].push_back(term);
-          } else {
-            running[i][copy].set(combine(reduction(stage), running[i][copy].get(), term));
-          }
+        const Reg term =
+            routine_.padded(run, combine_all(reduction(stage), values[i]), start_of(stage));
+        if (straight) {
+          terms[i].push_back(term);
+        } else {
+          running[i].set(combine(reduction(stage), running[i].get(), term));
         }
       }
     });
     Regs vectors;
     for (std::size_t i = 0; i < pass.stages.size(); ++i) {
-      for (const Variable& variable : running[i]) terms[i].push_back(variable.get());
-      if (terms[i].empty()) terms[i].push_back(start_of(pass.stages[i]));
-      vectors.push_back(combine_all(reduction(pass.stages[i]), terms[i]));
+      vectors.push_back(terms[i].empty() ? running[i].get()
+                                         : combine_all(reduction(pass.stages[i]), terms[i]));
     }
     return vectors;
   }

@@ -14,19 +14,46 @@ struct Shape {
   bool clamps;  ///< It may be given fewer rows, and then repeats the last one.
 };
 
+/// Where a Lookahead has got to.
+struct Cursor {
+  Variable row;
+  Variable offset;
+};
+
+void fetch_ahead(const Lookahead& ahead, const Cursor& cursor) {
+  const Reg row = cursor.row.get();
+  const Reg offset = cursor.offset.get();
+  prefetch(at(row, Kind::i8, offset));
+  if (!ahead.step.is_literal() || ahead.step.literal > 64)
+    prefetch(at(at(row, Kind::i8, offset), Kind::i8, 64));
+  const Reg next = offset + ahead.step;
+  cursor.offset.set(select(next < ahead.bytes, next, 0));
+  cursor.row.set(select(next < ahead.bytes, row, at(row, Kind::i8, ahead.row)));
+}
+
 void multiply_panel(Builder& b, const TileProduct& p, const Shape& shape, const Regs& a_rows,
-                    const Reg& panel, const Reg& column, const std::optional<Variable>& ahead) {
+                    const Reg& index, const std::optional<Cursor>& ahead) {
   const std::int64_t lanes = b.lanes();
+  const Reg panel = at(p.b, Kind::f32, index * p.b_panel);
+  const Reg column = index * (shape.vectors * lanes);
+  const Reg next_a = at(p.a, Kind::f32, (index % shape.rows + shape.rows) * p.a_row);
   std::vector<Variable> sums;
   sums.reserve(static_cast<std::size_t>(shape.rows) * shape.vectors);
   for (int i = 0; i < shape.rows * shape.vectors; ++i) sums.emplace_back(b, b.real(0, b.vector()));
+  std::optional<Reg> live;
+  if (p.b_ends) {
+    const Reg left = b.as(p.columns - column - (shape.vectors - 1) * lanes, {});
+    live = b.iota(b.vector(Kind::i32)) < convert(left, Kind::i32);
+  }
   const auto steps = [&](const Reg& first, int count) {
     const Reg b_first = at(panel, Kind::f32, first * p.b_step);
     for (int step = 0; step < count; ++step) {
       Regs b_row;
       const Reg b_start = at(b_first, Kind::f32, p.b_step * step);
       for (int v = 0; v < shape.vectors; ++v) {
-        b_row.push_back(load(at(b_start, Kind::f32, v * lanes), b.vector()));
+        const Reg address = at(b_start, Kind::f32, v * lanes);
+        b_row.push_back(live && v + 1 == shape.vectors ? load_masked(address, b.vector(), *live)
+                                                       : load(address, b.vector()));
       }
       for (int row = 0; row < shape.rows; ++row) {
         const Reg a_first = at(a_rows[row], Kind::f32, first * p.a_step);
@@ -40,11 +67,8 @@ void multiply_panel(Builder& b, const TileProduct& p, const Shape& shape, const 
   };
   const Reg unrolled = p.depth - p.depth % p.tile.unroll;
   b.loop(0, unrolled, p.tile.unroll, [&](const Reg& first) {
-    if (ahead) {
-      const Reg address = ahead->get();
-      prefetch(address);
-      ahead->set(at(address, Kind::i8, p.lookahead->step));
-    }
+    if (ahead) fetch_ahead(*p.lookahead, *ahead);
+    if (p.fetches_a) prefetch(at(next_a, Kind::f32, first));
     steps(first, p.tile.unroll);
   });
   if (p.tile.unroll > 1) b.loop(unrolled, p.depth, 1, [&](const Reg& k) { steps(k, 1); });
@@ -75,8 +99,11 @@ void multiply_strip(Builder& b, TileProduct p, const Shape& shape, const Reg& pa
   std::vector<Reg*> passed{&p.a,      &p.a_row, &p.a_step, &p.b,    &p.b_step, &p.b_panel,
                            &p.c.data, &p.c.row, &p.depth,  &p.adds, &count};
   if (shape.clamps) passed.push_back(&p.rows);
+  if (p.b_ends) passed.push_back(&p.columns);
   if (p.scales) passed.push_back(&*p.scales);
-  if (p.lookahead) passed.insert(passed.end(), {&p.lookahead->start, &p.lookahead->step});
+  if (p.lookahead)
+    passed.insert(passed.end(), {&p.lookahead->start, &p.lookahead->row, &p.lookahead->bytes,
+                                 &p.lookahead->step});
   Regs arguments;
   for (const Reg* value : passed) arguments.push_back(*value);
   b.outline(ir::cat("tile", shape.rows, "x", shape.vectors * b.lanes()), arguments,
@@ -87,12 +114,10 @@ void multiply_strip(Builder& b, TileProduct p, const Shape& shape, const Reg& pa
                 const Reg live = shape.clamps && row > 0 ? min(row, p.rows - 1) : row;
                 a_rows.push_back(at(p.a, Kind::f32, live * p.a_row));
               }
-              std::optional<Variable> ahead;
-              if (p.lookahead) ahead.emplace(b, p.lookahead->start);
-              b.loop(0, count, 1, [&](const Reg& panel) {
-                multiply_panel(b, p, shape, a_rows, at(p.b, Kind::f32, panel * p.b_panel),
-                               panel * (std::int64_t{shape.vectors} * b.lanes()), ahead);
-              });
+              std::optional<Cursor> ahead;
+              if (p.lookahead) ahead = {Variable(b, p.lookahead->start), Variable(b, 0)};
+              b.loop(0, count, 1,
+                     [&](const Reg& panel) { multiply_panel(b, p, shape, a_rows, panel, ahead); });
             });
 }
 
@@ -102,21 +127,31 @@ void multiply_columns(Builder& b, const TileProduct& p, int rows, bool clamps) {
   const int lanes = b.lanes();
   const int vectors = p.tile.vectors;
   const std::int64_t width = std::int64_t{vectors} * lanes;
-  const Reg all_vectors = (p.columns + (lanes - 1)) / lanes;
-  const Reg whole = all_vectors / vectors;
+  const bool masks = p.b_ends && !p.all_columns.is_multiple_of(lanes);
+  const auto panels_of = [&](const Reg& columns) {
+    return (masks ? columns : columns + (lanes - 1)) / width;
+  };
+  const auto vectors_left = [&](const Reg& columns) {
+    return (columns + (lanes - 1)) / lanes - panels_of(columns) * vectors;
+  };
   const bool known = p.all_columns.is_constant();
-  const std::int64_t problem_vectors = ir::ceil_div(p.all_columns.value, lanes);
-  if (!known || problem_vectors >= vectors) multiply_strip(b, p, {rows, vectors, clamps}, whole);
-  const int edge = known ? static_cast<int>(problem_vectors % vectors) : 1;
-  if (edge == 0 || vectors == 1 || p.all_columns.is_multiple_of(width)) return;
-  const Reg left = all_vectors % vectors;
+  const Reg whole = panels_of(p.columns);
+  TileProduct rest = p;
+  rest.b_ends = false;
+  if (!known || !panels_of(p.all_columns.value).is(0))
+    multiply_strip(b, rest, {rows, vectors, clamps}, whole);
+  const int edge = known ? static_cast<int>(vectors_left(p.all_columns.value).literal) : 1;
+  if (edge == 0 || (vectors == 1 && !masks) || p.all_columns.is_multiple_of(width)) return;
+  const Reg left = vectors_left(p.columns);
   b.when(left > 0, [&] {
-    TileProduct rest = p;
+    rest.b_ends = masks;
+    rest.columns = p.columns - whole * width;
     rest.b = at(p.b, Kind::f32, whole * p.b_panel);
     rest.b_panel = lanes;
     rest.c = p.c.from(0, whole * width);
     if (p.scales) rest.scales = at(*p.scales, Kind::f32, whole * width);
     rest.lookahead.reset();
+    rest.fetches_a = false;
     rest.tile.unroll = std::min(p.tile.unroll, 2);
     multiply_strip(b, rest, {rows, edge, clamps}, known ? 1 : left);
   });
@@ -147,6 +182,10 @@ void multiply_tiles(Builder& b, const TileProduct& product) {
                              : strip_height(tile, remaining);
     strip.a = at(product.a, Kind::f32, row * product.a_row);
     strip.c = product.c.from(row, 0);
+    if (strip.lookahead) {
+      const Reg index = (product.first_row + row + (tile.rows - 1)) / tile.rows;
+      strip.lookahead->start = at(strip.lookahead->start, Kind::i8, index * strip.lookahead->strip);
+    }
     const Reg tall = only_tall ? 1 : only_low ? 0 : equal(strip.rows, tile.rows);
     b.when(
         tall, [&] { multiply_columns(b, strip, tile.rows, false); },

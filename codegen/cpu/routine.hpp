@@ -35,6 +35,7 @@ struct Run {
   int copies = 1;
   std::optional<Reg> count{};  ///< For a single vector that is not full: its live lanes.
   bool aligned = true;         ///< Whether `start` is a multiple of the lanes.
+  bool streams = false;        ///< Its stores fill whole cache lines, and go past the caches.
 };
 
 /// 32-bit words in memory. With a `panel_width`, the columns are cut into panels of that many.

@@ -265,6 +265,8 @@ void Site::emit_store(ExprId id, Shape shape, int copy) {
   if (steps_.is_scattered(id)) {
     const Reg addresses = lane_addresses(id, copy);
     store_masked(addresses, vector, routine_.mask(run_));
+  } else if (run_.streams) {
+    store_streaming(first_address(id, copy), vector);
   } else if (count.is_literal()) {
     // A constant tail needs no mask: it becomes a few narrower stores.
     const Reg address = first_address(id, copy);

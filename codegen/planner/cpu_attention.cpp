@@ -10,7 +10,7 @@ namespace {
 
 /// A block's scores, and Q or the sums beside them, fill about a small L1.
 constexpr std::int64_t kQueries = 64;
-constexpr std::int64_t kKeys = 96;
+constexpr std::int64_t kKeys = 48;
 /// With a few queries nothing is reused, and long blocks only spread the softmax's fixed cost.
 constexpr std::int64_t kDecodeKeys = 512;
 

@@ -25,6 +25,8 @@ struct StagedLoad {
 struct CpuMap {
   int row_axis = -1;  ///< A task's second axis, if there is one.
   std::vector<StagedLoad> staged{};
+  /// The only store, when it is too large for the caches and goes past them.
+  ir::ExprId streamed = ir::kNoExpr;
 };
 
 /// A value that one pass of a row program keeps for later ones.
@@ -32,6 +34,7 @@ struct CachedValue {
   ir::ExprId id = ir::kNoExpr;
   int pass = 0;
   CpuBuffer values{};
+  ir::ExprId store = ir::kNoExpr;  ///< When set, it waits in the output that this will overwrite.
 };
 
 /// For a reduce or a scan. A task is a group of rows that are neighbours along `row_axis`.
@@ -40,7 +43,8 @@ struct CpuRows {
   bool across = false;   ///< Vectors lie along `row_axis`, and not along the row.
   bool grouped = false;  ///< A task has several rows, and what is computed once a row is a vector.
   bool split = false;    ///< A task has part of a row, and each pass is a phase.
-  bool prefetches = false;
+  bool prefetches_loads = false;
+  bool prefetches_stores = false;
   /// Arrays of one entry for each row of the group, for results and what follows from them.
   ir::Dim arrays_at{};
   ir::Dim array_bytes{};
@@ -70,6 +74,8 @@ struct CpuMatmul {
   bool pairs = false;  ///< A word of either operand holds two bf16 along the depth.
   bool split = false;  ///< A task has part of the depth, and a second phase adds the parts.
   bool transposes_store = false;
+  bool fetches_a = false;  ///< The next strip of A is fetched ahead.
+  bool fetches_b = false;  ///< Likewise the next block of B.
   OperandSource a_source = OperandSource::packed;
   OperandSource b_source = OperandSource::packed;
   RegisterTile tile{};

@@ -15,6 +15,9 @@ using ir::ExprId;
 /// A few rows of A this deep stay in L1, and a sum of this many terms loses little.
 constexpr std::int64_t kSkinnyDepth = 1024;
 
+/// Up to this many strips of A, packing B takes longer than reading it again where it lies.
+constexpr std::int64_t kFewStrips = 4;
+
 /// The stride along `axis` of a hook that only loads `dtype`.
 std::optional<ir::Dim> plain_stride(const ir::Kernel& kernel, const ir::Hook& hook, int axis,
                                     int other, DType dtype) {
@@ -52,6 +55,7 @@ struct Orientation {
   CpuMatmul matmul;
   TileProblem problem;
   bool transposes_a = false;
+  bool streams_b = false;
   double cycles = 0;
 };
 
@@ -82,12 +86,16 @@ Orientation orient(const CpuDraft& draft, bool swapped) {
   if (can_pack_once(kernel, view, matmul.pairs)) {
     matmul.b_source = OperandSource::packed_once;
   } else if (b_step && b_step->is(1) && !matmul.pairs && !draft.request.forced &&
-             kernel.extents[view.columns].is_multiple_of(draft.lanes)) {
-    // Packing gains nothing when all of B stays in L1 as it lies.
+             (kernel.extents[view.columns].is_multiple_of(draft.lanes) || draft.lanes > 4)) {
+    // Packing gains nothing when B is one panel, stays in L1 as it lies, or meets only a few
+    // strips. Its edge needs masked loads, which 128-bit vectors lack.
     const std::int64_t row = plain_stride(kernel, *view.b, view.depth, view.columns, f32)
                                  .value_or(ir::Dim{})
                                  .in(draft.request.parameters);
-    if (4 * std::abs(row) * problem.k <= draft.target.l1_bytes / 2) {
+    const bool is_small = std::abs(row) <= std::int64_t{matmul.tile.vectors} * draft.lanes ||
+                          4 * std::abs(row) * problem.k <= draft.target.l1_bytes / 2;
+    if (is_small || problem.m <= kFewStrips * matmul.tile.rows) {
+      way.streams_b = !is_small;
       matmul.b_source = OperandSource::in_place;
     }
   }
@@ -97,6 +105,7 @@ Orientation orient(const CpuDraft& draft, bool swapped) {
   const auto k = static_cast<double>(problem.k);
   const auto vectors = static_cast<double>(ir::ceil_div(problem.n, draft.lanes));
   way.cycles = std::max(m, 4.0) * vectors * k * (matmul.tile.vectors == 1 ? 0.6 : 0.5);
+  if (way.streams_b) way.cycles += vectors * k;
   if (matmul.b_source == OperandSource::packed) {
     way.cycles +=
         vectors * k * (prefers(kernel, *view.b, view.depth, view.columns, draft.lanes) ? 4 : 2);
@@ -203,8 +212,8 @@ Schedule schedule_tiles(CpuDraft& draft) {
   const bool packs_b = matmul.b_source == OperandSource::packed;
   const TileCalculator tiles =
       forced ? TileCalculator(draft.request.target, way.problem, *forced)
-             : TileCalculator(way.problem,
-                              tile_product(draft.target, way.problem, tile, midi_rows, packs_b));
+             : TileCalculator(way.problem, tile_product(draft.target, way.problem, tile, midi_rows,
+                                                        packs_b, way.streams_b));
   Tiling tiling = tiles.tiling();
   tile.rows = static_cast<int>(draft.fixed(tiling.micro.m));
   tile.vectors = static_cast<int>(draft.fixed(tiling.micro.n / draft.lanes));
@@ -213,6 +222,22 @@ Schedule schedule_tiles(CpuDraft& draft) {
   if (draft.is_constant(view.rows)) {
     tile.low_rows = std::max(tile.low_rows, static_cast<int>(way.problem.m % tile.rows));
   }
+  // What fits in L2 as a whole is likely to be there.
+  const auto is_large = [&](const ir::Hook& hook) {
+    double bytes = 4;
+    for (int axis = 0; axis < draft.kernel.rank(); ++axis) {
+      if (!draft.kernel.expr[hook.value].varies_along(axis)) continue;
+      if (!draft.is_constant(axis)) return true;
+      bytes *= static_cast<double>(draft.extent(axis));
+    }
+    return bytes > static_cast<double>(draft.target.l2_bytes) / 2;
+  };
+  matmul.fetches_a = matmul.a_source == OperandSource::in_place && is_large(*view.a);
+  matmul.fetches_b =
+      !draft.fixed(way.streams_b) &&
+      (matmul.b_source == OperandSource::packed_once ||
+       (matrix_load(draft.kernel, *view.b, view.depth, view.columns) != ir::kNoExpr &&
+        is_large(*view.b)));
   matmul.midi_rows = draft.baked(tiling.midi.m);
   matmul.midi_columns = draft.baked(tiling.midi.n < tiling.macro.n ? tiling.midi.n : 0);
   draft.cut(view.rows, tiling.macro.m, forced ? tiling.macro.m : tiling.midi.m);

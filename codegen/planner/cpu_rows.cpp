@@ -76,6 +76,23 @@ std::vector<CachedValue> worth_caching(const ir::Kernel& kernel, const LaneSteps
   return cached;
 }
 
+/// A store whose rows can hold a cached value until it writes them, which halves what a long row
+/// needs of the caches.
+ExprId dense_f32_store(const ir::Kernel& kernel, const ir::ReduceBody& body) {
+  for (const ExprId id : body.per_element.effects) {
+    const ir::Instr& instr = kernel.expr[id];
+    const auto is_early = [&](const ir::Stage& stage) {
+      return std::ranges::count(stage.hook.effects, id) > 0;
+    };
+    if (instr.form == ir::Form::store && instr.offset() == ir::kNoExpr &&
+        kernel.buffer(id).dtype == f32 && kernel.access(id).strides.back().is(1) &&
+        std::ranges::none_of(body.stages, is_early)) {
+      return id;
+    }
+  }
+  return ir::kNoExpr;
+}
+
 /// Lays the vectors along the row, unless they take fewer gathers along an axis of the rows.
 CpuRows choose_axes(const CpuDraft& draft, const std::vector<ExprId>& per_element) {
   const ir::Kernel& kernel = draft.kernel;
@@ -146,13 +163,21 @@ Schedule schedule_cpu_rows(CpuDraft& draft) {
     const auto words = static_cast<std::int64_t>(rows.cached.size()) * group * length;
     // Past L2, reading a value back costs more than computing it again.
     if (!draft.fixed(4 * words <= draft.target.l2_bytes)) rows.cached.clear();
+    if (!rows.grouped && !rows.cached.empty())
+      rows.cached[0].store = dense_f32_store(kernel, *reduce);
     for (CachedValue& value : rows.cached) {
+      if (value.store != ir::kNoExpr) continue;
       value.values = rows.across ? draft.matrix(length, group, false)
                                  : draft.matrix(group, length, draft.is_constant(along));
     }
   }
-  // With several passes, memory would otherwise idle while the middle ones compute.
-  rows.prefetches = !rows.across && !rows.split && passes.size() > 2;
+  // With several passes, memory would otherwise idle while the middle ones compute. A long row
+  // leaves little room in L2 for the next, which is worth taking only beside much arithmetic.
+  if (!rows.across && !rows.split && passes.size() > 2) {
+    rows.prefetches_stores = draft.fixed(4 * length <= draft.target.l2_bytes / 8);
+    rows.prefetches_loads = rows.prefetches_stores || !rows.cached.empty() ||
+                            ir::cost(kernel.expr, ir::Hook{.effects = passes[1]}) >= 12;
+  }
   rows.array_bytes = rows.across ? draft.sized(array_bytes, kCacheLine) : draft.baked(array_bytes);
   // Two for each stage, and at most one for each instruction and each reciprocal.
   const auto per_row = std::ranges::count_if(per_element, [&](ExprId id) {

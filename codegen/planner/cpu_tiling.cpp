@@ -77,14 +77,15 @@ std::int64_t block_depth(const CpuTarget& target, const TileProblem& problem,
 }
 
 Tiling tile_product(const CpuTarget& target, const TileProblem& problem, const RegisterTile& tile,
-                    std::int64_t midi_rows, bool packs_b) {
+                    std::int64_t midi_rows, bool packs_b, bool streams_b) {
   const TileSize unit{midi_rows, std::int64_t{tile.vectors} * target.vector_bytes / 4, 1};
   TileSize macro;
-  macro.k = block_depth(target, problem, tile);
+  macro.k = streams_b ? kDepthUnit : block_depth(target, problem, tile);
   // A block of B stays in half of L2 while every strip of A passes it, and a strip's sums stay in
   // a quarter of L1.
   const std::int64_t b_words = target.l2_bytes / 2 / 4 * depth_per_word(target, problem);
-  const std::int64_t columns = std::min(b_words / macro.k, target.l1_bytes / 4 / 4 / tile.rows);
+  const std::int64_t columns =
+      std::min(b_words / macro.k, target.l1_bytes / (streams_b ? 1 : 4) / 4 / tile.rows);
   macro.n = even_block(problem.n, columns, unit.n);
   // Packing B costs as much as some twenty rows, so tiles are tall. The limit bounds their sums.
   macro.m = even_block(problem.m, 2 * target.l2_bytes / 4 / macro.n, unit.m);
@@ -94,7 +95,7 @@ Tiling tile_product(const CpuTarget& target, const TileProblem& problem, const R
 
 Tiling choose_cpu_tiling(const CpuTarget& target, const TileProblem& problem) {
   const RegisterTile tile = register_tile(target, problem.n);
-  return tile_product(target, problem, tile, tile.rows, true);
+  return tile_product(target, problem, tile, tile.rows, true, false);
 }
 
 void check_cpu_tiling(const CpuTarget& target, const TileProblem& problem, const Tiling& tiling) {

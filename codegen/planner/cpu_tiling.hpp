@@ -16,8 +16,9 @@ inline constexpr std::int64_t kDepthUnit = 32;
 std::int64_t block_depth(const CpuTarget& target, const TileProblem& problem,
                          const RegisterTile& tile);
 /// The tiling around `tile`, with `midi_rows` rows finished at a time. `packs_b` says whether each
-/// macro tile pays for packing its part of B.
+/// macro tile pays for packing its part of B. With `streams_b`, B is read as it lies, in blocks so
+/// shallow that the hardware prefetches each of their rows.
 Tiling tile_product(const CpuTarget& target, const TileProblem& problem, const RegisterTile& tile,
-                    std::int64_t midi_rows, bool packs_b);
+                    std::int64_t midi_rows, bool packs_b, bool streams_b);
 
 }  // namespace andon::planner
