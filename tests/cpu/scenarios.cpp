@@ -1,0 +1,153 @@
+#include "tests/cpu/scenarios.hpp"
+
+namespace andon::test {
+namespace {
+
+/// One run for each list of values of the sizes `names`.
+std::vector<SizeValues> runs(const std::vector<std::string>& names,
+                             const std::vector<Dims>& values) {
+  std::vector<SizeValues> all;
+  for (const Dims& run : values) {
+    SizeValues& sizes = all.emplace_back();
+    for (std::size_t i = 0; i < names.size(); ++i) sizes[names[i]] = run[i];
+  }
+  return all;
+}
+
+void add_maps(std::vector<Scenario>& all) {
+  all.push_back({"MapsOfEveryType",
+                 [](Trial& t) {
+                   const Value x = t.input({"m", "n"}, f32, -9, 9);
+                   const Value half = t.input({"m", "n"}, f16);
+                   t.check(cast(tanh(x) + cast(half, f32), bf16));
+                   t.check(cast(erf(x) * t.input({"n"}), f16));
+                   t.check(floor_div(cast(x, i32), t.input({"m", 1}, i32, -2, 2)));
+                   t.check(logical_or(x > 0, t.input({"m", "n"}, boolean)));
+                 },
+                 runs({"m", "n"}, {{1, 1}, {3, 67}, {2, 9000}}),
+                 {"vectors"}});
+  all.push_back({"Transposes",
+                 [](Trial& t) {
+                   t.check(transpose(t.input({"m", "n"})));
+                   t.check(transpose(t.input({2, 37, 3, 21}, f16), {2, 3, 0, 1}));
+                   t.check(where(transpose(t.input({"m", "n"}, boolean)), t.input({"n", "m"}), 0));
+                 },
+                 runs({"m", "n"}, {{2, 3}, {67, 130}}),
+                 {"transposed"}});
+  all.push_back({"GathersAndConcats",
+                 [](Trial& t) {
+                   const Value x = t.input({9, "n"});
+                   t.check(take(x, t.input({5}, i64, -9, 8), 0));
+                   t.check(take(t.input({3, 40}), t.input({"n"}, i32, 0, 39), 1));
+                   t.check(concat({x, slice(x, 1, {}, {}, -1) * 2}, 1));
+                 },
+                 runs({"n"}, {{3}, {45}})});
+}
+
+void add_rows(std::vector<Scenario>& all) {
+  all.push_back({"Softmaxes",
+                 [](Trial& t) { t.check(softmax(t.input({"m", "n"}, f32, -9, 9)) * 50); },
+                 runs({"m", "n"}, {{19, 5}, {3, 300}, {2, 5000}, {1, 70001}}),
+                 {"short rows", "one row", "split"}});
+  all.push_back({"RowsOfConstantLength", [](Trial& t) {
+                   t.check(log_softmax(t.input({21, 16}, f32, -9, 9)));
+                   t.check(layer_norm(t.input({3, 7, 45}), t.weight({45}), t.weight({45})));
+                   t.check(argmax(t.input({5, 333}), -1));
+                 }});
+  all.push_back({"RowsAlongAnOuterAxis",
+                 [](Trial& t) {
+                   t.check(softmax(t.input({"m", "n"}, f32, -9, 9), 0) * 50);
+                   t.check(sum(t.input({"m", "n"}, i64, -99, 99), 0));
+                 },
+                 runs({"m", "n"}, {{3, 5}, {301, 150}, {9001, 19}}),
+                 {"across", "split"}});
+  all.push_back({"Scans",
+                 [](Trial& t) {
+                   t.check(cumsum(t.input({"m", "n"}), 1));
+                   t.check(cumsum(t.input({"m", "n"}, i32, -9, 9), 0));
+                 },
+                 runs({"m", "n"}, {{2, 3}, {21, 301}})});
+}
+
+void add_products(std::vector<Scenario>& all) {
+  const auto shapes =
+      runs({"m", "n", "k"},
+           {{1, 70, 1100}, {3, 9, 5}, {37, 2, 40}, {8, 5, 0}, {59, 83, 201}, {17, 300, 33}});
+  all.push_back({"Products",
+                 [](Trial& t) { t.check(matmul(t.input({"m", "k"}), t.input({"k", "n"}))); },
+                 shapes,
+                 {"by rows of B", "packed"}});
+  all.push_back({"ProductsOfTransposes",
+                 [](Trial& t) {
+                   const Value b = cast(transpose(t.input({"n", "k"}, f16)), f32) * 2;
+                   t.check(matmul(transpose(t.input({"k", "m"})), b));
+                 },
+                 shapes,
+                 {"by dot products"}});
+  all.push_back({"LinearLayers",
+                 [](Trial& t) {
+                   const Value w = transpose(t.weight({2, 75, 150}));
+                   t.check(gelu(matmul(t.input({2, "m", 150}), w) + t.weight({75})));
+                 },
+                 runs({"m"}, {{1}, {7}, {50}}),
+                 {"weights packed once"}});
+  all.push_back({"ProductsOfConstantShape",
+                 [](Trial& t) {
+                   t.check(matmul(t.input({3, 14, 7}), t.input({3, 7, 16})));
+                   t.check(matmul(t.input({16, 90}), transpose(t.input({98, 90}))));
+                   t.check(matmul(t.input({8, 6001}), t.input({6001, 9})), 1e-4);
+                   t.check(matmul(t.input({1, 30001}), t.input({30001, 1})), 1e-4);
+                 },
+                 {SizeValues{}},
+                 {"unpacked", "transposed product"}});
+  all.push_back({"Bf16Products",
+                 [](Trial& t) {
+                   const GemmOptions wide{.dtype = f32};
+                   t.check(matmul(t.input({"m", 170}, bf16), t.input({170, 45}, bf16), wide), 1e-4);
+                   t.check(matmul(t.input({"m", 171}, bf16), t.weight({171, 70}, bf16), wide),
+                           1e-4);
+                 },
+                 runs({"m"}, {{23}})});
+}
+
+void add_attention(std::vector<Scenario>& all) {
+  const auto lengths = runs({"q", "k"}, {{1, 530}, {3, 2}, {70, 101}, {9, 200}});
+  all.push_back({"MaskedAttention",
+                 [](Trial& t) {
+                   t.check(attention(t.input({2, "q", 20}), t.input({2, "k", 20}),
+                                     t.input({2, "k", 13}), t.input({"q", "k"}, boolean)));
+                 },
+                 lengths,
+                 {"a few queries", "a query to a lane"}});
+  all.push_back({"CausalAttention",
+                 [](Trial& t) {
+                   const AttentionOptions causal{.causal = true, .offset = Size("k") - Size("q")};
+                   t.check(attention(t.input({4, "q", 32}, f16), t.input({2, "k", 32}, f16),
+                                     t.input({2, "k", 32}, f16), causal));
+                 },
+                 lengths});
+}
+
+}  // namespace
+
+const std::vector<Scenario>& scenarios() {
+  static const std::vector<Scenario> all = [] {
+    std::vector<Scenario> list;
+    add_maps(list);
+    add_rows(list);
+    add_products(list);
+    add_attention(list);
+    return list;
+  }();
+  return all;
+}
+
+Target with_small_caches(Target target) {
+  target.cpu.l1_bytes = 4 << 10;
+  target.cpu.l2_bytes = 16 << 10;
+  return target;
+}
+
+CpuTrial::CpuTrial() : Trial(Path{"cpu_host", "cpu", ""}) { options.threads = 3; }
+
+}  // namespace andon::test
