@@ -9,6 +9,22 @@ namespace {
 
 std::uint32_t bit(int axis) { return 1U << axis; }
 
+template <typename H, typename K>
+std::vector<H*> hooks_of(K& kernel) {
+  if (auto* map = std::get_if<MapBody>(&kernel.body)) return {&map->body};
+  if (auto* scan = std::get_if<ScanBody>(&kernel.body)) return {&scan->term, &scan->store};
+  if (auto* m = std::get_if<MatmulBody>(&kernel.body)) return {&m->a, &m->b, &m->store};
+  if (auto* a = std::get_if<AttentionBody>(&kernel.body)) {
+    return {&a->q, &a->k, &a->v, &a->score, &a->store};
+  }
+  auto& rows = std::get<ReduceBody>(kernel.body);
+  std::vector<H*> all;
+  all.reserve(rows.stages.size() + 2);
+  for (auto& stage : rows.stages) all.push_back(&stage.hook);
+  all.insert(all.end(), {&rows.per_row, &rows.per_element});
+  return all;
+}
+
 /// For each of `hooks(kernel)`, the axes along which it must not vary.
 std::vector<std::uint32_t> forbidden_axes(const Kernel& kernel) {
   if (std::holds_alternative<MatmulBody>(kernel.body)) {
@@ -66,18 +82,15 @@ std::string_view skeleton_name(const Kernel& kernel) {
   return kNames[kernel.body.index()];
 }
 
-std::vector<const Hook*> hooks(const Kernel& kernel) {
-  if (const auto* map = std::get_if<MapBody>(&kernel.body)) return {&map->body};
-  if (const auto* scan = std::get_if<ScanBody>(&kernel.body)) return {&scan->term, &scan->store};
-  if (const auto* m = std::get_if<MatmulBody>(&kernel.body)) return {&m->a, &m->b, &m->store};
-  if (const auto* a = std::get_if<AttentionBody>(&kernel.body)) {
-    return {&a->q, &a->k, &a->v, &a->score, &a->store};
+std::vector<const Hook*> hooks(const Kernel& kernel) { return hooks_of<const Hook>(kernel); }
+std::vector<Hook*> hooks(Kernel& kernel) { return hooks_of<Hook>(kernel); }
+
+std::vector<ExprId> roots(const Kernel& kernel) {
+  std::vector<ExprId> all;
+  for (const Hook* hook : hooks(kernel)) {
+    if (hook->value != kNoExpr) all.push_back(hook->value);
+    all.insert(all.end(), hook->effects.begin(), hook->effects.end());
   }
-  const auto& rows = std::get<ReduceBody>(kernel.body);
-  std::vector<const Hook*> all;
-  all.reserve(rows.stages.size() + 2);
-  for (const Stage& stage : rows.stages) all.push_back(&stage.hook);
-  all.insert(all.end(), {&rows.per_row, &rows.per_element});
   return all;
 }
 

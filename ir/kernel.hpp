@@ -151,6 +151,9 @@ struct AttentionAxes {
 std::string_view skeleton_name(const Kernel& kernel);
 /// Every hook of the body.
 std::vector<const Hook*> hooks(const Kernel& kernel);
+std::vector<Hook*> hooks(Kernel& kernel);
+/// The values and effects of all of them.
+std::vector<ExprId> roots(const Kernel& kernel);
 /// The load that is all of a hook: with no arithmetic, effect, offset or predicate. Else kNoExpr.
 ExprId plain_load(const Kernel& kernel, const Hook& hook);
 /// Whether a hook gives the same values on every call with the same parameters: it has no effects,
