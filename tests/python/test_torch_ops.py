@@ -148,10 +148,11 @@ def test_real_functions_match_in_relative_terms_and_at_special_values():
         return unary | {name: getattr(torch, name)(x[:, None], x) for name in BINARY}
 
     results = compiled(everything, guard="off")(x)
-    for name, expected in everything(x).items():
+    # In f32, PyTorch's own cosh and sinh overflow at 89, where the true values don't.
+    for name, expected in everything(x.double()).items():
         torch.testing.assert_close(
             results[name],
-            expected,
+            expected.float() if expected.is_floating_point() else expected,
             rtol=1e-5,
             atol=1e-37,
             equal_nan=True,
