@@ -40,34 +40,46 @@ void check_given_sizes(const std::set<std::string>& names, const SizeValues& giv
 
 int offline_threads(const Target& target, const Options& options) {
   if (options.threads < 0) ir::fail(ErrorKind::input, "threads is negative: ", options.threads);
-  if (target.backend != Backend::cpu) return 1;
   if (options.threads > 0) return options.threads;
   // A dump for other hardware must not depend on the machine that writes it.
   return target == cpu_device().target ? default_thread_count() : 1;
 }
 
-std::string buffer_text(const planner::SizedPlan& sized, int index) {
+using Roundings = std::vector<bool>;
+
+/// The op that computed the elements of `node`.
+const Source& known_as(const ir::Graph& graph, const Roundings& roundings, ir::NodeId node) {
+  while (roundings[static_cast<std::size_t>(node)] || ir::is_view(graph[node].kind)) {
+    node = graph[node].operands.front();
+  }
+  return graph.source_of(node);
+}
+
+std::string buffer_text(const planner::SizedPlan& sized, const Roundings& roundings, int index) {
   const ir::Graph& graph = sized.plan->graph;
   const ir::Buffer& buffer = sized.plan->buffers[static_cast<std::size_t>(index)];
   const ir::Node& node = graph[buffer.node];
   std::string name = buffer.kind == ir::BufferKind::output
                          ? graph.outputs[static_cast<std::size_t>(buffer.port)].name
                          : node.name;
-  if (name.empty()) name = graph.source_of(buffer.node).name;
-  if (name.empty()) name = ir::cat(graph.source_of(buffer.node).op, "#", index);
+  const Source& source = known_as(graph, roundings, buffer.node);
+  if (name.empty()) name = source.name.empty() ? ir::cat(source.op, "#", index) : source.name;
   return ir::cat(name, ": ", node.dtype, sized.buffers[static_cast<std::size_t>(index)].shape);
 }
 
-std::vector<Source> fused_ops(const ir::Plan& plan, const ir::Step& step) {
+std::vector<Source> fused_ops(const ir::Plan& plan, const Roundings& roundings,
+                              const ir::Step& step) {
   std::vector<Source> ops;
   std::set<std::int32_t> seen;
   const auto note = [&](ir::NodeId node) {
     if (seen.insert(plan.graph[node].source).second) ops.push_back(plan.graph.source_of(node));
   };
   for (const ir::NodeId node : step.nodes) {
-    if (plan.graph[node].kind != ir::NodeKind::guard) note(node);
+    const bool rounds = roundings[static_cast<std::size_t>(node)];
+    if (plan.graph[node].kind != ir::NodeKind::guard && !rounds) note(node);
   }
-  // A view that is an output is among no step's nodes, and may be all that a kernel does.
+  if (!ops.empty()) return ops;
+  // Copying a view, or rounding, may be all that a kernel does.
   for (std::size_t i = 0; i < step.buffers.size(); ++i) {
     if (step.kernel->buffers[i].written) {
       note(plan.buffers[static_cast<std::size_t>(step.buffers[i])].node);
@@ -82,7 +94,8 @@ DType operand_type(const ir::Kernel& kernel) {
   return f32;
 }
 
-KernelInfo describe_step(const planner::SizedPlan& sized, std::size_t index) {
+KernelInfo describe_step(const planner::SizedPlan& sized, const Roundings& roundings,
+                         std::size_t index) {
   const ir::Plan& plan = *sized.plan;
   const ir::Step& step = plan.steps[index];
   const ir::Kernel& kernel = *step.kernel;
@@ -90,7 +103,7 @@ KernelInfo describe_step(const planner::SizedPlan& sized, std::size_t index) {
   KernelInfo info{.skeleton = std::string(ir::skeleton_name(kernel)),
                   .method = at_sizes.schedule.method,
                   .skipped = at_sizes.skipped,
-                  .ops = fused_ops(plan, step),
+                  .ops = fused_ops(plan, roundings, step),
                   .operand = operand_type(kernel),
                   .tiles = at_sizes.schedule.tiling};
   for (const ir::Dim& extent : kernel.extents) {
@@ -98,13 +111,13 @@ KernelInfo describe_step(const planner::SizedPlan& sized, std::size_t index) {
   }
   for (std::size_t i = 0; i < step.buffers.size(); ++i) {
     auto& list = kernel.buffers[i].written ? info.writes : info.reads;
-    list.push_back(buffer_text(sized, step.buffers[i]));
+    list.push_back(buffer_text(sized, roundings, step.buffers[i]));
   }
   for (const ir::NodeId guard : step.guards) {
     info.guards.push_back(describe_guard(plan.graph, guard));
   }
   for (const ir::Refusal& refusal : step.refusals) {
-    info.refusals.push_back({plan.graph.source_of(refusal.producer), refusal.reason});
+    info.refusals.push_back({known_as(plan.graph, roundings, refusal.producer), refusal.reason});
   }
   if (!at_sizes.skipped) {
     info.operations = count_operations(kernel, at_sizes.parameters);
@@ -124,6 +137,22 @@ std::string checks_text(std::uint8_t checks) {
 }
 
 }  // namespace
+
+std::vector<bool> find_roundings(const ir::Graph& graph) {
+  std::vector<bool> roundings(graph.nodes.size());
+  for (const ir::Node& product : graph.nodes) {
+    if (product.kind != ir::NodeKind::contract) continue;
+    for (ir::NodeId id : product.operands) {
+      while (ir::is_view(graph[id].kind)) id = graph[id].operands.front();
+      const ir::Node& node = graph[id];
+      if (node.kind == ir::NodeKind::map && node.op == ir::ScalarOp::cast &&
+          node.source == product.source) {
+        roundings[static_cast<std::size_t>(id)] = true;
+      }
+    }
+  }
+  return roundings;
+}
 
 std::string describe_guard(const ir::Graph& graph, ir::NodeId guard) {
   const ir::Node& node = graph[guard];
@@ -172,13 +201,15 @@ OfflinePlan plan_offline(const ir::Graph& graph, const Target& target, const Opt
 
 PlanInfo describe_plan(const planner::SizedPlan& sized, const Target& target) {
   PlanInfo info{.target = target.name,
-                .threads = sized.threads,
+                .threads = target.backend == Backend::cpu ? sized.threads : 1,
                 .sizes = sized.sizes,
                 .scratch_bytes = sized.scratch_bytes};
+  if (sized.plan == nullptr) return info;
+  const Roundings roundings = find_roundings(sized.plan->graph);
   // Launch sizes are part of a dump, so files are shared only where the parameters agree too.
   std::map<std::tuple<const ir::Kernel*, std::string, Dims>, std::string> stems;
   for (std::size_t i = 0; i < sized.steps.size(); ++i) {
-    KernelInfo& kernel = info.kernels.emplace_back(describe_step(sized, i));
+    KernelInfo& kernel = info.kernels.emplace_back(describe_step(sized, roundings, i));
     if (kernel.skipped) continue;
     const std::string stem = ir::cat(i < 10    ? "k00"
                                      : i < 100 ? "k0"

@@ -30,12 +30,21 @@ std::string shortened(const std::string& name) {
   return name;
 }
 
+/// "query.weight" for "encoder.layer.0.attention.self.query.weight".
+std::string weight_label(const std::string& name) {
+  const std::size_t last = name.rfind('.');
+  const bool has_parts = last != std::string::npos && last > 0;
+  return shortened(name.substr(has_parts ? name.rfind('.', last - 1) + 1 : 0));
+}
+
 class Drafter {
  public:
   Drafter(const planner::SizedPlan& sized, bool every_op)
       : sized_(sized), plan_(*sized.plan), graph_(plan_.graph), every_op_(every_op) {
+    const std::vector<bool> roundings = find_roundings(graph_);
     for (ir::NodeId id = 0; id < graph_.size(); ++id) {
-      const bool passes = ir::is_view(graph_[id].kind) || graph_[id].kind == ir::NodeKind::guard;
+      const bool passes = ir::is_view(graph_[id].kind) || graph_[id].kind == ir::NodeKind::guard ||
+                          roundings[static_cast<std::size_t>(id)];
       bases_.push_back(passes ? base(graph_[id].operands.front()) : id);
     }
   }
@@ -82,7 +91,7 @@ class Drafter {
   void draft_step(int step) {
     const ir::Step& planned = step_at(step);
     for (const ir::NodeId node : planned.nodes) {
-      if (graph_[node].kind == ir::NodeKind::guard) continue;
+      if (base(node) != node) continue;
       const int box = op_box(node, step);
       for (const ir::NodeId operand : graph_[node].operands) connect(operand, step, box);
       values_[{step, node}] = box;
@@ -113,11 +122,6 @@ class Drafter {
       }
       return box;
     }
-    if (value.kind == ir::NodeKind::weight && every_op_) {
-      const int box = add({"weight", step, "", shortened(value.name),
-                           ir::cat("weight ", value.name, ": ", type_of(node))});
-      return values_[{step, node}] = box;
-    }
     for (const int buffer : step_at(step).buffers) {
       const int writer = plan_.buffers[static_cast<std::size_t>(buffer)].first_step;
       if (const auto made = values_.find({writer, node}); made != values_.end())
@@ -126,8 +130,22 @@ class Drafter {
     return -1;
   }
 
+  /// A weight and its bias share a box, one on each line.
+  int weight_box(ir::NodeId node, int step, int user) {
+    const std::string& name = graph_[node].name;
+    const std::string tooltip = ir::cat("weight ", name, ": ", type_of(node));
+    const auto open = half_full_.extract(user);
+    if (!open) return half_full_[user] = add({"weight", step, weight_label(name), "", tooltip});
+    Box& box = drawing_.boxes[static_cast<std::size_t>(open.mapped())];
+    box.detail = weight_label(name);
+    box.tooltip += "\n" + tooltip;
+    return open.mapped();
+  }
+
   void connect(ir::NodeId node, int step, int to) {
-    const int from = find(base(node), step);
+    node = base(node);
+    const bool is_weight = graph_[node].kind == ir::NodeKind::weight && every_op_;
+    const int from = is_weight ? weight_box(node, step, to) : find(node, step);
     if (from >= 0 && from != to) drawing_.arrows.emplace(from, to);
   }
 
@@ -140,6 +158,7 @@ class Drafter {
   std::map<std::pair<int, std::int32_t>, int> ops_;   // By step and source.
   std::map<std::pair<int, ir::NodeId>, int> values_;  // By step and node.
   std::map<ir::NodeId, std::pair<int, int>> inputs_;  // The latest box, and its first reader.
+  std::map<int, int> half_full_;  // A weight's box with room left, by the box that uses it.
 };
 
 double text_width(const std::string& text, double character) {
@@ -152,8 +171,10 @@ std::string dot_source(const Drawing& drawing) {
       "node [shape=box fixedsize=true label=\"\"]\nedge [arrowsize=0.6]\n";
   std::map<int, std::string> groups;
   for (int i = 0; const Box& box : drawing.boxes) {
-    const double width = 18 + std::max(text_width(box.title, kTitleCharacter),
-                                       text_width(box.detail, kDetailCharacter));
+    const double width =
+        18 +
+        std::max(text_width(box.title, box.kind == "weight" ? kDetailCharacter : kTitleCharacter),
+                 text_width(box.detail, kDetailCharacter));
     const double height = box.title.empty() || box.detail.empty() ? 20 : 34;
     groups[box.kernel] += ir::cat("b", i++, " [width=\"", width / kPointsPerInch, "\" height=\"",
                                   height / kPointsPerInch, "\"]\n");
@@ -162,10 +183,20 @@ std::string dot_source(const Drawing& drawing) {
     // The empty table keeps room for the heading that the page writes.
     text += kernel < 0 ? boxes
                        : ir::cat("subgraph cluster", kernel, " {\nlabeljust=l label=<<table ",
-                                 R"(fixedsize="true" width="150" height="12" border="0")",
+                                 R"(fixedsize="true" width="130" height="12" border="0")",
                                  "><tr><td></td></tr></table>>\n", boxes, "}\n");
   }
-  for (const auto& [from, to] : drawing.arrows) text += ir::cat("b", from, " -> b", to, "\n");
+  std::set<int> weighted;
+  for (const auto& [from, to] : drawing.arrows) {
+    if (drawing.boxes[static_cast<std::size_t>(from)].kind == "weight") weighted.insert(to);
+  }
+  for (const auto& [from, to] : drawing.arrows) {
+    // What comes from outside a group stands above the row of its reader's weights.
+    const bool enters = drawing.boxes[static_cast<std::size_t>(from)].kernel !=
+                        drawing.boxes[static_cast<std::size_t>(to)].kernel;
+    text +=
+        ir::cat("b", from, " -> b", to, enters && weighted.contains(to) ? " [minlen=2]\n" : "\n");
+  }
   return text + "}\n";
 }
 

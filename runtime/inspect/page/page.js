@@ -31,7 +31,7 @@ function showList() {
   const items = plan.kernels.map((kernel, i) => html("li", {},
     html("button", {class: kernel.skeleton, "data-kernel": i, click: () => choose(i)},
       html("span", {}, html("b", {}, `${i} ${kernel.skeleton}`),
-        kernel.guards.length > 0 && html("span", {class: "guarded"}, "● guard")),
+        kernel.guards.length > 0 && html("span", {class: "guarded"}, "guard")),
       html("span", {class: "faint"}, (times ? secondsText : operationsText)(costs[i])),
       html("span", {class: "ops faint"}, kernel.ops.map(({name, op}) => name || op).join(", ")),
       html("span", {class: "bar", style: `width: ${(100 * costs[i]) / most}%`}))));
@@ -53,7 +53,8 @@ function showList() {
 }
 
 function sourceText({op, name, file, line}) {
-  const place = file.split("/").pop() + (line > 0 ? `:${line}` : "");
+  const fileName = file.split("/").pop();
+  const place = line <= 0 ? fileName : fileName === data.title ? `line ${line}` : `${fileName}:${line}`;
   return [html("code", {}, name ? `${name} = ${op}` : op),
           html("span", {class: "faint", title: file}, ` ${place}`)];
 }
@@ -69,8 +70,7 @@ function figuresOf(kernel, time) {
   return [
     row([["operations", operationsText(kernel.operations)],
          ["memory traffic", bytesText(kernel.bytes)],
-         ["operations a byte", figure(kernel.operations / Math.max(kernel.bytes, 1))],
-         ["loops", kernel.extents.join("×")]]),
+         ["operations a byte", figure(kernel.operations / Math.max(kernel.bytes, 1))]]),
     time ? row([["time", secondsText(time.seconds)],
                 ["GFLOP/s", figure(time.gflops)],
                 ["GB/s", figure(time.gigabytes_per_second)],
@@ -102,7 +102,7 @@ function showKernel(index) {
   main.replaceChildren();
   filled(main, {class: kernel.skeleton}, [
     html("h2", {}, `Kernel ${index}: ${kernel.skeleton}`, html("span", {class: "faint"},
-      kernel.skipped ? "nothing to do at these sizes" : kernel.method)),
+      kernel.skipped ? "nothing to do at these sizes" : `${kernel.extents.join("×")}, ${kernel.method}`)),
     figuresOf(kernel, times?.[index]),
     html("div", {class: "columns"},
       section("Ops", kernel.ops.map(sourceText), {id: "ops"}),

@@ -16,7 +16,7 @@ function problemOf({skeleton, extents}) {
   }
   if (skeleton === "attention") {
     const [m, n, k] = extents.slice(-4);
-    return {m, n, k, note: `queries × keys × depth`};
+    return {m, n, k, note: "queries × keys × depth"};
   }
   return {m: product(extents.slice(0, -1)), n: extents.at(-1), note: "rows × elements"};
 }
@@ -41,6 +41,7 @@ function tilePicture(kernel, gpu) {
     const side = (size) => TILE_SIDE * Math.max(0.22, size / Math.max(m, n, 1));
     return {width: side(n), height: side(m)};
   });
+  const bottom = Math.max(...shapes.map(({height}) => height));
   const parts = levels.map((level, i) => {
     const x = i * TILE_PITCH;
     const {width, height} = shapes[i];
@@ -56,10 +57,10 @@ function tilePicture(kernel, gpu) {
                                        `V${shapes[i + 1].height}L${x + corner.width} ${corner.height}z`}),
         svg("rect", {class: "part", x, ...corner}),
       ] : svg("path", {class: "grid", d: gridLines(x, width, height, level, {m: 1, n: 1})}),
-      svg("text", {class: "level", x, y: TILE_SIDE + 17}, level.name),
-      svg("text", {x, y: TILE_SIDE + 32}, size),
-      svg("text", {class: "note", x, y: TILE_SIDE + 46}, level.note));
+      svg("text", {class: "level", x, y: bottom + 17}, level.name),
+      svg("text", {x, y: bottom + 32}, size),
+      svg("text", {class: "note", x, y: bottom + 46}, level.note));
   });
   return svg("svg", {class: "tiles", role: "img", "aria-label": "Tile levels",
-                     viewBox: `-1 -1 ${4 * TILE_PITCH - 20} ${TILE_SIDE + 52}`}, parts);
+                     viewBox: `-1 -1 ${4 * TILE_PITCH - 20} ${bottom + 52}`}, parts);
 }
