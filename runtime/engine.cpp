@@ -5,6 +5,7 @@
 
 #include "ir/strings.hpp"
 #include "runtime/bind.hpp"
+#include "runtime/cpu/float_state.hpp"
 #include "runtime/device_memory.hpp"
 #include "runtime/devices.hpp"
 #include "runtime/guards/monitor.hpp"
@@ -46,6 +47,7 @@ class DeviceEngine final : public Engine {
   std::vector<GuardReport> reports() const override { return monitor_.reports(); }
 
   std::shared_ptr<const planner::SizedPlan> plan_for(std::span<const Tensor> inputs) override {
+    const DefaultFloatState float_state;
     std::vector<Tensor> dense;
     const std::vector<Tensor> outputs(description_.outputs.size());
     return plans_.find(readable(inputs, dense), outputs)->sized;
@@ -68,6 +70,7 @@ class DeviceEngine final : public Engine {
   }
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Timings* timings) override {
+    const DefaultFloatState float_state;
     std::vector<Tensor> dense;
     const std::span<const Tensor> sources = readable(inputs, dense);
     check_count("outputs", outputs.size(), description_.outputs.size());
@@ -272,12 +275,14 @@ Executable make_executable(const Graph& graph, const ChosenDevice& device, const
 namespace andon {
 
 Executable compile(const Graph& graph, const Options& options, const TensorMap& weights) {
+  const runtime::DefaultFloatState float_state;
   return runtime::make_executable(graph, runtime::choose_device(options.device, options.target),
                                   options, weights);
 }
 
 Executable compile(const Graph& graph, const Target& target, const Options& options,
                    const TensorMap& weights) {
+  const runtime::DefaultFloatState float_state;
   return runtime::make_executable(graph, runtime::choose_device(options.device, target), options,
                                   weights);
 }

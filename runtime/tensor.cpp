@@ -170,10 +170,6 @@ Tensor Tensor::wrap(const void* data, DType dtype, Dims shape, Dims strides,
   if (tensor.size() > 0 && data == nullptr) {
     fail(ErrorKind::input, "the data of a ", dtype, tensor.shape_, " tensor is null");
   }
-  if (tensor.size() > 0 && tensor.address_ % size_of(dtype) != 0) {
-    fail(ErrorKind::input, "the data of a ", dtype, tensor.shape_, " tensor is not aligned to ",
-         size_of(dtype), " bytes");
-  }
   return tensor;
 }
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
+#include "andon/executable.hpp"
 #include "andon/ops.hpp"
 #include "ir/size_algebra.hpp"
 #include "tests/support/tensors.hpp"
@@ -105,6 +107,19 @@ TEST(Ops, AnErrorNamesTheOpTheLineAndTheShapes) {
   EXPECT_TRUE(fails([&] { softmax(q, 3); }, ErrorKind::input, {"softmax", "axis 3"}));
   EXPECT_TRUE(fails([&] { reshape(q, {5, -1}); }, ErrorKind::input, {"reshape", "[5, -1]"}));
   EXPECT_TRUE(fails([&] { add(q, Graph().arange(3)); }, ErrorKind::input, {"different graphs"}));
+}
+
+// Memory-mapped checkpoints hold such tensors.
+TEST(Ops, ReadHostTensorsAtOddAddresses) {
+  const Tensor even = random_tensor(f32, {40, 40}, 1);
+  std::vector<char> bytes(static_cast<std::size_t>(even.size()) * 4 + 1);
+  std::memcpy(bytes.data() + 1, even.data(), bytes.size() - 1);
+  const Tensor odd = Tensor::wrap(bytes.data() + 1, f32, even.shape());
+  Graph graph;
+  const Value x = graph.input("x", f32, {40, 40});
+  graph.output("y", matmul(softmax(x), x) + transpose(x));
+  const Executable run = compile(graph, {.device = "cpu"});
+  EXPECT_TRUE(same_bits(run({{"x", odd}})["y"], run({{"x", even}})["y"]));
 }
 
 TEST(Ops, AFailedOpLeavesNoRequirementBehind) {
