@@ -1,0 +1,244 @@
+#include "tests/guards/faulty_graph.hpp"
+
+#include "ir/strings.hpp"
+
+namespace andon::test {
+namespace {
+
+using enum FaultKind;
+
+Shape shape_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
+
+Dims with_last(Dims dims, std::int64_t last) {
+  dims.back() = last;
+  return dims;
+}
+
+class Builder {
+ public:
+  explicit Builder(std::uint64_t seed)
+      : random_(seed), dtype_(random_.pick({f32, f32, f16, bf16})) {}
+
+  FaultyGraph build() {
+    Dims shape{extent(), extent()};
+    if (random_.chance(0.3)) shape.insert(shape.begin(), 2);
+    x_ = side(shape);
+    for (auto left = random_.integer(0, 2); left > 0; --left) add_stage(/*may_absorb=*/true);
+    plant();
+    // Every stage hands a NaN on, but an infinity may become one, or be absorbed.
+    const bool is_nan = made_.planted.kind == nan;
+    for (auto left = random_.integer(0, 3); left > 0; --left) add_stage(is_nan);
+    finish(is_nan);
+    return made_;
+  }
+
+ private:
+  std::int64_t extent() { return random_.pick({2, 3, 5, 8, 17}); }
+
+  Dims dims() const {
+    Dims result;
+    for (const Size& size : x_.shape()) result.push_back(size.value());
+    return result;
+  }
+
+  Dims any_index(const Dims& shape) {
+    Dims index;
+    for (const std::int64_t size : shape) index.push_back(random_.integer(0, size - 1));
+    return index;
+  }
+
+  Value input(const Tensor& data) {
+    last_ = ir::cat("in", made_.healthy.size());
+    made_.healthy[last_] = data;
+    made_.faulty[last_] = Tensor::empty(data.dtype(), data.shape());
+    made_.faulty[last_].copy_from(data);
+    return made_.graph.input(last_, data.dtype(), shape_of(data.shape()));
+  }
+
+  Value side(const Dims& shape, double low = -0.5, double high = 0.5) {
+    return input(random_tensor(dtype_, shape, random_.bits(), low, high));
+  }
+
+  /// Changes an element of the latest input, for the faulty run.
+  void spoil(const Dims& index, double value) { poke(made_.faulty[last_], index, value); }
+
+  Value site(const Value& value, FaultKind kind, const std::string& op, const Dims& index) {
+    made_.planted = {kind, op, "site", index};
+    return value.named("site");
+  }
+
+  void add_stage(bool may_absorb) {
+    if (random_.chance(0.6)) {
+      x_ = keeping();
+    } else {
+      x_ = may_absorb ? absorbing() : x_ + absorbing();
+    }
+  }
+
+  /// An op that leaves some element NaN or infinite if one was.
+  Value keeping() {
+    const Dims shape = dims();
+    const std::int64_t columns = shape.back();
+    switch (random_.integer(0, 13)) {
+      case 0: return x_ + side(shape);
+      case 1: return x_ * side({columns}, 0.5, 1.5);
+      case 2: return side(shape) - x_;
+      case 3: return x_ * random_.pick({0.5, -0.5});
+      case 4: return matmul(x_, side({columns, extent()}));
+      case 5: return layer_norm(x_, 1, side({columns}));
+      case 6: return rms_norm(x_, side({columns}, 0.5, 1));
+      case 7: return transpose(x_);
+      case 8: return reshape(x_, {columns, -1});
+      case 9: return concat({side(with_last(shape, 3)), x_}, -1);
+      case 10: return slice(x_, -1, {}, {}, -1);
+      case 11: return cumsum(x_, random_.pick({-1, -2})) * 0.125;
+      case 12: return x_ - mean(x_, random_.pick({-1, -2}), keepdims);
+      default: {
+        const auto rotated = [&](std::int64_t i) { return (i + 1) % columns; };
+        return take(x_, input(tabulate(i64, {columns}, rotated)), -1);
+      }
+    }
+  }
+
+  /// An op of the same shape that hands every NaN on, and may turn an infinity finite.
+  Value absorbing() {
+    const Dims shape = dims();
+    switch (random_.integer(0, 6)) {
+      case 0: return tanh(x_);
+      case 1: return relu(x_);
+      case 2: return gelu(x_, random_.chance(0.5));
+      case 3: return 1 / (1 + exp(x_ * -100));
+      case 4: return softmax(x_, random_.pick({-1, -2}));
+      case 5: return softmax(x_ + mask(shape));
+      default: {
+        const Value keys = side(shape);
+        return attention(x_, keys, side(shape), {.causal = random_.chance(0.5)});
+      }
+    }
+  }
+
+  /// It hides some of each row, but never the first element.
+  Value mask(const Dims& shape) {
+    const double hidden = dtype_ == f32 && random_.chance(0.5) ? kLowest : -kInf;
+    return input(tabulate(dtype_, shape, [&](std::int64_t i) {
+      return i % shape.back() > 0 && random_.chance(0.3) ? hidden : 0;
+    }));
+  }
+
+  void plant() {
+    // Only f32 is sure to overflow: a fused kernel carries an f16 beyond its range.
+    switch (random_.integer(0, dtype_ == f32 ? 4 : 1)) {
+      case 0: return plant_in_input();
+      case 1: return plant_invalid_operand();
+      case 2:
+      case 3: return plant_overflow();
+      default: return plant_product_overflow();
+    }
+  }
+
+  void plant_in_input() {
+    const Dims shape = dims();
+    const std::int64_t use = random_.integer(0, 4);
+    const Dims own = use == 0 ? Dims{shape.back(), extent()} : shape;
+    const Value bad = side(own);
+    const Dims index = any_index(own);
+    const bool is_nan = random_.chance(0.5);
+    spoil(index, is_nan ? kNan : kInf);
+    made_.planted = {is_nan ? nan : positive_inf, "input", last_, index};
+    switch (use) {
+      case 0: x_ = matmul(x_, bad); break;
+      case 1: x_ = x_ + bad; break;
+      case 2: x_ = bad * x_; break;
+      case 3: x_ = concat({x_, bad}, -2); break;
+      default: x_ = attention(x_, x_, bad); break;
+    }
+  }
+
+  void plant_invalid_operand() {
+    const Dims shape = dims();
+    const Dims index = any_index(shape);
+    const std::int64_t choice = random_.integer(0, 6);
+    if (choice == 6) {
+      const Value scores = x_ + mask(shape);
+      for (std::int64_t i = 0; i < shape.back(); ++i) spoil(with_last(index, i), -kInf);
+      x_ = site(softmax(scores), nan, "softmax", with_last(index, 0));
+      made_.fills_row = true;
+      return;
+    }
+    const Value f = side(shape, 2, 3);
+    spoil(index, choice < 3 ? -5 : 0);
+    switch (choice) {
+      case 0: x_ = site(log(tanh(x_) + f), nan, "log", index); break;
+      case 1: x_ = site(sqrt(tanh(x_) + f), nan, "sqrt", index); break;
+      case 2: x_ = site(rsqrt(tanh(x_) + f), nan, "rsqrt", index); break;
+      case 3: x_ = site(sin(f) * x_ / f, nan, "div", index); break;
+      case 4: x_ = site((tanh(x_) + 2) / f, positive_inf, "div", index); break;
+      default: x_ = x_ + site(log(f), negative_inf, "log", index); break;
+    }
+  }
+
+  void plant_overflow() {
+    const Dims shape = dims();
+    const Dims index = any_index(shape);
+    const std::int64_t choice = random_.integer(0, 4);
+    const double sign = choice == 0 ? 1 : random_.pick({1, -1});
+    const FaultKind kind = sign > 0 ? positive_inf : negative_inf;
+    const Value f = side(shape);
+    spoil(index, sign * 3e38);
+    switch (choice) {
+      case 0: x_ = site(exp(tanh(x_) + f), kind, "exp", index); break;
+      case 1: x_ = site(f * (tanh(x_) + 3), kind, "mul", index); break;
+      case 2: x_ = site((x_ + f) + f, kind, "add", index); break;
+      case 3: x_ = cast(site(cast(tanh(x_) + f, f16), kind, "cast", index), f32); break;
+      default:
+        spoil(with_last(index, (index.back() + 1) % shape.back()), sign * 3e38);
+        x_ = x_ + site(sum(f, -1, keepdims), kind, "sum", with_last(index, 0));
+        break;
+    }
+  }
+
+  /// Two huge factors meet in one element of a product, and meet only zeros in the others.
+  void plant_product_overflow() {
+    const Dims shape = dims();
+    const std::int64_t depth = extent();
+    const std::int64_t inner = random_.integer(0, depth - 1);
+    const auto factor = [&](const Dims& own, const Dims& index, double huge) {
+      const Value value = input(tabulate(f32, own, [&](std::int64_t i) {
+        return i % depth == inner ? 0 : random_.real(-0.5, 0.5);
+      }));
+      spoil(with_last(index, inner), huge);
+      return value;
+    };
+    const Dims index = any_index(shape);
+    const bool in_attention = shape.size() == 2 && random_.chance(0.5);
+    const double sign = in_attention ? 1 : random_.pick({1, -1});
+    const Value a = factor(with_last(shape, depth), index, 1e25);
+    const Value b = factor({shape.back(), depth}, {index.back(), 0}, sign * 1e25);
+    if (in_attention) {
+      x_ = site(attention(a, b, transpose(x_)), positive_inf, "attention", index);
+    } else {
+      x_ = x_ +
+           site(matmul(a, transpose(b)), sign > 0 ? positive_inf : negative_inf, "matmul", index);
+    }
+  }
+
+  void finish(bool is_nan) {
+    const std::int64_t choice = random_.integer(0, 19);
+    if (choice == 0) x_ = tanh(guard(x_));
+    if (choice == 1 && is_nan) x_ = where(x_ > 0, x_, 0);
+    if (choice == 2 && is_nan) x_ = argmax(x_, -1);
+    made_.graph.output("y", x_);
+  }
+
+  Random random_;
+  DType dtype_;
+  FaultyGraph made_;
+  Value x_;
+  std::string last_;
+};
+
+}  // namespace
+
+FaultyGraph faulty_graph(std::uint64_t seed) { return Builder(seed).build(); }
+
+}  // namespace andon::test
