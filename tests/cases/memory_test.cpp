@@ -138,9 +138,7 @@ TEST_P(Memory, AStrideMayPassFourGigabytes) {
 }
 
 TEST_P(Memory, ATensorMayPassTwoBillionElements) {
-  if (path().name != "cpu_host") {
-    ANDON_FULL_ONLY();
-  }
+  ANDON_FULL_ONLY();
   constexpr std::int64_t kLength = (std::int64_t{1} << 31) + 8;
   const auto mapping = sparse_mapping(2 * kLength);
   ir::store_number(mapping.get() + 2 * (kLength - 1), f16, {.real = 7});

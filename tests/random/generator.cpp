@@ -267,6 +267,78 @@ Value attend(Builder& b, const Value& any) {
   return splits ? merge_heads(result) : result;
 }
 
+/// An integer that is affine in the position along one axis, which the planner reasons about.
+Value position(Builder& b, const Shape& shape, std::size_t axis, DType dtype) {
+  Shape column(shape.size(), 1);
+  column[axis] = shape[axis];
+  Value index = reshape(b.graph().arange(shape[axis], dtype), column);
+  if (b.chance(0.2)) index = index * b.pick({2, -1, 3});
+  return b.chance(0.5) ? index + b.pick<Size>({1, -1, 3, -5, shape.back(), -shape[axis]}) : index;
+}
+
+/// A triangle, or a band, over the last two axes.
+Value triangle(Builder& b, const Shape& shape) {
+  const DType dtype = b.pick({i64, i64, i32});
+  const auto half = [&] {
+    const Value row = position(b, shape, shape.size() - 2, dtype);
+    const Value column = position(b, shape, shape.size() - 1, dtype);
+    const Value side = b.pick<Binary>({le, le, le, lt, gt, ge, ne})(column, row);
+    return b.chance(0.2) ? logical_not(side) : side;
+  };
+  Value first = half();
+  if (b.chance(0.7)) return first;
+  const Value second = half();
+  return b.pick<Binary>({logical_and, logical_or})(first, second);
+}
+
+Value by_position(Builder& b, const Value& x) {
+  if (x.rank() >= 2 && b.chance(0.5)) {
+    const Value mask = triangle(b, x.shape());
+    return where(mask, x, b.beside(x, x.dtype()));
+  }
+  if (x.rank() == 0) return {};
+  const int axis = b.axis_of(x);
+  const Size length = x.size(axis);
+  const Value steps = b.graph().arange(floor_div(length, 2), b.pick({i32, i64}));
+  return take(x, b.pick({steps, steps * 2 + 1, Operand(length - 1) - steps, -1 - steps}), axis);
+}
+
+/// Attention with one thing, now and then, not as the planner's pattern has it.
+Value nearly_attend(Builder& b, const Value& from) {
+  if (from.rank() < 2 || b.value(from.size(-1)) == 0 || b.value(from.size(-2)) == 0) return {};
+  const Value q = as_float(b, from);
+  if (!b.is_tame(q)) return {};
+  Shape square = q.shape();
+  square.back() = q.size(-2);
+  if (!b.fits(square)) return {};
+  const auto odd = [&] { return b.chance(0.1); };
+  const auto row = [&](const Value& x) { return odd() ? transpose(x) : x; };
+  const auto axis = [&] { return odd() ? -2 : -1; };
+
+  const Value product = matmul(q, transpose(b.leaf(q.shape(), q.dtype(), true))) * 0.25;
+  Value scores = odd() ? product * row(product) : row(product);
+  if (b.chance(0.7)) {
+    const Value mask = triangle(b, square);
+    const double hidden = odd() ? -4 : -kInf;
+    scores = b.chance(0.7) ? where(mask, scores, hidden) : where(mask, hidden, scores);
+  }
+  if (odd()) scores = scores * b.pick({2.0, -1.0});
+  if (odd()) scores = b.pick<Unary>({tanh, relu})(scores);
+  const Value shifted_by = odd() ? product : scores;
+  const Value top = row(max(shifted_by, axis(), keepdims));
+  const Value e = exp(scores - top);
+  const Value summed = odd() ? e * e : e;
+  const Value total = row(sum(summed, axis(), keepdims));
+  Value p = b.chance(0.7) ? e / total : e * (1 / total);
+  if (b.chance(0.7)) {
+    const Value hidden = b.pick({eq(top, -kInf), all(eq(scores, -kInf), -1, keepdims), isnan(p),
+                                 odd() ? isinf(scores) : ne(p, p)});
+    p = where(hidden, odd() ? 1 : 0, p);
+  }
+  const Value v = b.leaf(q.shape(), q.dtype(), true);
+  return matmul(row(p), v);
+}
+
 Value fresh(Builder& b, const Value& /*x*/) {
   const Shape shape = b.shape();
   return b.leaf(shape, b.any_type());
@@ -276,7 +348,7 @@ struct Step {
   Value (*grow)(Builder&, const Value&);
   int weight;
 };
-constexpr std::array<Step, 17> kSteps{{{unary, 8},
+constexpr std::array<Step, 19> kSteps{{{unary, 8},
                                        {binary, 16},
                                        {test_of, 1},
                                        {select, 3},
@@ -292,6 +364,8 @@ constexpr std::array<Step, 17> kSteps{{{unary, 8},
                                        {row_program, 5},
                                        {product, 10},
                                        {attend, 8},
+                                       {by_position, 3},
+                                       {nearly_attend, 5},
                                        {fresh, 1}}};
 
 }  // namespace
