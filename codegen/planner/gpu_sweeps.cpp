@@ -55,6 +55,30 @@ std::vector<ExprId> choose_early_loads(const ir::Kernel& kernel, std::span<const
   return loads;
 }
 
+/// Moves each guard of `per_element` to the first sweep that has its value at hand. Otherwise what
+/// only the guard needs would be held to the end: log-softmax would fill twice the registers.
+void hoist_guards(const ir::Kernel& kernel, const ir::ReduceBody& body,
+                  std::vector<Sweep>& sweeps) {
+  const ir::Expr& expr = kernel.expr;
+  std::vector<bool> known(body.stages.size());
+  const auto is_ready = [&](ExprId id) {
+    return expr[id].form != ir::Form::result || known[static_cast<std::size_t>(expr[id].slot)];
+  };
+  std::vector<ExprId>& effects = sweeps.back().effects;
+  for (Sweep& sweep : std::span(sweeps).first(sweeps.size() - 1)) {
+    const std::vector<ExprId> at_hand = ir::needed(expr, roots_of(body, sweep));
+    const auto stays = [&](ExprId id) {
+      return expr[id].form != ir::Form::guard ||
+             !std::ranges::binary_search(at_hand, expr[id].value()) ||
+             !std::ranges::all_of(ir::needed(expr, std::span(&id, 1)), is_ready);
+    };
+    const auto moved = std::ranges::stable_partition(effects, stays);
+    sweep.effects.insert(sweep.effects.end(), moved.begin(), moved.end());
+    effects.erase(moved.begin(), moved.end());
+    for (const int stage : sweep.stages) known[static_cast<std::size_t>(stage)] = true;
+  }
+}
+
 /// Whether each value comes from the row's elements. The rest are cheaper to compute again.
 std::vector<bool> worth_keeping(const ir::Kernel& kernel) {
   std::vector<bool> worth;
@@ -76,6 +100,7 @@ Sweeps sweeps_in_registers(const ir::Kernel& kernel) {
   const std::vector<bool> worth = worth_keeping(kernel);
   Sweeps sweeps{group_stages(body, false)};
   std::vector<Sweep>& list = sweeps.list;
+  hoist_guards(kernel, body, list);
 
   // Sweep p takes over a value that an earlier one made. Early loads count as made before sweep 0.
   constexpr int kEarly = -1;
