@@ -27,20 +27,22 @@ shared $T subgroups$S[THREADS / SUBGROUP_SIZE];
 #endif
 void combine$S() {
   $T value = result$S[0];
-  [[unroll]] for (uint bit = 1; bit < min(TEAM, SUBGROUP_SIZE); bit *= 2) {
-    value = join$S(value, $SHUFFLED);
+  [[unroll]] for (uint bit = 1; bit < SUBGROUP_SIZE; bit *= 2) {
+    if (bit < TEAM) value = join$S(value, $SHUFFLED);
   }
 #if SPANS_SUBGROUPS
-  const uint count = TEAM / SUBGROUP_SIZE;
-  if (gl_SubgroupInvocationID == 0) subgroups$S[gl_SubgroupID] = value;
-  barrier();
-  uint first = gl_SubgroupID / count * count + gl_SubgroupInvocationID % count;
-  value = subgroups$S[first];
-  [[unroll]] for (uint i = SUBGROUP_SIZE; i < count; i += SUBGROUP_SIZE) {
-    value = join$S(value, subgroups$S[first + i]);
-  }
-  [[unroll]] for (uint bit = 1; bit < min(count, SUBGROUP_SIZE); bit *= 2) {
-    value = join$S(value, $SHUFFLED);
+  uint count = uint(TEAM) / SUBGROUP_SIZE;
+  if (count > 1) {
+    if (gl_SubgroupInvocationID == 0) subgroups$S[gl_SubgroupID] = value;
+    barrier();
+    uint first = (gl_SubgroupID & ~(count - 1)) + (gl_SubgroupInvocationID & (count - 1));
+    value = subgroups$S[first];
+    for (uint i = SUBGROUP_SIZE; i < count; i += SUBGROUP_SIZE) {
+      value = join$S(value, subgroups$S[first + i]);
+    }
+    [[unroll]] for (uint bit = 1; bit < SUBGROUP_SIZE; bit *= 2) {
+      if (bit < count) value = join$S(value, $SHUFFLED);
+    }
   }
 #endif
   result$S[0] = value;

@@ -1,5 +1,5 @@
 // A team of TEAM threads serves one slot, which is SLOT_ROWS neighbouring rows.
-#define WORKGROUP_SLOTS (THREADS / TEAM)
+#define WORKGROUP_SLOTS (THREADS >> TEAM_BITS)
 #define SLOTS (ROWS / SLOT_ROWS)
 #if ACROSS
 // Neighbouring threads belong to neighbouring slots, since that is how memory lies.
@@ -21,11 +21,12 @@ Position join_team(Index group) {
   uint number = gl_LocalInvocationIndex;
 #endif
   thread = int(number);
-  member = int(number / MEMBER_STRIDE % TEAM);
 #if ACROSS
+  member = int(number / WORKGROUP_SLOTS) & (TEAM - 1);
   slot = group * WORKGROUP_SLOTS + int(number % WORKGROUP_SLOTS);
 #else
-  slot = group * WORKGROUP_SLOTS + int(number / TEAM % WORKGROUP_SLOTS);
+  member = thread & (TEAM - 1);
+  slot = group * WORKGROUP_SLOTS + ((thread >> TEAM_BITS) & (WORKGROUP_SLOTS - 1));
 #endif
   live = slot < SLOTS;
   slot = min(slot, SLOTS - 1);

@@ -11,8 +11,10 @@
 namespace andon::planner {
 namespace {
 
-/// A tile's side. Its lines are then 256 bytes of f32, which memory serves at its full rate.
-constexpr int kTileSide = 64;
+/// A tile's side spans a cache line, and is from one to two times kTileSide. Larger tiles measured
+/// slower.
+constexpr int kLineBytes = 128;
+constexpr int kTileSide = 32;
 /// Along a shorter axis, the cache gathers what a tile would.
 constexpr int kShortestTileSide = 8;
 /// A body with more loads than this has enough in flight without chunks.
@@ -22,8 +24,9 @@ const ir::Dim& extent_of(const ir::Kernel& kernel, int axis) {
   return kernel.extents[static_cast<std::size_t>(axis)];
 }
 
-int tile_side(const ir::Dim& extent) {
-  if (!extent.is_constant() || extent.value >= kTileSide) return kTileSide;
+int tile_side(const ir::Dim& extent, const Traffic& traffic) {
+  const int side = std::clamp(kLineBytes / traffic.element_bytes(), kTileSide, 2 * kTileSide);
+  if (!extent.is_constant() || extent.value >= side) return side;
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(extent.value)));
 }
 
@@ -52,7 +55,7 @@ bool choose_tile(const GpuTarget& target, const ir::Kernel& kernel, const Traffi
   const int last = kernel.rank() - 1;
   GpuMapChoices tiled;
   for (int axis = 0; axis < last; ++axis) {
-    if (tile_side(extent_of(kernel, axis)) < kShortestTileSide) continue;
+    if (tile_side(extent_of(kernel, axis), traffic) < kShortestTileSide) continue;
     std::vector<ir::ExprId> across = loads_across(kernel, traffic, loads, axis);
     if (across.size() > tiled.early_loads.size()) {
       tiled.early_loads = std::move(across);
@@ -60,8 +63,8 @@ bool choose_tile(const GpuTarget& target, const ir::Kernel& kernel, const Traffi
     }
   }
   if (tiled.tile_axis < 0) return false;
-  tiled.tile_rows = tile_side(extent_of(kernel, tiled.tile_axis));
-  tiled.tile_columns = tile_side(extent_of(kernel, last));
+  tiled.tile_rows = tile_side(extent_of(kernel, tiled.tile_axis), traffic);
+  tiled.tile_columns = tile_side(extent_of(kernel, last), traffic);
   while (tile_bytes(kernel, tiled) > target.shared_bytes) {
     (tiled.tile_rows >= tiled.tile_columns ? tiled.tile_rows : tiled.tile_columns) /= 2;
     if (tiled.tile_rows < kShortestTileSide) return false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "ir/checked.hpp"
 #include "ir/strings.hpp"
@@ -9,7 +10,9 @@
 namespace andon::planner {
 namespace {
 
-/// Elements that a thread has in flight: with fewer, the team's combining shows in the time.
+/// What a thread takes of a row that is held. Less than a stream needs, since many rows overlap.
+constexpr int kHeldBytes = 32;
+/// Elements that a thread has in flight when it streams.
 constexpr int kUsualElements = 16;
 /// 32-bit words of a row that a thread may hold. The largest workgroup leaves each thread 64
 /// registers on the GPUs that have the fewest.
@@ -20,15 +23,8 @@ constexpr int kLineBytes = 128;
 constexpr int kUsualSlots = 32;
 /// The most terms that a thread adds one after another. It bounds the rounding error of long sums.
 constexpr int kLongestChain = 256;
-/// A row of a named length is planned as the next of these. With the streamed form that makes at
-/// most seven variants along rows, and six across them.
-constexpr std::array<std::int64_t, 6> kLengthsAlong{32, 128, 512, 2048, 8192, 32768};
+/// Across rows, a named length is planned as the next of these.
 constexpr std::array<std::int64_t, 4> kLengthsAcross{8, 32, 128, 512};
-
-std::int64_t bucket(std::int64_t length, std::span<const std::int64_t> lengths) {
-  const auto next = std::ranges::lower_bound(lengths, length);
-  return next == lengths.end() ? -1 : *next;
-}
 
 class Chooser {
  public:
@@ -42,6 +38,11 @@ class Chooser {
     // Across rows each lane has accumulators of its own, so there are fewer lanes.
     choices_.lanes = across() ? std::min(traffic_.dividing_lanes(choices_.across), 4)
                               : traffic_.dividing_lanes(kernel_.rank() - 1);
+    if (!across() && !request.wide_offsets && aligned_by_chance(kernel_, request.parameters)) {
+      const int lanes = Traffic(assume_aligned(kernel_)).dividing_lanes(kernel_.rank() - 1);
+      choices_.aligned = lanes > choices_.lanes;
+      choices_.lanes = std::max(lanes, choices_.lanes);
+    }
     slots_ = count_rows(request) / choices_.rows_in_slot();
     most_threads_ = most_threads(target_);
     while (shared_bytes(most_threads_) > target_.shared_bytes) {
@@ -53,7 +54,7 @@ class Chooser {
 
   Schedule schedule() {
     choices_.sweeps = sweeps_in_registers(kernel_);
-    if (!(across() ? hold_across() : hold_along())) stream();
+    if (!hold()) stream();
     choices_.shuffles = can_shuffle(choices_.threads);
     const std::int64_t groups = ir::ceil_div(slots_, choices_.slots_in_workgroup());
     Schedule schedule{.method = choices_.streamed ? "rows streamed" : "rows in registers",
@@ -98,31 +99,65 @@ class Chooser {
   /// A row that nothing reads twice gains nothing from a workgroup so large that it runs alone.
   int largest_team() const { return choices_.sweeps.reuses ? most_threads_ : usual_threads_; }
 
-  bool hold_along() {
-    const std::int64_t length =
-        named_length() ? bucket(row_length(request_), kLengthsAlong) : row_length(request_);
-    if (length < 0) return false;
-    const std::int64_t runs = ir::ceil_div(length, choices_.lanes);
-    const int most_chunks = std::max(kMostWords / words() / choices_.lanes, 1);
+  bool hold() {
+    if (across()) return hold_across();
+    return named_length() ? hold_named_length() : hold_constant_length();
+  }
+
+  std::int64_t runs() const { return ir::ceil_div(row_length(request_), choices_.lanes); }
+  int most_chunks_along() const { return std::max(kMostWords / words() / choices_.lanes, 1); }
+  /// Half a line at a time is still read at full speed, and halves what is done once for each row.
+  int smallest_team() const {
+    return power_of_two_for(runs(), std::clamp(line_threads() / 2, 1, usual_threads_));
+  }
+
+  bool hold_constant_length() {
+    const int usual_chunks =
+        std::clamp(kHeldBytes / std::max(traffic_.element_bytes(), 2) / choices_.lanes, 1,
+                   most_chunks_along());
+    int team = std::max(power_of_two_for(ir::ceil_div(runs(), usual_chunks), largest_team()),
+                        smallest_team());
     // Few rows leave the device idle, and then the shortest path through one row is the fastest.
-    const bool few = !named_length() && slots_ < ir::ceil_div(std::int64_t{target_.compute_units} *
-                                                                  kUsualThreads * kUsualElements,
-                                                              std::max<std::int64_t>(length, 1));
-    const int usual_chunks = std::clamp(kUsualElements / choices_.lanes, 1, most_chunks);
-    int team = power_of_two_for(ir::ceil_div(runs, usual_chunks), largest_team());
-    team = std::max(team, power_of_two_for(runs, few ? usual_threads_
-                                                     : std::min(line_threads(), usual_threads_)));
-    if (ir::ceil_div(runs, team) > most_chunks) return false;
+    if (slots_ < std::int64_t{target_.compute_units} * kUsualThreads / team) {
+      team = std::max(team, power_of_two_for(runs(), usual_threads_));
+    }
+    if (ir::ceil_div(runs(), team) > most_chunks_along()) return false;
     choices_.team = team;
-    choices_.chunks = std::max(static_cast<int>(ir::ceil_div(runs, team)), 1);
+    choices_.chunks = std::max(static_cast<int>(ir::ceil_div(runs(), team)), 1);
     choices_.threads = std::max(team, usual_threads_);
     return true;
   }
 
+  /// The team's size is left to run time, so three workgroups serve every length with at least half
+  /// of their chunks in use. Aligned or not, and with the streamed form, that is under eight
+  /// variants.
+  bool hold_named_length() {
+    const int most = most_chunks_along();
+    const std::array<std::pair<int, int>, 3> workgroups{
+        {{usual_threads_, std::clamp(kUsualElements / choices_.lanes, 1, most)},
+         {std::max(largest_team() / 2, usual_threads_), most},
+         // Single elements need so many addresses that the largest workgroup would spill.
+         {largest_team(), choices_.lanes > 1 ? most : 0}}};
+    for (const auto& [threads, chunks] : workgroups) {
+      if (runs() > std::int64_t{threads} * chunks) continue;
+      choices_.team =
+          std::max(power_of_two_for(ir::ceil_div(runs(), chunks), threads), smallest_team());
+      choices_.team_varies = true;
+      choices_.chunks = chunks;
+      choices_.threads = threads;
+      choices_.extras = {1, std::countr_zero(static_cast<unsigned>(choices_.team))};
+      return true;
+    }
+    return false;
+  }
+
   bool hold_across() {
-    const std::int64_t length =
-        named_length() ? bucket(row_length(request_), kLengthsAcross) : row_length(request_);
-    if (length < 0) return false;
+    std::int64_t length = row_length(request_);
+    if (named_length()) {
+      const auto* next = std::ranges::lower_bound(kLengthsAcross, length);
+      if (next == kLengthsAcross.end()) return false;
+      length = *next;
+    }
     const int most_chunks = std::clamp(kMostWords / words() / choices_.lanes, 1, kUsualElements);
     // Half the largest workgroup, since each lane also holds results of its own.
     const int threads = std::max(largest_team() / 2, usual_threads_);
@@ -136,10 +171,11 @@ class Chooser {
   }
 
   void stream() {
+    // The fewer rows are under way at once, the more of each is still cached for its next sweep.
+    choices_.threads = across() ? usual_threads_ : largest_team();
     choices_.streamed = true;
     choices_.sweeps = streamed_sweeps(kernel_);
     choices_.chunks = std::max(std::min(kUsualElements, kMostWords / words()) / choices_.lanes, 1);
-    choices_.threads = usual_threads_;
     int slots = 1;
     if (across()) {
       const bool named_rows = std::any_of(kernel_.extents.begin(), kernel_.extents.end() - 1,

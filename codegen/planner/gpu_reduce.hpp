@@ -12,6 +12,7 @@ struct GpuReduceChoices : GpuTeams {
   bool streamed = false;  ///< Otherwise the row is one block, which stays in registers.
   /// Whether a team combines its values by subgroup shuffles, or else in a tree in shared memory.
   bool shuffles = false;
+  bool aligned = false;  ///< Its code is that of `assume_aligned`.
   Sweeps sweeps;
 };
 

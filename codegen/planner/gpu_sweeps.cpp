@@ -140,6 +140,16 @@ Sweeps sweeps_in_registers(const ir::Kernel& kernel) {
     sweeps.reuses = sweeps.reuses || last > 0;
   }
   sweeps.words = std::ranges::max(held_before);
+
+  // What only the last sweep reads, as a norm's weights, passes through a few chunks at a time.
+  Sweep& last = list.back();
+  if (list.size() > 1) {
+    last.early_loads = choose_early_loads(kernel, last.effects);
+    std::erase_if(last.early_loads, [&](ExprId id) {
+      return made_in[static_cast<std::size_t>(id)] != std::ssize(list) - 1;
+    });
+    last.takes.insert(last.takes.end(), last.early_loads.begin(), last.early_loads.end());
+  }
   return sweeps;
 }
 

@@ -17,7 +17,7 @@ struct Sweep {
   std::vector<Online> online;
   std::vector<ir::ExprId> effects;
 
-  /// Loads that are started for a whole block before any is used.
+  /// Loads that are started ahead of the rest of its work.
   std::vector<ir::ExprId> early_loads;
   /// Values that it takes from its early loads or from an earlier sweep, and that it leaves behind.
   std::vector<ir::ExprId> takes;

@@ -76,8 +76,8 @@ Tiling tiling_of(const GpuTarget& target, const GpuTeams& teams) {
 }
 
 std::string variant_of(const GpuTeams& teams, bool wide_offsets) {
-  return ir::cat(teams.team, " of ", teams.threads, " threads, ", teams.chunks, 'x', teams.lanes,
-                 wide_offsets ? " wide" : "");
+  return ir::cat(teams.team_varies ? "some" : ir::cat(teams.team), " of ", teams.threads,
+                 " threads, ", teams.chunks, 'x', teams.lanes, wide_offsets ? " wide" : "");
 }
 
 void refuse_shared_memory(const GpuTarget& target, std::int64_t bytes) {

@@ -15,6 +15,8 @@ namespace andon::planner {
 struct GpuTeams : GpuChoices {
   /// Extra 0 is the number of parts into which each row is split.
   static constexpr int kSplits = 0;
+  /// Extra 1 is the base-2 logarithm of `team`, when that varies.
+  static constexpr int kTeamBits = 1;
   /// The workspace holds values of any type in cells of this size.
   static constexpr int kCellBytes = 8;
 
@@ -24,8 +26,10 @@ struct GpuTeams : GpuChoices {
   int lanes = 1;   ///< Consecutive positions in one chunk: across the rows, or else along one.
   int chunks = 1;  ///< For each thread in one block.
   int team = 1;
+  bool team_varies = false;  ///< Within one variant. Only along rows.
   int threads = 1;
 
+  bool alone() const { return team == 1 && !team_varies; }
   int rows_in_slot() const { return across < 0 ? 1 : lanes; }
   int slots_in_workgroup() const { return threads / team; }
   /// Elements of each row.

@@ -16,7 +16,37 @@ constexpr double kMinorRatio = 8;
 /// More lanes than this would only lengthen the code.
 constexpr int kMostLanes = 8;
 
+/// Calls `visit(dim, multiple)` for each parameter that would have to be a multiple of that.
+template <typename Kernel, typename Visit>
+void visit_alignment_needs(Kernel& kernel, const Visit& visit) {
+  const int multiple = std::min(kMostLanes, kWidestAccess / Traffic(kernel).element_bytes());
+  const auto need = [&](auto& dim) {
+    if (!dim.is_constant() && !dim.is_multiple_of(multiple)) visit(dim, multiple);
+  };
+  need(kernel.extents.back());
+  for (auto& access : kernel.accesses) {
+    if (!access.strides.back().is(1)) continue;
+    need(access.offset);
+    for (auto& stride : access.strides) need(stride);
+  }
+}
+
 }  // namespace
+
+bool aligned_by_chance(const ir::Kernel& kernel, ir::Parameters parameters) {
+  bool any = false;
+  bool all = true;
+  visit_alignment_needs(kernel, [&](const ir::Dim& dim, int multiple) {
+    any = true;
+    all = all && dim.in(parameters) % multiple == 0;
+  });
+  return any && all;
+}
+
+ir::Kernel assume_aligned(ir::Kernel kernel) {
+  visit_alignment_needs(kernel, [](ir::Dim& dim, int multiple) { dim.value = multiple; });
+  return kernel;
+}
 
 int most_threads(const GpuTarget& target) {
   return static_cast<int>(

@@ -1,5 +1,5 @@
 // How the skeletons that are bound by memory see a kernel: which accesses carry its bytes, and how
-// wide they can be. Nothing here depends on the values of named sizes.
+// wide they can be.
 #pragma once
 
 #include <cstdint>
@@ -20,6 +20,12 @@ int most_threads(const GpuTarget& target);
 
 /// The loads that `roots` use directly, rather than to address another load, in order.
 std::vector<ir::ExprId> outermost_loads(const ir::Expr& expr, std::span<const ir::ExprId> roots);
+
+/// Whether the named sizes that decide the alignment of runs along the last axis are, at these
+/// values, multiples of the widest access. False when there are none.
+bool aligned_by_chance(const ir::Kernel& kernel, ir::Parameters parameters);
+/// The kernel as it is when that holds.
+ir::Kernel assume_aligned(ir::Kernel kernel);
 
 class Traffic {
  public:

@@ -60,11 +60,12 @@ class ReduceWriter {
         choices_(static_cast<const planner::GpuReduceChoices&>(*schedule.gpu)),
         sweeps_(choices_.sweeps.list),
         writer_(target, kernel, schedule),
-        flags_{{"ACROSS", across()},
-               {"ALONE", choices_.team == 1},
-               {"SHUFFLES", choices_.shuffles},
-               {"SPANS_SUBGROUPS", choices_.team > target.gpu.subgroup_size},
-               {"STREAMED", choices_.streamed}} {}
+        flags_{
+            {"ACROSS", across()},
+            {"ALONE", choices_.alone()},
+            {"SHUFFLES", choices_.shuffles},
+            {"SPANS_SUBGROUPS", choices_.team_varies || choices_.team > target.gpu.subgroup_size},
+            {"STREAMED", choices_.streamed}} {}
 
   Shader write() {
     const std::size_t last = sweeps_.size() - 1;
@@ -72,7 +73,7 @@ class ReduceWriter {
     writer_.define("LANES", choices_.lanes);
     writer_.define("CHUNKS", choices_.chunks);
     writer_.define("STEP", across() ? 1 : choices_.lanes);
-    writer_.define("BLOCK", choices_.block());
+    writer_.define("BLOCK", "(TEAM * CHUNKS * STEP)");
     writer_.define("STAGES", std::ssize(body_.stages));
     writer_.define("SWEEPS", static_cast<std::int64_t>(last));
     writer_.define("STREAMED", choices_.streamed ? 1 : 0);
@@ -121,7 +122,7 @@ class ReduceWriter {
       }
     }
     for (int stage = 0; stage < std::ssize(body_.stages); ++stage) {
-      if (choices_.shuffles || choices_.team == 1) break;
+      if (choices_.shuffles || choices_.alone()) break;
       lines.insert(cat("shared ", glsl_type(type_of(stage)), ' ', tree_of(stage),
                        "[SLOT_ROWS][THREADS];\n"));
     }
@@ -209,7 +210,9 @@ class ReduceWriter {
     writer_.text(cat("void work", number, "(Position at, int chunk) {\n", before, "  ", call.text(),
                      '\n', after, '}'));
     flags_["FETCHES"] = sweep.early_loads.empty() ? 0 : 1;
-    add_file("shaders/reduce_walk.glsl", {{"N", cat(number)}});
+    // Where the row itself fills the registers, there is room for only one more chunk's loads.
+    const bool crowded = number > 0 && !choices_.streamed;
+    add_file("shaders/reduce_walk.glsl", {{"N", cat(number)}, {"AHEAD", crowded ? "1" : "CHUNKS"}});
   }
 
   void write_sweep(std::size_t number) {
@@ -277,6 +280,9 @@ class ReduceWriter {
 
 std::vector<Shader> reduce_shaders(const Target& target, const ir::Kernel& kernel,
                                    const planner::Schedule& schedule) {
+  if (static_cast<const planner::GpuReduceChoices&>(*schedule.gpu).aligned) {
+    return {ReduceWriter(target, planner::assume_aligned(kernel), schedule).write()};
+  }
   return {ReduceWriter(target, kernel, schedule).write()};
 }
 

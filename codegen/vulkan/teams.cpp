@@ -1,5 +1,6 @@
 #include "codegen/vulkan/teams.hpp"
 
+#include <bit>
 #include <vector>
 
 namespace andon::codegen {
@@ -15,8 +16,15 @@ void write_teams(ShaderWriter& writer, const planner::GpuTeams& teams, bool shuf
   if (shuffles) writer.use_subgroups();
   writer.define("ROWS", writer.extent_product(row_axes));
   writer.define("LENGTH", writer.dim(kernel.extents.back()));
-  writer.define("TEAM", teams.team);
-  writer.define("ALONE", teams.team == 1 ? 1 : 0);
+  if (teams.team_varies) {
+    writer.extra("team_bits", planner::GpuTeams::kTeamBits);
+    writer.define("TEAM_BITS", "int(team_bits)");
+    writer.define("TEAM", "(1 << TEAM_BITS)");
+  } else {
+    writer.define("TEAM_BITS", std::countr_zero(static_cast<unsigned>(teams.team)));
+    writer.define("TEAM", teams.team);
+  }
+  writer.define("ALONE", teams.alone() ? 1 : 0);
   writer.define("SLOT_ROWS", teams.rows_in_slot());
   writer.define("ACROSS", teams.across >= 0 ? 1 : 0);
   writer.define("SHUFFLES", shuffles ? 1 : 0);

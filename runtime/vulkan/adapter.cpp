@@ -4,6 +4,7 @@
 #include <limits>
 #include <optional>
 #include <thread>
+#include <tuple>
 
 #include "ir/strings.hpp"
 
@@ -252,10 +253,13 @@ class Survey {
     const auto families = enumerate<VkQueueFamilyProperties>([&](std::uint32_t* count, auto items) {
       vkGetPhysicalDeviceQueueFamilyProperties(adapter_.handle, count, items);
     });
-    const auto family = std::ranges::find_if(families, [](const VkQueueFamilyProperties& each) {
-      return (each.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0;
-    });
-    if (family == families.end()) return false;
+    // A queue without graphics answers a little sooner, and doesn't hold up a desktop's drawing.
+    const auto merit = [](const VkQueueFamilyProperties& each) {
+      return std::tuple((each.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0, each.timestampValidBits > 0,
+                        (each.queueFlags & VK_QUEUE_GRAPHICS_BIT) == 0);
+    };
+    const auto family = std::ranges::max_element(families, {}, merit);
+    if (family == families.end() || (family->queueFlags & VK_QUEUE_COMPUTE_BIT) == 0) return false;
     adapter_.queue_family = static_cast<std::uint32_t>(family - families.begin());
     adapter_.timestamp_bits = family->timestampValidBits;
     return true;

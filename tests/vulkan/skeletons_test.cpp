@@ -67,7 +67,10 @@ TEST_P(Skeletons, RowsAreHeldStreamedOrSplitByTheirLength) {
     trial.run({{"rows", rows}, {"n", n}});
     return method_of(trial, {{"rows", rows}, {"n", n}});
   };
-  EXPECT_EQ(method(11, 31), "rows in registers");
+  // Teams within a subgroup and across several, with rows that happen to be aligned and not.
+  for (const std::int64_t n : {1, 31, 32, 300, 301}) {
+    EXPECT_EQ(method(11, n), "rows in registers");
+  }
   EXPECT_EQ(method(3, 1500), "rows in registers");
   EXPECT_EQ(method(3, 4500), "rows streamed");
   EXPECT_EQ(method(2, 20001), "rows split and merged");

@@ -191,7 +191,7 @@ class Catalogue:
             *self._attention(),
             *self._memory(),
             *self._wall_times(),
-            *self._rivals(),
+            *sorted(self._rivals(), key=lambda work: work.group, reverse=True),
             *self._random_shapes(),
         ]
 
