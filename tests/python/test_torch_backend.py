@@ -105,6 +105,15 @@ def test_frozen_weights_belong_to_their_module_and_go_with_it():
     assert alive() is None
 
 
+@torch.no_grad()
+def test_weights_may_lie_at_any_address():
+    model, x = Affine(), torch.randn(3, 8)
+    shifted = torch.frombuffer(bytearray(257), dtype=torch.float32, offset=1)
+    model.linear.weight.data = shifted.view(8, 8).copy_(model.linear.weight)
+    assert_matches(compiled(model, freeze=True)(x), model(x))
+    assert_matches(compiled(model)(x), model(x))
+
+
 def test_freezing_spares_a_buffer_that_the_model_writes_and_all_of_training():
     model, twin, x = nn.BatchNorm1d(8), nn.BatchNorm1d(8), torch.randn(4, 8)
     run = compiled(model, freeze=True)

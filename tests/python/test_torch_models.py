@@ -94,7 +94,7 @@ def test_a_vit_matches_and_leaves_only_its_patch_convolution(attention):
     assert fallbacks == ["aten.convolution"]
 
 
-def check_generation(model, prompt):
+def check_generation(model, prompt, **options):
     compiled_after = []
 
     def count(_ids, scores):
@@ -114,7 +114,7 @@ def check_generation(model, prompt):
         )
 
     expected = generate()
-    model.forward = compiled(model.forward)
+    model.forward = compiled(model.forward, **options)
     compiled_after.clear()
     assert torch.equal(generate(), expected)
     assert len(compiled_after) == 64
@@ -142,4 +142,4 @@ def test_a_small_gpt2_generates_eagers_tokens_and_stops_compiling():
 @pytest.mark.full
 def test_distilgpt2_generates_eagers_tokens_and_stops_compiling(pretrained):
     model = transformers.AutoModelForCausalLM.from_pretrained(pretrained(DISTILGPT2))
-    check_generation(model, torch.tensor([[464, 3290, 318, 257, 845, 922]]))
+    check_generation(model, torch.tensor([[464, 3290, 318, 257, 845, 922]]), freeze=True)

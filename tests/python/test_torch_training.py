@@ -92,7 +92,14 @@ def test_a_grad_scaler_skips_an_overflowing_step_under_the_action_log():
 def test_berts_gradients_match_with_dropout(attention):
     import transformers
 
-    config = transformers.BertConfig(99, 32, 1, 4, 48, attn_implementation=attention)
+    config = transformers.BertConfig(
+        vocab_size=99,
+        hidden_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=4,
+        intermediate_size=48,
+        attn_implementation=attention,
+    )
     torch.manual_seed(0)
     bert = transformers.BertForMaskedLM(config).train()
     ids, mask = padded_batch([9, 4], 99)
@@ -106,7 +113,8 @@ def test_berts_gradients_match_with_dropout(attention):
     with andon.torch.explaining() as explanation:
         assert_matches(gradients(compiled(bert, fallback=True)), gradients(bert))
     assert explanation.fallbacks == ["aten.bernoulli", "aten.embedding_dense_backward"]
-    assert len(explanation.plans) == 2
+    # One graph for each pass, and one that adds the scattered gradient to that of the tied head.
+    assert len(explanation.plans) == 3
 
 
 @pytest.mark.full

@@ -72,6 +72,7 @@ def main(rank, folder):
     distributed = nn.parallel.DistributedDataParallel
     eager = train(distributed(twin), rank * STEPS)
     # Small buckets make Dynamo cut the model into several graphs, as it does a large one.
+    torch.distributed._DEFAULT_FIRST_BUCKET_BYTES = 4096
     compiled = torch.compile(distributed(model, bucket_cap_mb=0.008), backend="andon")
     with andon.torch.explaining() as explanation:
         losses = train(compiled, rank * STEPS)
