@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.utils import flatten_graph_inputs
+from torch._dynamo.utils import counters, flatten_graph_inputs
 from torch._functorch._aot_autograd import descriptors
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import default_partition
@@ -136,6 +136,9 @@ def backend(
                 f"argument {name!r} is on {argument.device}; Andon takes tensors on the CPU, and "
                 "its option 'device' says where it computes"
             )
+    # Dynamo's own wrapper of this call would import most of Inductor. It also keeps this count,
+    # from which the splitter for DistributedDataParallel learns that AOT Autograd ran.
+    counters["aot_autograd"]["total"] += 1
     compiled = aot_module_simplified(
         module,
         example_inputs,
