@@ -39,19 +39,20 @@ bool is_ordinary_constant(const Reg& value) {
   return !std::isnan(LLVMConstRealGetDouble(value.ref, &inexact));
 }
 
+/// x86's instruction, which gives its second operand when either is NaN. LLVM's own expansion of
+/// `maximum` also orders the two zeros, and takes twice as long as what is built from this.
+Reg second_if_nan(bool greatest, const Reg& first, const Reg& second) {
+  return select(greatest ? first > second : first < second, first, second);
+}
+
 Reg extreme(bool greatest, const Reg& x, const Reg& y) {
   Builder& b = *x.builder;
   if (x.type.kind == Kind::i1) return greatest ? x | y : x & y;
   if (!x.type.is_float()) return greatest ? max(x, y) : min(x, y);
   if (is_arm(b)) return b.math(greatest ? "llvm.maximum" : "llvm.minimum", {x, y});
-  // x86's instruction gives its second operand when either is NaN. LLVM's own expansion of
-  // `maximum` also orders the two zeros, and takes twice as long as this.
-  const auto second_if_nan = [&](const Reg& first, const Reg& second) {
-    return select(greatest ? first > second : first < second, first, second);
-  };
-  if (is_ordinary_constant(x)) return second_if_nan(x, y);
-  if (is_ordinary_constant(y)) return second_if_nan(y, x);
-  const Reg bits = bitcast(second_if_nan(x, y), Kind::i32);
+  if (is_ordinary_constant(x)) return second_if_nan(greatest, x, y);
+  if (is_ordinary_constant(y)) return second_if_nan(greatest, y, x);
+  const Reg bits = bitcast(second_if_nan(greatest, x, y), Kind::i32);
   return bitcast(bits | sign_extend(unordered(x, y), Kind::i32), Kind::f32);
 }
 
@@ -309,6 +310,25 @@ Reg combine_all(Reduction reduction, Regs values) {
     values.push_back(combine(reduction, values[next], values[next + 1]));
   }
   return values.back();
+}
+
+Reg accumulate(Reduction reduction, const Reg& running, const Regs& values) {
+  if (reduction == Reduction::sum || !running.type.is_float() || is_arm(*running.builder)) {
+    return combine(reduction, running, combine_all(reduction, values));
+  }
+  // One comparison finds a NaN in either of two values, and one in `running` stays where it is.
+  const bool greatest = reduction == Reduction::max;
+  Regs tree = values;
+  for (std::size_t next = 0; next + 1 < tree.size(); next += 2) {
+    tree.push_back(second_if_nan(greatest, tree[next], tree[next + 1]));
+  }
+  Reg nans = running.builder->as(0, {Kind::i32, running.type.lanes});
+  for (std::size_t i = 0; i < values.size(); i += 2) {
+    nans = nans |
+           sign_extend(unordered(values[i], values[std::min(i + 1, values.size() - 1)]), Kind::i32);
+  }
+  return bitcast(bitcast(second_if_nan(greatest, tree.back(), running), Kind::i32) | nans,
+                 Kind::f32);
 }
 
 Reg fold(Reduction reduction, Reg vector) {

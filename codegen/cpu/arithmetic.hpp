@@ -36,6 +36,8 @@ Reg identity(Builder& b, ir::Reduction reduction, Type type);
 Reg combine(ir::Reduction reduction, const Reg& a, const Reg& b);
 /// Lane by lane, as a tree.
 Reg combine_all(ir::Reduction reduction, Regs values);
+/// `running` combined with all of `values`, lane by lane.
+Reg accumulate(ir::Reduction reduction, const Reg& running, const Regs& values);
 /// All lanes into one scalar.
 Reg fold(ir::Reduction reduction, Reg vector);
 /// Lane i of the result is the fold of `vectors[i]`, at about a third of the cost for each. There

@@ -81,6 +81,7 @@ Reg bitcast(const Reg& a, Kind kind);
 Reg pick_lanes(const Reg& a, const Reg& b, std::span<const int> picks);
 /// `count` lanes from `first` on. Those past the end of `a` hold anything.
 Reg lanes_of(const Reg& a, int first, int count);
+Reg any_lane(const Reg& mask);
 Reg with_lane(const Reg& vector, int lane, const Reg& scalar);
 
 /// The address of element `index`; a vector of addresses for a vector of indices.
@@ -89,6 +90,8 @@ Reg address_bits(const Reg& pointer);
 Reg load(const Reg& pointer, Type type);
 /// For memory that the kernel never writes, so that the load may be shared and hoisted.
 Reg load_invariant(const Reg& pointer, Type type);
+/// Stays where it is written. LLVM gathers neighbouring loads, even if it must then spill them.
+Reg load_in_order(const Reg& pointer, Type type);
 void store(const Reg& pointer, const Reg& value);
 /// Past the caches, to an address that is a multiple of the value's size. See `end_streaming`.
 void store_streaming(const Reg& pointer, const Reg& value);

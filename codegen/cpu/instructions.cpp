@@ -205,6 +205,10 @@ Reg lanes_of(const Reg& a, int first, int count) {
   return pick_lanes(a, b.as(0, a.type), picks);
 }
 
+Reg any_lane(const Reg& mask) {
+  return mask.builder->intrinsic("llvm.vector.reduce.or", {mask.type}, {mask}, {Kind::i1});
+}
+
 Reg with_lane(const Reg& vector, int lane, const Reg& scalar) {
   Builder& b = *vector.builder;
   return {&b, LLVMBuildInsertElement(b.cursor(), vector.ref, scalar.ref, b.as(lane, {}).ref, ""),
@@ -232,6 +236,12 @@ Reg load(const Reg& pointer, Type type) {
 Reg load_invariant(const Reg& pointer, Type type) {
   const Reg value = load(pointer, type);
   annotate(*pointer.builder, value.ref, "invariant.load", {});
+  return value;
+}
+
+Reg load_in_order(const Reg& pointer, Type type) {
+  const Reg value = load(pointer, type);
+  LLVMSetVolatile(value.ref, 1);
   return value;
 }
 

@@ -248,6 +248,26 @@ class Matmul {
     return ahead;
   }
 
+  /// The matrices that the store hook will read and write; or before the last block, the sums.
+  std::vector<Matrix> used_by_store(const Task& task, const Range& rows, const Reg& is_last,
+                                    const Matrix& sums) {
+    constexpr std::size_t kMost = 2;
+    std::vector<Matrix> matrices;
+    for (const ir::ExprId id :
+         ir::needed(kernel_.expr, std::get<ir::MatmulBody>(kernel_.body).store)) {
+      if (!planner::is_access(kernel_.expr[id]) || kernel_.expr[id].offset() != ir::kNoExpr)
+        continue;
+      const std::vector<ir::Dim>& strides = kernel_.access(id).strides;
+      if (!strides[view_.columns].is(1) || strides[view_.rows].is(0) ||
+          size_of(kernel_.buffer(id).dtype) != 4 || matrices.size() == kMost)
+        continue;
+      const Reg corner = Site(routine_, moved(task.origin, view_.rows, rows.begin)).address(id);
+      matrices.push_back({select(is_last, corner, sums.data),
+                          select(is_last, routine_.dim(strides[view_.rows]), sums.row)});
+    }
+    return matrices;
+  }
+
   /// Visits a macro tile's rows, a midi tile's worth at a time.
   void for_midi_rows(const Range& rows, const std::function<void(const Range&)>& body) {
     const std::int64_t height = choice_.midi_rows.value;
@@ -303,6 +323,8 @@ class Matmul {
         product.rows = rows.size();
         const Reg skipped = (rows.begin - all_rows.begin) * routine_.dim(choice_.sums_advance);
         product.c = all_sums.from(0, skipped);
+        if (choice_.fetches_c)
+          product.used_later = used_by_store(task, rows, depth.end >= all_depth.end, product.c);
         multiply_midi_tiles(product);
         if (choice_.split) return;
         b_.when(depth.end >= all_depth.end,

@@ -40,7 +40,9 @@ struct TileProduct {
   Reg adds{};                   ///< Whether the product is added to what c holds.
   std::optional<Reg> scales{};  ///< When it is: a factor for each column of what c holds.
   std::optional<Lookahead> lookahead{};
-  Reg first_row{};         ///< Among all that share the lookahead.
+  Reg first_row{};  ///< Among all that share the lookahead.
+  /// Memory in c's shape that is needed next. Each tile fetches its part before it starts.
+  std::vector<Matrix> used_later{};
   bool fetches_a = false;  ///< Each panel also fetches one row of the next strip of A.
 };
 

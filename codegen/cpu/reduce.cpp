@@ -216,6 +216,7 @@ class RowProgram {
                                 : load_run(address, run));
     }
     if (choice_.prefetches_loads && pass.number == 1 && !run.count) prefetch_ahead(place, run);
+    if (choice_.across && !run.count) prefetch_below(pass, place, run);
     site.run(pass.all);
     for (const planner::CachedValue& value : choice_.cached) {
       if (value.pass != pass.number) continue;
@@ -252,6 +253,17 @@ class RowProgram {
     }
   }
 
+  /// Across rows, each step starts new streams of memory, which the hardware is slow to notice.
+  void prefetch_below(const Pass& pass, const Regs& place, const Run& run) {
+    for (const ExprId id : ir::needed(expr_, pass.all)) {
+      if (!planner::is_access(expr_[id]) || expr_[id].offset() != kNoExpr) continue;
+      const ir::Access& access = routine_.kernel.access(id);
+      if (!access.strides[rows_.axis].is(1) || access.strides.back().is(0)) continue;
+      const Regs below = moved(place, along_.axis, place[along_.axis] + kPositionsAtOnce);
+      prefetch_run(routine_, id, Site(routine_, below, run).address(id), run);
+    }
+  }
+
   /// Walks part of one row. Gives a vector for each stage, whose lanes are yet to be folded.
   Regs reduce_range(const Pass& pass, const Reg& row, const Range& range, int unroll,
                     const std::vector<Bundle>& row_values) {
@@ -266,12 +278,12 @@ class RowProgram {
       const std::vector<Bundle> values = visit(pass, row, run.start, run, row_values);
       for (std::size_t i = 0; i < values.size(); ++i) {
         const int stage = pass.stages[i];
-        const Reg term =
-            routine_.padded(run, combine_all(reduction(stage), values[i]), start_of(stage));
+        Bundle live = values[i];
+        live[0] = routine_.padded(run, live[0], start_of(stage));
         if (straight) {
-          terms[i].push_back(term);
+          terms[i].insert(terms[i].end(), live.begin(), live.end());
         } else {
-          running[i].set(combine(reduction(stage), running[i].get(), term));
+          running[i].set(accumulate(reduction(stage), running[i].get(), live));
         }
       }
     });
@@ -366,8 +378,7 @@ class RowProgram {
       for (std::size_t i = 0; i < terms.size(); ++i) {
         const int stage = pass.stages[i];
         const Reg address = at(destination(stage), stage_kind(stage), row);
-        const Reg term = combine_all(reduction(stage), terms[i]);
-        store(address, combine(reduction(stage), load(address, term.type), term));
+        store(address, accumulate(reduction(stage), load(address, terms[i][0].type), terms[i]));
       }
     });
   }

@@ -53,7 +53,7 @@ void multiply_panel(Builder& b, const TileProduct& p, const Shape& shape, const 
       for (int v = 0; v < shape.vectors; ++v) {
         const Reg address = at(b_start, Kind::f32, v * lanes);
         b_row.push_back(live && v + 1 == shape.vectors ? load_masked(address, b.vector(), *live)
-                                                       : load(address, b.vector()));
+                                                       : load_in_order(address, b.vector()));
       }
       for (int row = 0; row < shape.rows; ++row) {
         const Reg a_first = at(a_rows[row], Kind::f32, first * p.a_step);
@@ -65,6 +65,12 @@ void multiply_panel(Builder& b, const TileProduct& p, const Shape& shape, const 
       }
     }
   };
+  for (const Matrix& later : p.used_later) {
+    const Matrix tile = later.from(0, column);
+    for (int row = 0; row < shape.rows; ++row) {
+      for (int word = 0; word < shape.vectors * lanes; word += 16) prefetch(tile.at(row, word));
+    }
+  }
   const Reg unrolled = p.depth - p.depth % p.tile.unroll;
   b.loop(0, unrolled, p.tile.unroll, [&](const Reg& first) {
     if (ahead) fetch_ahead(*p.lookahead, *ahead);
@@ -100,6 +106,7 @@ void multiply_strip(Builder& b, TileProduct p, const Shape& shape, const Reg& pa
                            &p.c.data, &p.c.row, &p.depth,  &p.adds, &count};
   if (shape.clamps) passed.push_back(&p.rows);
   if (p.b_ends) passed.push_back(&p.columns);
+  for (Matrix& later : p.used_later) passed.insert(passed.end(), {&later.data, &later.row});
   if (p.scales) passed.push_back(&*p.scales);
   if (p.lookahead)
     passed.insert(passed.end(), {&p.lookahead->start, &p.lookahead->row, &p.lookahead->bytes,
@@ -152,6 +159,7 @@ void multiply_columns(Builder& b, const TileProduct& p, int rows, bool clamps) {
     if (p.scales) rest.scales = at(*p.scales, Kind::f32, whole * width);
     rest.lookahead.reset();
     rest.fetches_a = false;
+    rest.used_later.clear();
     rest.tile.unroll = std::min(p.tile.unroll, 2);
     multiply_strip(b, rest, {rows, edge, clamps}, known ? 1 : left);
   });
@@ -182,6 +190,7 @@ void multiply_tiles(Builder& b, const TileProduct& product) {
                              : strip_height(tile, remaining);
     strip.a = at(product.a, Kind::f32, row * product.a_row);
     strip.c = product.c.from(row, 0);
+    for (Matrix& later : strip.used_later) later = later.from(row, 0);
     if (strip.lookahead) {
       const Reg index = (product.first_row + row + (tile.rows - 1)) / tile.rows;
       strip.lookahead->start = at(strip.lookahead->start, Kind::i8, index * strip.lookahead->strip);

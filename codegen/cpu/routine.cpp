@@ -167,7 +167,7 @@ void Routine::report() {
     const Reg seen = worst.get();
     const Reg bad =
         checks_magnitude(kernel, guard) ? seen >= ir::overflow_bits(guard.storage) : seen < 0;
-    b.when(b.intrinsic("llvm.vector.reduce.or", {bad.type}, {bad}, {Kind::i1}), [&] {
+    b.when(any_lane(bad), [&] {
       store_atomic(at(pointer(kStatusSlot), Kind::i32, guard.slot), b.as(1, {Kind::i32}));
     });
   }

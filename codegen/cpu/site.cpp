@@ -1,10 +1,12 @@
 #include "codegen/cpu/site.hpp"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "codegen/cpu/entry.hpp"
 #include "ir/approximations.hpp"
+#include "ir/graph.hpp"
 #include "ir/strings.hpp"
 
 namespace andon::codegen::cpu {
@@ -62,15 +64,49 @@ void Site::supply_reciprocal(ExprId divisor, const Bundle& value) { reciprocals_
 Bundle Site::run(const ir::Hook& hook) {
   std::vector<Need> roots;
   roots.reserve(hook.effects.size() + 1);
-  for (const ExprId effect : hook.effects) roots.push_back({effect, natural_shape(effect)});
+  std::vector<Need> screened;
+  const auto can_screen = [&](ExprId id) {
+    const ir::Instr& instr = expr_[id];
+    return instr.form == Form::guard && expr_[instr.value()].type == ir::Type::f32 &&
+           instr.storage == f32 && natural_shape(instr.value()) == kVector;
+  };
+  const bool screens = std::ranges::any_of(
+      hook.effects, [&](ExprId id) { return can_screen(id) && expr_[id].predicate() != kNoExpr; });
+  for (const ExprId effect : hook.effects) {
+    (screens && can_screen(effect) ? screened : roots).push_back({effect, natural_shape(effect)});
+  }
   if (hook.value != kNoExpr) roots.push_back({hook.value, natural_shape(hook.value)});
   compute(roots);
+  if (screens) run_screened(screened);
   Bundle result;
   for (int copy = 0; copy < run_.copies && hook.value != kNoExpr; ++copy) {
     const Reg value = get(hook.value, natural_shape(hook.value), copy);
     result.push_back(run_.axis < 0 ? value : b_.as(value, b_.vector(value.type.kind)));
   }
   return result;
+}
+
+void Site::run_screened(const std::vector<Need>& guards) {
+  // A sum or a product is not finite when an operand is not, so it stands for that operand.
+  const auto stands_for = [&](ExprId later, ExprId value) {
+    const ir::Instr& instr = expr_[later];
+    const bool spreads = instr.op == ir::ScalarOp::add || instr.op == ir::ScalarOp::sub ||
+                         instr.op == ir::ScalarOp::mul;
+    return instr.form == Form::scalar && spreads &&
+           (instr.args[0] == value || instr.args[1] == value);
+  };
+  std::set<ExprId> suspects;
+  for (const Need& guard : guards) suspects.insert(expr_[guard.id].value());
+  Regs terms;
+  for (const ExprId suspect : suspects) {
+    if (std::ranges::any_of(suspects, [&](ExprId later) { return stands_for(later, suspect); }))
+      continue;
+    for (const Reg& term : value(suspect)) terms.push_back(term);
+  }
+  const Reg sum = combine_all(ir::Reduction::sum, terms);
+  const Reg difference = sum - sum;  // NOLINT(misc-redundant-expression): NaN unless it is finite.
+  // What the branch computes can't be used after it, so it works on a copy.
+  b_.when(any_lane(unordered(difference, difference)), [&] { Site(*this).compute(guards); });
 }
 
 Reg Site::address(ExprId access) {

@@ -45,6 +45,9 @@ class Site {
   bool is_known(Need need) const;
   Reg get(ir::ExprId id, Shape shape, int copy);
   void compute(const std::vector<Need>& roots);
+  /// Guards with predicates are costly, so they run only where one cheap test finds a value that is
+  /// not finite.
+  void run_screened(const std::vector<Need>& guards);
   Bundle emit(ir::ExprId id, Shape shape);
   Bundle emit_scalar_op(ir::ExprId id, Shape shape, int copies);
   Reg emit_one(ir::ExprId id, Shape shape, int copy);

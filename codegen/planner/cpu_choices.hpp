@@ -76,6 +76,7 @@ struct CpuMatmul {
   bool transposes_store = false;
   bool fetches_a = false;  ///< The next strip of A is fetched ahead.
   bool fetches_b = false;  ///< Likewise the next block of B.
+  bool fetches_c = false;  ///< Likewise what the store hook touches.
   OperandSource a_source = OperandSource::packed;
   OperandSource b_source = OperandSource::packed;
   RegisterTile tile{};

@@ -62,8 +62,9 @@ Schedule schedule_cpu_map(CpuDraft& draft) {
   draft.cut(last, columns, loads.empty() ? 64 : columns);
   draft.choices.body = std::move(map);
   const TileSize task{rows, columns, 1};
-  return draft.finish(loads.empty() ? "vectors" : "transposed through a tile",
-                      {task, task, {1, draft.lanes, 1}});
+  std::string method = loads.empty() ? "vectors" : "transposed through a tile";
+  if (streams) method += ", streamed past the caches";
+  return draft.finish(std::move(method), {task, task, {1, draft.lanes, 1}});
 }
 
 }  // namespace andon::planner

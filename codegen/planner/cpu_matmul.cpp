@@ -159,7 +159,9 @@ Schedule schedule_skinny(CpuDraft& draft, bool swapped) {
   draft.choices.body = matmul;
   const bool dots = matmul.method == ProductMethod::dots;
   const TileSize task{std::max<std::int64_t>(rows, 1), columns, kSkinnyDepth};
-  return draft.finish(dots ? "skinny, by dot products" : "skinny, by rows of B",
+  std::string method = dots ? "skinny, by dot products" : "skinny, by rows of B";
+  if (matmul.split) method += ", split K";
+  return draft.finish(std::move(method),
                       {task, task, {task.m, dots ? 1 : draft.lanes, dots ? draft.lanes : 1}});
 }
 
@@ -194,6 +196,29 @@ void reserve_tiles(CpuDraft& draft, CpuMatmul& matmul, const TileProblem& proble
   if (matmul.transposes_store) matmul.spare = draft.matrix(tiling.macro.n, tiling.midi.m, true);
 }
 
+/// What fits in half of L2 is likely to be there already.
+void choose_prefetches(CpuDraft& draft, Orientation& way) {
+  const ir::Kernel& kernel = draft.kernel;
+  CpuMatmul& matmul = way.matmul;
+  const ProductView view(kernel, matmul.swapped);
+  const auto is_large = [&](std::uint32_t axes) {
+    double bytes = 4;
+    for (int axis = 0; axis < kernel.rank(); ++axis) {
+      if ((axes >> axis & 1U) == 0) continue;
+      if (!draft.is_constant(axis)) return true;
+      bytes *= static_cast<double>(draft.extent(axis));
+    }
+    return bytes > static_cast<double>(draft.target.l2_bytes) / 2;
+  };
+  const bool b_is_plain = matrix_load(kernel, *view.b, view.depth, view.columns) != ir::kNoExpr;
+  matmul.fetches_a = draft.fixed(matmul.a_source == OperandSource::in_place &&
+                                 is_large(kernel.expr[view.a->value].axes));
+  matmul.fetches_b =
+      draft.fixed(matmul.b_source == OperandSource::packed_once ||
+                  (b_is_plain && !way.streams_b && is_large(kernel.expr[view.b->value].axes)));
+  matmul.fetches_c = draft.fixed(!way.streams_b && is_large(~(1U << view.depth)));
+}
+
 Schedule schedule_tiles(CpuDraft& draft) {
   const std::optional<Tiling>& forced = draft.request.forced;
   draft.take_threads(draft.outer(draft.kernel.rank()) / 2 / draft.lanes);
@@ -222,22 +247,7 @@ Schedule schedule_tiles(CpuDraft& draft) {
   if (draft.is_constant(view.rows)) {
     tile.low_rows = std::max(tile.low_rows, static_cast<int>(way.problem.m % tile.rows));
   }
-  // What fits in L2 as a whole is likely to be there.
-  const auto is_large = [&](const ir::Hook& hook) {
-    double bytes = 4;
-    for (int axis = 0; axis < draft.kernel.rank(); ++axis) {
-      if (!draft.kernel.expr[hook.value].varies_along(axis)) continue;
-      if (!draft.is_constant(axis)) return true;
-      bytes *= static_cast<double>(draft.extent(axis));
-    }
-    return bytes > static_cast<double>(draft.target.l2_bytes) / 2;
-  };
-  matmul.fetches_a = matmul.a_source == OperandSource::in_place && is_large(*view.a);
-  matmul.fetches_b =
-      !draft.fixed(way.streams_b) &&
-      (matmul.b_source == OperandSource::packed_once ||
-       (matrix_load(draft.kernel, *view.b, view.depth, view.columns) != ir::kNoExpr &&
-        is_large(*view.b)));
+  choose_prefetches(draft, way);
   matmul.midi_rows = draft.baked(tiling.midi.m);
   matmul.midi_columns = draft.baked(tiling.midi.n < tiling.macro.n ? tiling.midi.n : 0);
   draft.cut(view.rows, tiling.macro.m, forced ? tiling.macro.m : tiling.midi.m);

@@ -79,16 +79,17 @@ class Pool {
   /// Gives the threads that there are, the caller's included, up to `wanted`.
   int grow(int wanted) {
     wanted = std::min(wanted, kMostThreads);
-    if (started_ >= wanted) return wanted;
+    if (workers_ + 1 >= wanted) return wanted;
     // Workers inherit this mask, so the host's signals go to the host's threads.
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     try {
-      for (; started_ < wanted; ++started_) std::thread(&Pool::serve, this, started_).detach();
+      for (; workers_ + 1 < wanted; ++workers_)
+        std::thread(&Pool::serve, this, workers_ + 1).detach();
     } catch (const std::exception&) {
-      wanted = started_;  // The system has no more to give, and fewer will do.
+      wanted = workers_ + 1;  // The system has no more to give, and fewer will do.
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
     return wanted;
@@ -131,29 +132,25 @@ class Pool {
   }
 
   std::atomic<bool> busy_{false};
-  int started_ = 1;
+  int workers_ = 0;
   // The job, which belongs to whoever set `busy_`.
   TaskRunner runner_ = nullptr;
   const void* context_ = nullptr;
-  int threads_ = 1;
-  std::int64_t piece_ = 1;
-  std::array<Seat, kMostThreads> seats_;
+  int threads_ = 0;
+  std::int64_t piece_ = 0;
+  std::array<Seat, kMostThreads> seats_{};
 };
 
-/// It is never destroyed, since its threads outlive every static object. A forked child has none of
-/// them, and starts again in the same memory.
-Pool& pool() {
-  static Pool* const instance = [] {
-    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&pool()); });
-    return new Pool;
-  }();
-  return *instance;
-}
+/// It has no destructor to run, since its threads outlive every static object. A forked child has
+/// none of them, and starts again in the same memory.
+constinit Pool pool;
+[[maybe_unused]] const int kRegistered =
+    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&pool); });
 
 }  // namespace
 
 void run_tasks(std::int64_t tasks, int threads, TaskRunner runner, const void* context) {
-  if (tasks <= 1 || !pool().try_run(tasks, threads, runner, context)) runner(context, 0, 0, tasks);
+  if (tasks <= 1 || !pool.try_run(tasks, threads, runner, context)) runner(context, 0, 0, tasks);
 }
 
 }  // namespace andon::runtime

@@ -32,8 +32,8 @@ void add_maps(std::vector<Scenario>& all) {
                    t.check(transpose(t.input({2, 37, 3, 21}, f16), {2, 3, 0, 1}));
                    t.check(where(transpose(t.input({"m", "n"}, boolean)), t.input({"n", "m"}), 0));
                  },
-                 runs({"m", "n"}, {{2, 3}, {67, 130}}),
-                 {"transposed"}});
+                 runs({"m", "n"}, {{2, 3}, {67, 70}, {301, 67}}),
+                 {"transposed", "streamed"}});
   all.push_back({"GathersAndConcats",
                  [](Trial& t) {
                    const Value x = t.input({9, "n"});
@@ -61,6 +61,15 @@ void add_rows(std::vector<Scenario>& all) {
                  },
                  runs({"m", "n"}, {{3, 5}, {301, 150}, {9001, 19}}),
                  {"across", "split"}});
+  all.push_back({"NanInEachPlaceOfAMax", [](Trial& t) {
+                   // Row i and column i have their NaN at i, and the last of each has none.
+                   const Value x = t.given(tabulate(f32, {76, 76}, [](std::int64_t i) {
+                     return i % 77 == 0 && i / 77 < 75 ? kNan : static_cast<double>(i % 101);
+                   }));
+                   t.options.guard = GuardMode::off;
+                   t.check(max(x, 1));
+                   t.check(min(x, 0));
+                 }});
   all.push_back({"Scans",
                  [](Trial& t) {
                    t.check(cumsum(t.input({"m", "n"}), 1));
@@ -95,11 +104,11 @@ void add_products(std::vector<Scenario>& all) {
                  [](Trial& t) {
                    t.check(matmul(t.input({3, 14, 7}), t.input({3, 7, 16})));
                    t.check(matmul(t.input({16, 90}), transpose(t.input({98, 90}))));
-                   t.check(matmul(t.input({8, 6001}), t.input({6001, 9})), 1e-4);
-                   t.check(matmul(t.input({1, 30001}), t.input({30001, 1})), 1e-4);
+                   t.check(matmul(t.input({6, 30001}), t.input({30001, 9})), 1e-4);
+                   t.check(matmul(t.input({1, 150001}), t.input({150001, 1})), 1e-4);
                  },
                  {SizeValues{}},
-                 {"unpacked", "transposed product"}});
+                 {"unpacked", "transposed product", "unpacked, split K", "products, split K"}});
   all.push_back({"Bf16Products",
                  [](Trial& t) {
                    const GemmOptions wide{.dtype = f32};
@@ -145,6 +154,7 @@ const std::vector<Scenario>& scenarios() {
 Target with_small_caches(Target target) {
   target.cpu.l1_bytes = 4 << 10;
   target.cpu.l2_bytes = 16 << 10;
+  target.cpu.l3_bytes = 64 << 10;
   return target;
 }
 

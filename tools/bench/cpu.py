@@ -230,7 +230,7 @@ class Benchmark:
 
     def replan(self, group: str, name: str) -> Row:
         """The median of what the first call at a length takes beyond the second."""
-        trial = Trial(workloads.encoder(7, 1, 100, width=16, heads=2))
+        trial = Trial(workloads.encoder(4, 1, 100, width=16, heads=2))
         executable = andon.compile(trial.graph(named=100), device="cpu", threads=1)
         trial.check("Andon", executable.run(trial.inputs)[0])
         extra = []

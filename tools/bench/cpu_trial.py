@@ -20,7 +20,7 @@ LEAST_ROUNDS = 3
 
 
 def aligned(shape: Shape) -> Array:
-    """On a cache line, as PyTorch's tensors are. NumPy asks for huge pages, which all then share."""
+    """On a cache line, as PyTorch's tensors are. NumPy asks for huge pages, which help all."""
     memory = np.zeros(math.prod(shape) + 16, np.float32)
     return memory[-memory.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 

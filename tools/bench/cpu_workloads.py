@@ -190,7 +190,7 @@ def _pytorch_encoder(layers: int, heads: int, x: Any, *weights: Any, out: Any) -
 def _onnx_encoder(
     layers: int, heads: int, fused: bool, g: OnnxGraph, x: str, *weights: Array
 ) -> str:
-    """As an export gives it, or with the Attention op that ONNX Runtime's offline optimizer makes."""
+    """As an export gives it, or with the Attention op of ONNX Runtime's offline optimizer."""
     given = iter(weights)
     width = weights[0].shape[0]
 
