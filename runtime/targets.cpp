@@ -113,7 +113,7 @@ Target saved_target(const std::string& path, std::string_view wanted) {
   for (const DeviceInfo& device : saved) {
     ids += ir::cat(ids.empty() ? "" : ", ", device.id);
     const bool matches = wanted == "auto" || wanted == device.id ||
-                         (wanted == "vulkan" && device.target.backend == Backend::vulkan);
+                         (wanted == "vulkan" && device.id.starts_with("vulkan:"));
     if (matches && (found == nullptr || merit(device) > merit(*found))) found = &device;
   }
   if (found == nullptr) {

@@ -85,12 +85,13 @@ Profile profile(const Executable& executable, const TensorMap& inputs,
   for (Tensor& output : outputs) output = output.to(on_vulkan ? executable.device() : "cpu");
 
   std::vector<double> seconds;
-  repeat(options, 1, kMaxCalls, "timing", [&] {
+  repeat(options, 1, SIZE_MAX, "timing", [&] {
     const Stopwatch call;
     engine.run(placed, outputs, nullptr);
-    seconds.push_back(call.seconds());
+    const double taken = call.seconds();
+    if (seconds.size() < kMaxCalls) seconds.push_back(taken);
+    seconds[static_cast<std::size_t>(result.calls++) % kMaxCalls] = taken;
   });
-  result.calls = std::ssize(seconds);
   result.seconds = median(seconds);
   result.best_seconds = std::ranges::min(seconds);
 
