@@ -69,7 +69,13 @@ def table(cpu, vulkan):
 
 def main():
     before, _, rest = PAGE.read_text().partition(OPENING)
-    text = table(run_node_tests("cpu"), run_node_tests("vulkan"))
+    outcomes = {}
+    for device in ("cpu", "vulkan"):
+        outcomes[device] = run_node_tests(device)
+        print(f"{device}: {len(outcomes[device].passed)} passed", flush=True)
+        for name, reason in outcomes[device].failed.items():
+            print(f"{device}: {name} failed: {reason}", flush=True)
+    text = table(**outcomes)
     PAGE.write_text(f"{before}{OPENING}\n{text}\n{CLOSING}{rest.partition(CLOSING)[2]}")
 
 

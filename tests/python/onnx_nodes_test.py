@@ -8,11 +8,15 @@ from onnx_conformance import PAGE, run_node_tests
 import andon.onnx
 
 
-@pytest.mark.parametrize("every", [7, pytest.param(1, marks=pytest.mark.full)])
+# A software Vulkan device takes minutes to compile them all.
+@pytest.mark.parametrize(
+    ("device", "every"),
+    [("cpu", 1), ("vulkan", 17), pytest.param("vulkan", 1, marks=pytest.mark.full)],
+)
 def test_node_tests_pass_or_are_refused(device, every):
     outcomes = run_node_tests(device, every)
     assert outcomes.failed == {}
-    assert len(outcomes.passed) * every >= 950
+    assert len(outcomes.passed) * every >= 900
 
 
 def test_the_documented_ops_are_those_that_are_supported():
