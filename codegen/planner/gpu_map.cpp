@@ -24,8 +24,7 @@ const ir::Dim& extent_of(const ir::Kernel& kernel, int axis) {
   return kernel.extents[static_cast<std::size_t>(axis)];
 }
 
-int tile_side(const ir::Dim& extent, const Traffic& traffic) {
-  const int side = std::clamp(kLineBytes / traffic.element_bytes(), kTileSide, 2 * kTileSide);
+int fitted(int side, const ir::Dim& extent) {
   if (!extent.is_constant() || extent.value >= side) return side;
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(extent.value)));
 }
@@ -55,7 +54,7 @@ bool choose_tile(const GpuTarget& target, const ir::Kernel& kernel, const Traffi
   const int last = kernel.rank() - 1;
   GpuMapChoices tiled;
   for (int axis = 0; axis < last; ++axis) {
-    if (tile_side(extent_of(kernel, axis), traffic) < kShortestTileSide) continue;
+    if (fitted(kTileSide, extent_of(kernel, axis)) < kShortestTileSide) continue;
     std::vector<ir::ExprId> across = loads_across(kernel, traffic, loads, axis);
     if (across.size() > tiled.early_loads.size()) {
       tiled.early_loads = std::move(across);
@@ -63,8 +62,12 @@ bool choose_tile(const GpuTarget& target, const ir::Kernel& kernel, const Traffi
     }
   }
   if (tiled.tile_axis < 0) return false;
-  tiled.tile_rows = tile_side(extent_of(kernel, tiled.tile_axis), traffic);
-  tiled.tile_columns = tile_side(extent_of(kernel, last), traffic);
+  // An unaligned row of a tile shares its first and last sectors with other workgroups, and a
+  // sector written in parts is dear. Rows twice as long halve their number.
+  const int side = std::clamp(kLineBytes / traffic.element_bytes(), kTileSide, 2 * kTileSide);
+  const bool aligned = traffic.dividing_lanes(last) * traffic.element_bytes() >= kWidestAccess;
+  tiled.tile_rows = fitted(aligned ? side : kTileSide, extent_of(kernel, tiled.tile_axis));
+  tiled.tile_columns = fitted(aligned ? side : 2 * side, extent_of(kernel, last));
   while (tile_bytes(kernel, tiled) > target.shared_bytes) {
     (tiled.tile_rows >= tiled.tile_columns ? tiled.tile_rows : tiled.tile_columns) /= 2;
     if (tiled.tile_rows < kShortestTileSide) return false;

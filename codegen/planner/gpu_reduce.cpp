@@ -117,6 +117,11 @@ class Chooser {
                    most_chunks_along());
     int team = std::max(power_of_two_for(ir::ceil_div(runs(), usual_chunks), largest_team()),
                         smallest_team());
+    // Only one or two of the largest workgroups fit a unit, and memory idles while they combine.
+    if (team > usual_threads_ && team == most_threads_ &&
+        ir::ceil_div(runs(), team / 2) <= most_chunks_along() / 2) {
+      team /= 2;
+    }
     // Few rows leave the device idle, and then the shortest path through one row is the fastest.
     if (slots_ < std::int64_t{target_.compute_units} * kUsualThreads / team) {
       team = std::max(team, power_of_two_for(runs(), usual_threads_));

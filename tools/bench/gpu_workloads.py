@@ -117,7 +117,7 @@ class Catalogue:
     def attention(
         self, heads: int, queries: int, keys: int, depth: int, causal: bool = False
     ) -> Workload:
-        """Andon gets it in primitives, and PyTorch its fused kernel. Hidden scores count too."""
+        """Andon gets it in primitives, and PyTorch its fused kernel. Hidden scores are no work."""
         lengths = f"{keys:,}" if queries == keys else f"{queries:,} over {keys:,}"
         name = f"f16 {'causal ' * causal}attention, {heads} heads x {lengths}, depth {depth}"
         heads, queries, keys = (2 if self.tiny else heads), self.size(queries), self.size(keys)
@@ -136,7 +136,7 @@ class Catalogue:
             [(1, heads, length, depth) for length in (queries, keys, keys)],
             primitives,
             lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=causal),
-            flops=4 * heads * queries * keys * depth,
+            flops=(2 if causal else 4) * heads * queries * keys * depth,
         )
 
     def encoder(self, layers: int, batch: int, tokens: int) -> Workload:
@@ -210,7 +210,7 @@ class Catalogue:
             full = self.attention(32, 4096, 4096, depth)
             causal = self.attention(32, 4096, 4096, depth, causal=True)
             yield dataclasses.replace(full, goal=goal)
-            yield dataclasses.replace(causal, goal=1.6, goal_beside=full.name)
+            yield dataclasses.replace(causal, goal=1.6 / 2, goal_beside=full.name)
             yield dataclasses.replace(
                 full, name=f"{full.name}, KHR only", goal=100, options={"target": "vulkan-coopmat"}
             )
