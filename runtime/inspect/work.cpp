@@ -61,7 +61,7 @@ double skeleton_operations(const ir::Kernel& kernel, ir::Parameters parameters) 
 double count_operations(const ir::Kernel& kernel, ir::Parameters parameters) {
   double count = skeleton_operations(kernel, parameters);
   for (const ir::Instr& instr : kernel.expr.instrs) {
-    if (instr.form == ir::Form::scalar && instr.type != ir::Type::index &&
+    if (instr.form == ir::Form::scalar && instr.type == ir::Type::f32 &&
         instr.op != ir::ScalarOp::cast) {
       count += points(kernel, parameters, instr.axes);
     }

@@ -9,7 +9,8 @@
 namespace andon::test {
 namespace {
 
-// As version 1 of the format was first written. It must stay readable, so never regenerate it.
+// Saved in version 1 of the format, on a machine with an H200. It must stay readable, so never
+// regenerate it.
 const std::string kVersion1 = "tests/inspect/devices_v1.json";
 
 std::string version_1_text() { return std::string(runtime::map_file(kVersion1, 1 << 20).bytes); }

@@ -87,7 +87,7 @@ def test_every_shader_compiles_alone_is_valid_and_says_how_to_launch_it(dumped, 
         ("x86-64-v3", "*_matmul.s", r"vfmadd\d+ps.*ymm"),
         ("x86-64-v4", "*_matmul.s", r"vfmadd\d+ps.*zmm"),
         ("vulkan-coopmat", "*_matmul*.spvasm", "OpCooperativeMatrixMulAddKHR"),
-        ("vulkan-coopmat2", "*_attention*.spvasm", r"OpCooperativeMatrix\w+NV"),
+        ("vulkan-coopmat2", "*_attention*.spvasm", "SPV_NV_cooperative_matrix2"),
     ],
 )
 def test_a_dump_holds_the_instructions_of_its_target(dumped, target, files, instruction):
