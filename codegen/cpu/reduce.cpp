@@ -216,7 +216,7 @@ class RowProgram {
                                 : load_run(address, run));
     }
     if (choice_.prefetches_loads && pass.number == 1 && !run.count) prefetch_ahead(place, run);
-    if (choice_.across && !run.count) prefetch_below(pass, place, run);
+    if ((choice_.across || passes_ == 1) && !run.count) prefetch_further(pass, place, run);
     site.run(pass.all);
     for (const planner::CachedValue& value : choice_.cached) {
       if (value.pass != pass.number) continue;
@@ -253,14 +253,18 @@ class RowProgram {
     }
   }
 
-  /// Across rows, each step starts new streams of memory, which the hardware is slow to notice.
-  void prefetch_below(const Pass& pass, const Regs& place, const Run& run) {
+  /// Asks for positions further along the row. The hardware is slow to notice the new streams that
+  /// each step across rows starts, and stops at the end of each page.
+  void prefetch_further(const Pass& pass, const Regs& place, const Run& run) {
+    constexpr int kPageWords = 1024;
+    const int distance = choice_.across ? kPositionsAtOnce : kPageWords;
     for (const ExprId id : ir::needed(expr_, pass.all)) {
       if (!planner::is_access(expr_[id]) || expr_[id].offset() != kNoExpr) continue;
       const ir::Access& access = routine_.kernel.access(id);
-      if (!access.strides[rows_.axis].is(1) || access.strides.back().is(0)) continue;
-      const Regs below = moved(place, along_.axis, place[along_.axis] + kPositionsAtOnce);
-      prefetch_run(routine_, id, Site(routine_, below, run).address(id), run);
+      if (!access.strides[run.axis].is(1) || access.strides.back().is(0)) continue;
+      const Regs further =
+          moved(moved(place, run.axis, run.start), along_.axis, place[along_.axis] + distance);
+      prefetch_run(routine_, id, Site(routine_, further).address(id), run);
     }
   }
 
