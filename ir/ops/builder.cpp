@@ -30,7 +30,7 @@ std::shared_ptr<Graph> graph_of(std::string_view op, std::span<const Operand> op
 }
 
 /// Of two sizes that must be equal, the one that is easier to reason with.
-const Size& simpler(const Size& a, const Size& b) {
+Size simpler(const Size& a, const Size& b) {
   if (a.is_constant() != b.is_constant()) return a.is_constant() ? a : b;
   return b.to_string().size() < a.to_string().size() ? b : a;
 }

@@ -25,7 +25,7 @@ Sample random_size(Random& random, const SizeValues& values, int depth) {
     return random.chance(0.4) ? Sample{constant, constant}
                               : Sample{Size::named(name), values.at(name)};
   }
-  const Sample x = random_size(random, values, depth - 1);
+  Sample x = random_size(random, values, depth - 1);
   const Sample y = random_size(random, values, depth - 1);
   switch (random.integer(0, 5)) {
     case 0: return {x.size + y.size, x.value + y.value};
