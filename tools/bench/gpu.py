@@ -30,6 +30,13 @@ import andon
 TOLERANCE = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 2e-2}
 CALLS_IN_GRAPH = 5
 RIVAL_ROUNDS = 5
+METHOD = (
+    "Figures are median device times, but for those under wall time, which are calls from Python. "
+    "Andon gets attention in primitives, and PyTorch runs its fused kernel; a causal row counts "
+    "half the work. TB/s counts each input and output once. A ceiling is PyTorch's rate on a "
+    "product of 8192³ or on a copy of 256 MiB, and two thirds of that for a row that must be read "
+    "twice."
+)
 
 
 class WrongResultError(Exception):
@@ -121,6 +128,10 @@ class Bench:
         profile = executable.profile(inputs, min_seconds=self.seconds, kernels=False)
         return float(profile["device_seconds"])
 
+    def kernel_seconds(self, executable: andon.Executable, inputs: dict[str, Any]) -> list[float]:
+        profile = executable.profile(inputs, min_seconds=self.seconds, ceiling=False)
+        return [kernel["seconds"] for kernel in profile["kernels"]]
+
     def _measure_ceiling(self, dtype: Any) -> float:
         """For a type, PyTorch's TFLOP/s on a large product; for None, its TB/s on a large copy."""
         side = 64 if self.tiny else 8192
@@ -147,6 +158,9 @@ class Bench:
         if work.rival and rival:
             self.check(work, rival.executable(inputs)["y"], expected)
             details["rival_kernels"] = len(rival.executable.plan(inputs)["kernels"])
+            details["kernel_seconds"] = [
+                self.kernel_seconds(each, inputs) for each in (executable, rival.executable)
+            ]
             # In turns, so that both meet the same clocks and temperature.
             rounds = [
                 [self.device_seconds(each, inputs) for each in (executable, rival.executable)]
@@ -239,8 +253,8 @@ def main() -> int:
 
     torch.set_grad_enabled(False)
     bench = Bench(arguments.device, arguments.seconds, arguments.tiny)
-    results = Results("gpu", bench.describe_machine(), "./dev bench gpu --publish")
-    print(results.machine)
+    print(machine := bench.describe_machine())
+    results = Results("gpu", f"{machine} {METHOD}", "./dev bench gpu --publish")
     failures = run(bench, works, results, arguments.json)
     if arguments.publish and not failures:
         publish(results)

@@ -121,7 +121,7 @@ def chart(results: Results, path: Path) -> bool:
     heights = [len(rows) + 1.0 for rows in panels.values()]
     # Text stays text, and the same results give the same bytes.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "andon", "font.size": 9}):
-        figure = Figure(figsize=(9, 0.27 * sum(heights) + 0.55 * len(panels)), layout="constrained")
+        figure = Figure(figsize=(9, 0.27 * sum(heights) + 0.75 * len(panels)), layout="constrained")
         grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
         for axes, (title, rows) in zip(grid[:, 0], panels.items(), strict=True):
             _draw_panel(axes, title, rows)
@@ -141,9 +141,9 @@ def _draw_panel(axes: Any, title: str, rows: Sequence[Row]) -> None:
     axes.plot(ceilings, places, "|", color="#212529", markersize=14, label="ceiling")
     axes.set_yticks(places, [row.name for row in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
-    axes.set_title(f"{title}, {rows[0].unit}", loc="left", fontweight="bold")
+    axes.set_title(f"{title}, {rows[0].unit}", loc="left", fontweight="bold", pad=18)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderaxespad=0)
 
 
 def publish(results: Results, page: Path = PAGE) -> None:
