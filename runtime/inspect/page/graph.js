@@ -12,12 +12,17 @@ function graphPicture({layout, boxes, plan}, heading) {
   const objects = layout.objects ?? [];
   const boxOf = (object) => boxes[Number(object.name.slice(1))];
 
+  // These are drawn last, so that no arrow strikes one through.
+  const headings = [];
   const groups = objects.filter((object) => object.bb).map(({name, bb}) => {
     const kernel = Number(name.slice("cluster".length));
     const [left, bottom, right, top] = numbers(bb);
-    return svg("g", {class: `group ${plan.kernels[kernel].skeleton}`, "data-kernel": kernel},
-      svg("rect", {x: left, y: height - top, width: right - left, height: top - bottom, rx: 8}),
-      svg("text", {x: left + 9, y: height - top + 16}, heading(kernel)));
+    const {skeleton} = plan.kernels[kernel];
+    headings.push(
+      svg("text", {class: `heading ${skeleton}`, x: left + 9, y: height - top + 16}, heading(kernel)));
+    return svg("g", {class: `group ${skeleton}`, "data-kernel": kernel},
+      svg("title", {}, heading(kernel)),
+      svg("rect", {x: left, y: height - top, width: right - left, height: top - bottom, rx: 8}));
   });
 
   const arrows = (layout.edges ?? []).filter((edge) => edge.pos).map(({tail, head, pos}) => {
@@ -45,7 +50,7 @@ function graphPicture({layout, boxes, plan}, heading) {
                              markerHeight: 6, markerUnits: "userSpaceOnUse", orient: "auto"},
     svg("path", {d: "M0 0L7 3L0 6z", fill: "context-stroke"}));
   const frame = [-GRAPH_MARGIN, -GRAPH_MARGIN, width + 2 * GRAPH_MARGIN, height + 2 * GRAPH_MARGIN];
-  return svg("svg", {viewBox: frame.join(" ")}, tip, groups, arrows, nodes);
+  return svg("svg", {viewBox: frame.join(" ")}, tip, groups, arrows, nodes, headings);
 }
 
 // Fills the graph's pane. Gives a function that marks one kernel and brings it into view.
