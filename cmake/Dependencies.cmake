@@ -1,3 +1,5 @@
+# glslang sets this too. Unless it comes first, the second configure changes every compile command.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)

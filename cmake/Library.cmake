@@ -20,7 +20,7 @@ target_link_libraries(andon PRIVATE
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_link_options(andon PRIVATE
   LINKER:--version-script=${exports} LINKER:--gc-sections LINKER:--as-needed LINKER:--build-id
-  LINKER:-Bsymbolic-functions)
+  LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 set_target_properties(andon PROPERTIES LINK_DEPENDS ${exports})
 
 # Files that the library carries; ir/embedded.hpp finds them by their path in the source tree.
