@@ -14,6 +14,8 @@ pytestmark = pytest.mark.full
 ROOT = Path(__file__).resolve().parents[2]
 ORDER = Path(__file__).with_name("import_order.py")
 TOOLCHAIN_VARIABLES = ("PYTHONPATH", "CC", "CXX", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
+# A Vulkan loader comes with a GPU's driver, so a machine with no GPU may have only the toolchain's.
+LOADER = {"ANDON_VULKAN_LOADER": f"{sys.prefix}/lib/libvulkan.so.1"}
 # Prints the libraries that Andon brings into a process.
 LOADED = """
 import numpy
@@ -35,7 +37,7 @@ class Venv:
         self.folder = folder
         run(sys.executable, "-m", "venv", folder)
         self.environment = {k: v for k, v in os.environ.items() if k not in TOOLCHAIN_VARIABLES}
-        self.environment |= {"PATH": str(folder / "bin"), "ANDON_CACHE_DIR": "off"}
+        self.environment |= {"PATH": str(folder / "bin"), "ANDON_CACHE_DIR": "off", **LOADER}
 
     def run(self, *command):
         return run(*command, env=self.environment, cwd=self.folder)
@@ -93,7 +95,7 @@ def test_the_wheel_gives_the_backend_before_or_after_torch(venv, order, tmp_path
     # PyTorch is the toolchain's, to save its download.
     for installed in venv.folder.glob("lib/*/site-packages/andon*"):
         (tmp_path / installed.name).symlink_to(installed)
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path), **LOADER}
     run(sys.executable, ORDER, *order.split(), env=environment, cwd=tmp_path)
 
 

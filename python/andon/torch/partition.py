@@ -169,7 +169,8 @@ def _find_exports(
                 yield from demands(user, step, whole or user.target in _OVERLAPPING_VIEWS)
             elif roles[user] != Role.COMPUTED:
                 guarded = node in visible if user.op == "output" else roles[user] == Role.FALLBACK
-                yield node if guarded and not whole else None, guarded
+                serves = guarded and not whole and steps[node] <= step
+                yield node if serves else None, guarded
             elif steps[user] != step:
                 yield None, False
 
