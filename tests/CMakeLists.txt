@@ -16,6 +16,15 @@ foreach(folder IN LISTS folders)
   # Test bodies take far longer to optimise than to run.
   target_compile_options(test_${folder} PRIVATE -O0)
   target_link_libraries(test_${folder} PRIVATE andon_test_support)
-  add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${folder} PROPERTIES LABELS gtest)
+  if(folder MATCHES "^(cases|random)$")
+    # These wait longest on the driver's compiler, so they start first, in two processes each.
+    foreach(shard 0 1)
+      add_test(NAME ${folder}_${shard} COMMAND test_${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+      set_tests_properties(${folder}_${shard} PROPERTIES
+        LABELS gtest COST 1000 ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
+    endforeach()
+  else()
+    add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${folder} PROPERTIES LABELS gtest)
+  endif()
 endforeach()
