@@ -1,6 +1,7 @@
 #include "tests/host/process.hpp"
 
 #include <elf.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -48,6 +49,8 @@ namespace andon::test {
 std::int64_t allocations() { return allocation_count; }
 
 std::int64_t resident_bytes() {
+  // A leak could otherwise hide in memory that earlier tests freed.
+  malloc_trim(0);
   std::int64_t total = 0;
   std::int64_t resident = 0;
   std::ifstream("/proc/self/statm") >> total >> resident;

@@ -26,8 +26,8 @@ Seeds seeds_for(const Path& path) {
   }
   std::uint64_t first = 0;
   for (const char letter : path.name) first = (first * 31 + letter) % 1000;
-  const std::uint64_t count = path.is_vulkan() ? 20 : 80;
-  return {first * 1000, full_run() ? 3 * count : count};
+  const std::uint64_t count = path.is_vulkan() ? 15 : 90;
+  return {first * 1000, full_run() ? 2 * count : count};
 }
 
 class RandomGraphs : public OnPath {

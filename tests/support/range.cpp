@@ -131,6 +131,8 @@ Range with_error(ScalarOp op, const Range& exact, std::span<const Range> operand
       if (!quotient.is_known()) return Range::anything(result);
       return known && is_exact_in(exact, f32) ? exact : widened(exact, 4 * kUlp);
     }
+    // Just above the subnormal numbers, a device may flush one of its terms.
+    case ScalarOp::erf: return widened(exact, 8 * kUlp, a.high == 0 && a.low == 0 ? 0 : kTiny);
     // These three allow what Vulkan allows a device's own functions.
     case ScalarOp::exp:
       return widened(exact, (4 + 2 * std::min(finite_magnitude(a), 104.0)) * kUlp);
