@@ -4,7 +4,7 @@
 // costly. It is seldom needed: `top` is set a margin above the maximum, and moves only when a score
 // passes it. All other work is element by element.
 const int MIDI_QUERIES = ROWS * FRAGMENT_M, KEY_FRAGMENTS = TILE_KEYS / FRAGMENT_N;
-const int DEPTH_FRAGMENTS = (DEPTH + FRAGMENT_K - 1) / FRAGMENT_K;
+const int DEPTH_FRAGMENTS = (int(DEPTH) + FRAGMENT_K - 1) / FRAGMENT_K;
 const float MARGIN = 3.0 / (LOG2_E * SCORE_SCALE);  // Weights lose three bits of their range.
 
 Left queries[ROWS][DEPTH_FRAGMENTS];

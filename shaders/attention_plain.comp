@@ -1,7 +1,7 @@
 // Attention without matrix units. LANES invocations share ROWS queries: each takes every LANES-th
 // key for the scores, and every LANES-th chunk of the value depth for the sums. Q and K are staged
 // a piece of the depth at a time, and V a few keys at a time, so that any depth fits.
-const int KEYS_EACH = TILE_KEYS / LANES, VALUE_CHUNKS = (VALUE_DEPTH + 3) / 4;
+const int KEYS_EACH = TILE_KEYS / LANES, VALUE_CHUNKS = (int(VALUE_DEPTH) + 3) / 4;
 const int COLUMNS = (VALUE_CHUNKS + LANES - 1) / LANES, WEIGHT_PITCH = TILE_KEYS / 4 + 1;
 shared vec4 weights[TILE_QUERIES * WEIGHT_PITCH];
 shared vec4 exchange[TILE_QUERIES * LANES / 4];

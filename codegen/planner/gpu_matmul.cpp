@@ -149,8 +149,13 @@ class MatmulScheduler {
   // shared memory, when many large tiles would each work it out again.
   bool is_worth_packing(const ir::Hook& hook, int run_axis, Side other) const {
     constexpr std::int64_t kLargeTile = std::int64_t{128} * 128;
-    constexpr std::int64_t kLeastReaders = 6;
-    if (tiling_.macro.m * tiling_.macro.n < kLargeTile || request_.wide_offsets) return false;
+    constexpr std::int64_t kLeastReaders = 4;
+    // Smaller tiles come with smaller problems, in which the extra pass pays only for long sums.
+    const bool long_sum = extent(axes_.k).is_constant() && problem_.k >= 1024;
+    if (tiling_.macro.m * tiling_.macro.n < (long_sum ? kLargeTile / 4 : kLargeTile) ||
+        request_.wide_offsets) {
+      return false;
+    }
     const ir::Dim& shared_by = extent(other.axis);
     if (shared_by.is_constant() && shared_by.value < kLeastReaders * other.size) return false;
     for (int axis = 0; axis < axes_.m; ++axis) {
