@@ -1,7 +1,7 @@
 // What attention needs of fragments beyond products: each element's place, a row's maximum, and an
 // accumulator turned into an operand. Places are learned by loading a matrix that holds them.
-#if !COMPACT
-// Left to itself, NVIDIA's driver may keep fragments whose elements are indexed in memory.
+#if MAY_CONVERT_IN_PLACE
+// Unless these functions come inlined, NVIDIA's driver may keep the fragments in memory.
 #pragma optimize(on)
 #endif
 const int SPAN = max(FRAGMENT_N, FRAGMENT_K), SUM_PLACES = FRAGMENT_M * FRAGMENT_N / 4;

@@ -31,16 +31,26 @@ Work find_work() {
 }
 
 bool is_visible(Position at) {
+  bvec3 inside = bvec3(at[QUERY_AXIS] < QUERIES, at[KEY_AXIS] < KEYS, true);
 #if CAUSAL
-  if (at[KEY_AXIS] - at[QUERY_AXIS] > CAUSAL_OFFSET) return false;
+  inside.z = at[KEY_AXIS] - at[QUERY_AXIS] <= CAUSAL_OFFSET;
 #endif
-  return at[QUERY_AXIS] < QUERIES && at[KEY_AXIS] < KEYS;
+  return all(inside);
 }
 
 float score_or_hidden(Position at, float product) {
   float value = -INF;
+#if SCORE_HAS_EFFECTS
   if (is_visible(at)) score(at, product, value);
   return value;
+#else
+  // The nearest real place is scored and dropped. Without branches, the hook's loads overlap.
+  Position inside = at;
+  inside[QUERY_AXIS] = min(at[QUERY_AXIS], QUERIES - 1);
+  inside[KEY_AXIS] = min(at[KEY_AXIS], KEYS - 1);
+  score(inside, product, value);
+  return is_visible(at) ? value : -INF;
+#endif
 }
 
 // One element of a row's weighted sum, as `finish` takes it.

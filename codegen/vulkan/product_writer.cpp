@@ -203,11 +203,9 @@ void ProductWriter::fragment_sums(std::int64_t rows, std::int64_t columns) {
   define("SLAB_LINES", slab.lines);
   define("SLAB_LENGTH", slab.length);
   define("SLABS_ACROSS", (results_row_major_ ? columns : rows) / slab.length);
-  // Unrolled, the store hook's own loads overlap; but its code is repeated.
   constexpr int kMostUnrolled = 8;
   const int steps = slab.lines * slab.length / choices_.result.run / target().subgroup_size;
-  const bool unrolled = planner::has_many_registers(target()) && steps <= kMostUnrolled;
-  define("SLAB_UNROLL", unrolled ? "[[unroll]]" : "[[dont_unroll]]");
+  flag("UNROLLS_SLAB", !planner::wants_compact_code(target()) && steps <= kMostUnrolled);
   file("shaders/matrix.glsl");
 }
 

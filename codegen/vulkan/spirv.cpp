@@ -23,10 +23,16 @@ spv_target_env environment(const GpuTarget& target) {
   return target.vulkan_minor >= 3 ? SPV_ENV_VULKAN_1_3 : SPV_ENV_VULKAN_1_2;
 }
 
+// Inlines every function. The full set of passes takes thirty times as long, for little more.
 std::vector<std::uint32_t> optimised(const GpuTarget& target,
                                      const std::vector<std::uint32_t>& spirv) {
   spvtools::Optimizer optimizer(environment(target));
-  optimizer.RegisterPerformancePasses();
+  optimizer.RegisterPass(spvtools::CreateMergeReturnPass())
+      .RegisterPass(spvtools::CreateInlineExhaustivePass())
+      .RegisterPass(spvtools::CreateEliminateDeadFunctionsPass())
+      .RegisterPass(spvtools::CreatePrivateToLocalPass())
+      .RegisterPass(spvtools::CreateLocalSingleBlockLoadStoreElimPass())
+      .RegisterPass(spvtools::CreateLocalSingleStoreElimPass());
   spvtools::OptimizerOptions options;
   options.set_run_validator(false);
   std::vector<std::uint32_t> result;

@@ -1,0 +1,233 @@
+// Each way in which the matmul and attention skeletons loop, run on the device.
+#include <cmath>
+#include <limits>
+
+#include "andon/inspect.hpp"
+#include "ir/number.hpp"
+#include "tests/support/environment.hpp"
+#include "tests/support/trial.hpp"
+
+namespace andon::test {
+namespace {
+
+class Methods : public OnPath {
+ protected:
+  Methods() : trial(path()) {}
+  void SetUp() override {
+    OnPath::SetUp();
+    if (!IsSkipped() && !HasFailure()) trial.target = path().resolve();
+  }
+  GpuTarget& gpu() { return trial.target.value().gpu; }
+  static DType operand() { return path().is_cooperative() ? f16 : f32; }
+
+  // Small integers, whose products and sums are exact in any order.
+  Value integers(const Dims& shape) {
+    const Tensor whole = random_tensor(i32, shape, ++seed_, -3, 3);
+    return trial.given(Tensor::from(whole.to_floats(), shape, operand()));
+  }
+  void check_product(std::int64_t m, std::int64_t n, std::int64_t k, bool transposed = false) {
+    const Value a = transposed ? transpose(integers({k, m})) : integers({m, k});
+    const Value b = transposed ? transpose(integers({n, k})) : integers({k, n});
+    trial.check(matmul(a, b, {.dtype = f32}) + 1, 0);
+  }
+  // Runs, and gives each kernel's method.
+  std::string run() {
+    trial.run();
+    std::string methods;
+    for (const KernelInfo& kernel : describe(trial.executable(), trial.inputs()).kernels) {
+      methods += kernel.method + "; ";
+    }
+    return methods;
+  }
+  void run_expecting(std::string_view words) {
+    const std::string methods = run();
+    EXPECT_NE(methods.find(words), std::string::npos) << methods;
+  }
+  // A tiling of this many fragments, or of 4 x 4 blocks, to each subgroup.
+  Tiling tiling(TileSize subgroups, TileSize parts) {
+    TileSize micro{4, 4, 4};
+    for (const MatrixShape& shape : gpu().matrix_shapes) {
+      if (shape.operand == operand() && micro.m == 4) micro = {shape.m, shape.n, shape.k};
+    }
+    const TileSize midi{micro.m * parts.m, micro.n * parts.n, micro.k * parts.k};
+    return {{midi.m * subgroups.m, midi.n * subgroups.n, midi.k}, midi, micro};
+  }
+
+  Trial trial;
+
+ private:
+  std::uint64_t seed_ = 0;
+};
+ANDON_ON_PATHS(Methods, vulkan_paths());
+
+TEST_P(Methods, OneRowIsSkinnyWithBEitherWayRound) {
+  gpu().compute_units = 64;
+  check_product(1, 37, 9001);
+  check_product(1, 40, 1024, /*transposed=*/true);
+  run_expecting("skinny, split K");
+}
+
+TEST_P(Methods, FewTilesSplitK) {
+  gpu().compute_units = 64;
+  check_product(19, 21, 3001);
+  run_expecting("split K");
+}
+
+TEST_P(Methods, ALoopLimitSplitsK) {
+  gpu().compute_units = 1;
+  gpu().max_loop_iterations = 200;
+  check_product(64, 64, 1000);
+  run_expecting("split K");
+}
+
+TEST_P(Methods, MillionsOfTermsAreAllAdded) {
+  ANDON_FULL_ONLY();
+  gpu().compute_units = 1;
+  const Value ones = trial.given(tabulate(operand(), {2'200'000}, [](auto) { return 1; }));
+  const Value a = broadcast_to(ones, {9, 2'200'000});
+  trial.expect(matmul(a, transpose(slice(a, 0, 0, 1) * slice(a, 0, 0, 9)), {.dtype = f32}),
+               {2'200'000});
+  run_expecting("split K");
+}
+
+TEST_P(Methods, ALoopLimitThatNoSplitMeetsIsNamed) {
+  gpu().max_loop_iterations = 8;
+  check_product(16, 16, 4096);
+  EXPECT_TRUE(fails([&] { trial.run(); }, ErrorKind::limit, {"max_loop_iterations"}));
+}
+
+TEST_P(Methods, ForcedTilesNeedNotBePowersOfTwo) {
+  trial.options.tiling = tiling({3, 1}, {1, 3, 3});
+  const Value a = integers({2, 50, 70});
+  trial.check(transpose(matmul(a, transpose(integers({45, 70})), {.dtype = f32})), 0);
+  trial.run();
+  EXPECT_EQ(describe(trial.executable(), trial.inputs()).kernels[0].tiles, trial.options.tiling);
+}
+
+TEST_P(Methods, AThreadsBlockMayHaveAnyShape) {
+  trial.options.tiling = Tiling{{12, 20, 8}, {6, 10, 8}, {3, 5, 1}};
+  check_product(25, 33, 19, /*transposed=*/true);
+  run_expecting("plain tiles");
+}
+
+// Without a limit on loops, code is unrolled and prefetches, as it does for a hardware GPU.
+TEST_P(Methods, PrefetchingProductsTakeStaggeredBlocksAndAnyRemainder) {
+  gpu().max_loop_iterations = 0;
+  gpu().compute_units = 1;
+  const Tiling forced = tiling({2, 1}, {2, 1, 2});
+  trial.options.tiling = forced;
+  const Value a = trial.input({72, Size("k") * 8}, operand());
+  trial.check(matmul(a, trial.input({Size("k") * 8, 40}, operand()), {.dtype = f32}), 1e-5);
+  trial.input({"k"});
+  for (const std::int64_t k : {0, 1, 3, 17, 43}) trial.run({{"k", k}});
+}
+
+TEST_P(Methods, AFewQueriesSplitTheKeysAndKeepMaskedRows) {
+  gpu().compute_units = 64;
+  constexpr std::int64_t kKeys = 1100;
+  constexpr double kLowest = std::numeric_limits<float>::lowest();
+  // By head: nothing visible, only the last key, all at the lowest float, and rising scores.
+  const Value mask = trial.given(tabulate(f32, {4, 1, kKeys}, [&](std::int64_t i) -> double {
+    const std::int64_t key = i % kKeys;
+    if (i < 2 * kKeys) return i == 2 * kKeys - 1 ? 0 : -kInf;
+    return i < 3 * kKeys ? kLowest : static_cast<double>(key) / 50;
+  }));
+  trial.options.precision = path().is_cooperative() ? Precision::f16 : Precision::exact;
+  const Value k = trial.input({4, kKeys, 8});
+  trial.check(attention(trial.input({4, 1, 8}), k, trial.input({4, kKeys, 8}), mask),
+              path().is_cooperative() ? 2e-3 : 1e-5);
+  run_expecting("split keys");
+}
+
+TEST_P(Methods, KeysPastTheDevicesLoopLimitAreSplit) {
+  gpu().compute_units = 1;
+  gpu().max_loop_iterations = 100;
+  const Value k = trial.input({700, 8}, operand());
+  trial.check(attention(trial.input({70, 8}, operand()), k, trial.input({700, 8}, operand()),
+                        {.causal = true, .offset = 400}));
+  run_expecting("split keys");
+}
+
+TEST_P(Methods, PrefetchingAttentionFollowsScoresThatKeepRising) {
+  gpu().max_loop_iterations = 0;
+  gpu().compute_units = 1;
+  constexpr std::int64_t kKeys = 700;
+  // Most blocks are level with the one before, and some are far above it.
+  const Value k = trial.given(tabulate(operand(), {kKeys, 8}, [](std::int64_t i) {
+    return std::floor(static_cast<double>(i) / 800) + std::sin(static_cast<double>(i)) / 4;
+  }));
+  const Value q = trial.input({"queries", 8}, operand(), -1, 3);
+  trial.check(attention(q, k, trial.input({kKeys, 8}, operand()),
+                        {.causal = true, .offset = Size("offset") - 20}));
+  trial.input({"offset"});
+  for (const std::int64_t offset : {0, 33, 600, 900})
+    trial.run({{"queries", 70}, {"offset", offset}});
+}
+
+TEST_P(Methods, DepthsOf256FitSixteenKibibytes) {
+  gpu().shared_bytes = 16 << 10;
+  const Value k = trial.input({21, 256}, operand());
+  trial.check(attention(trial.input({35, 256}, operand()), k, trial.input({21, 256}, operand())));
+  trial.run();
+  EXPECT_EQ(trial.kernels(), "attention");
+}
+
+TEST_P(Methods, KeysAndValuesMayBeStoredTransposed) {
+  const Value q = transpose(trial.input({2, 24, 40}, operand()));
+  const Value k = transpose(trial.input({2, 24, 56}, operand()));
+  trial.check(attention(q, k, transpose(trial.input({2, 12, 56}, operand()))));
+  trial.run();
+  EXPECT_EQ(trial.kernels(), "attention");
+}
+
+std::vector<Path> matrix_paths() {
+  std::vector<Path> paths = vulkan_paths();
+  std::erase_if(paths, [](const Path& path) { return !path.is_cooperative(); });
+  return paths;
+}
+
+class MatrixMethods : public Methods {};
+ANDON_ON_PATHS(MatrixMethods, matrix_paths());
+
+TEST_P(MatrixMethods, UnalignedOperandsOfLargeTilesArePacked) {
+  const TileSize micro = tiling({1, 1}, {1, 1, 1}).micro;
+  trial.options.tiling = tiling({4, 4}, {32 / micro.m, 32 / micro.n, 1});
+  check_product(515, 517, 21);
+  run_expecting("A packed, B packed");
+}
+
+class Rounding : public OnPath {};
+ANDON_ON_PATHS(Rounding, std::vector{vulkan_paths().front()});
+
+// Every finite f16, the point halfway to the next, and the f32 on each side of that.
+std::vector<float> f16_boundaries() {
+  constexpr std::uint16_t kInfinity = 0x7c00;
+  std::vector<float> values{kInf, -kInf, kNan, 1e30F, -1e-30F};
+  for (std::uint16_t bits = 0; bits < kInfinity; ++bits) {
+    const float low = ir::from_f16(bits);
+    const float high = bits + 1 == kInfinity ? 65536 : ir::from_f16(bits + 1);
+    const float half = (low + high) / 2;
+    for (const float x : {low, half, std::nextafter(half, low), std::nextafter(half, high)}) {
+      values.push_back(bits % 3 == 0 ? -x : x);
+    }
+  }
+  return values;
+}
+
+TEST_P(Rounding, StoresRoundToNearestEvenWithOrWithoutTheDevicesHelp) {
+  const std::vector<float> values = f16_boundaries();
+  for (const bool helped : {true, false}) {
+    Trial trial(path(), GuardMode::off);
+    Target target = path().resolve();
+    target.gpu.rounds_f16_to_even = target.gpu.rounds_f16_to_even && helped;
+    trial.target = target;
+    const Value x = trial.given(Tensor::from(values, {std::ssize(values)}, f32));
+    trial.check(cast(x, f16), 0);
+    trial.check(cast(x, bf16), 0);
+    trial.check(cast(cast(x, f16), f32) * 2, 0);
+    trial.run();
+  }
+}
+
+}  // namespace
+}  // namespace andon::test

@@ -1,0 +1,47 @@
+// GPUs that aren't here, and what the generators make for them.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <vector>
+
+#include "andon/ops.hpp"
+#include "codegen/planner/planner.hpp"
+#include "codegen/vulkan/shader.hpp"
+
+namespace andon::test {
+
+/// Like NVIDIA's, AMD's, Intel's and a phone's, and then one for each subgroup size from 4 to 128.
+std::vector<Target> other_gpus();
+
+/// Runs a TEST_P on each of `other_gpus`.
+class OnOtherGpus : public testing::TestWithParam<int> {
+ protected:
+  const Target target = other_gpus()[static_cast<std::size_t>(GetParam())];
+};
+#define ANDON_ON_OTHER_GPUS(Suite)                                       \
+  INSTANTIATE_TEST_SUITE_P(                                              \
+      , Suite, testing::Range(0, static_cast<int>(other_gpus().size())), \
+      [](const auto& info) { return other_gpus()[static_cast<std::size_t>(info.param)].name; })
+
+/// A graph that plans to one kernel.
+class OneKernel {
+ public:
+  explicit OneKernel(const Graph& graph);
+  const ir::Kernel& kernel() const { return *plan_->steps.front().kernel; }
+  planner::SizedStep sized(const Target& target, const SizeValues& sizes = {}) const;
+  std::vector<codegen::Shader> shaders(const Target& target, const SizeValues& sizes = {}) const;
+
+ private:
+  std::shared_ptr<const ir::Plan> plan_;
+};
+
+Graph product(DType dtype, const Size& m, const Size& n, const Size& k);
+Graph causal_attention(DType dtype, const Size& heads, const Size& queries, const Size& keys,
+                       int depth);
+
+/// The bytes of a module's workgroup variables, counted from its SPIR-V.
+std::int64_t shared_bytes(const std::vector<std::uint32_t>& spirv);
+
+}  // namespace andon::test
