@@ -1,11 +1,16 @@
 #include "andon/graph.hpp"
+#include "ir/strings.hpp"
 #include "ir/text/parse.hpp"
 #include "runtime/files/file_io.hpp"
 
 namespace andon {
 
 Graph Graph::load(const std::string& path) {
-  return parse(runtime::map_file(path, ir::kMaxTextBytes).bytes, path);
+  Graph graph = parse(runtime::map_file(path, ir::kMaxTextBytes).bytes, path);
+  if (graph.outputs().empty()) {
+    ir::fail(ErrorKind::input, path, ": there is no 'output' line; is the file cut short?");
+  }
+  return graph;
 }
 
 void Graph::save(const std::string& path) const { runtime::write_file(path, to_text()); }

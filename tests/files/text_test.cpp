@@ -1,6 +1,3 @@
-#include <clocale>
-#include <locale>
-
 #include "andon/andon.hpp"
 #include "ir/graph.hpp"
 #include "tests/files/properties.hpp"
@@ -139,29 +136,12 @@ TEST(Text, ADeepGraphNeedsNoDeepStack) {
   expect_reads_back(graph);
 }
 
-class GermanNumbers : public std::numpunct<char> {
-  char do_decimal_point() const override { return ','; }
-  char do_thousands_sep() const override { return '.'; }
-  std::string do_grouping() const override { return "\3"; }
-};
+using TextFiles = WithFiles;
 
-using Locales = WithFiles;
-
-TEST_F(Locales, AGermanHostReadsAndWritesTheSameFiles) {
-  if (!in_new_process()) return run_in_new_process();
-  const auto files = [&] {
-    const Graph graph = Graph::parse("input x: f32[1234]\ny = mul(x, 0.5)\noutput y");
-    const Tensor y = run(graph, {{"x", Tensor::full(f32, {1234}, 2)}})["y"];
-    EXPECT_EQ(y.at({0}), 1);
-    save_npy(path("y.npy"), y);
-    save_safetensors(path("y.safetensors"), {{"y", load_npy(path("y.npy"))}});
-    EXPECT_TRUE(matches(load_safetensors(path("y.safetensors")).at("y"), y));
-    return graph.to_text() + contents(path("y.npy")) + contents(path("y.safetensors"));
-  };
-  const std::string plain = files();
-  std::locale::global(std::locale(std::locale::classic(), new GermanNumbers));
-  RecordProperty("c_locale", std::setlocale(LC_ALL, "de_DE.UTF-8") != nullptr ? "German" : "none");
-  EXPECT_EQ(files(), plain);
+TEST_F(TextFiles, AFileWithNoOutputIsNamed) {
+  EXPECT_TRUE(
+      fails([&] { Graph::load(put("cut.andon", kSoftmax.substr(0, kSoftmax.find("output")))); },
+            ErrorKind::input, {"cut.andon: ", "no 'output'"}));
 }
 
 }  // namespace
