@@ -33,7 +33,7 @@ struct KernelInfo {
   std::vector<std::string> writes;
   std::vector<std::string> guards;  ///< What each one checks, in words.
   std::vector<RefusedFusion> refusals;
-  /// Two for each multiply-add of a product, and one for each other op on one element.
+  /// Two for each multiply-add of a product, and one for each other float op on one element.
   double operations = 0;
   /// The least that it must move: each element that it reads or writes, counted once.
   std::int64_t bytes = 0;
