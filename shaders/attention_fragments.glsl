@@ -13,7 +13,8 @@ void write_places() {
   }
 #if !NV_MATRIX2
   for (uint i = gl_LocalInvocationIndex; i < FRAGMENT_M * FRAGMENT_K / 8; i += THREADS) {
-    tile[PLACES_START + SUM_PLACES + i] = (0x3c00u + i * 8 + uvec4(0, 2, 4, 6)) * 0x10001u + 0x10000u;
+    tile[PLACES_START + SUM_PLACES + i] =
+        (0x3c00u + i * 8 + uvec4(0, 2, 4, 6)) * 0x10001u + 0x10000u;
   }
 #endif
 }
@@ -54,7 +55,9 @@ Sum row_maximum(Sum fragment) {
   return reduced;
 }
 
-void to_operands(Sum exact[1], out Left operands[1], bool in_place) { operands[0] = Left(exact[0]); }
+void to_operands(Sum exact[1], out Left operands[1], bool in_place) {
+  operands[0] = Left(exact[0]);
+}
 #else
 int scratch() { return SCRATCH_START + int(gl_SubgroupID) * SCRATCH_CHUNKS; }
 
@@ -101,7 +104,8 @@ bool places_agree() {
 }
 #endif
 
-void to_operands(Sum exact[SPAN / FRAGMENT_N], out Left operands[SPAN / FRAGMENT_K], bool in_place) {
+void to_operands(Sum exact[SPAN / FRAGMENT_N], out Left operands[SPAN / FRAGMENT_K],
+                 bool in_place) {
   Left operand = Left(Operand(0.0));
 #if MAY_CONVERT_IN_PLACE
   if (in_place) {

@@ -53,7 +53,9 @@ void update_softmax(Position corner) {
   barrier();
   UNROLL for (int i = 0; i < ROWS; ++i) {
     vec4 four = vec4(LOWEST);
-    UNROLL for (int c = 0; c < LANES / 4; ++c) four = max(four, exchange[(first_row + i) * (LANES / 4) + c]);
+    UNROLL for (int c = 0; c < LANES / 4; ++c) {
+      four = max(four, exchange[(first_row + i) * (LANES / 4) + c]);
+    }
     float largest = max(max(four.x, four.y), max(four.z, four.w));
     float shrink = weight_of(top[i], largest);
     top[i] = largest;

@@ -31,25 +31,24 @@ Work find_work() {
 }
 
 bool is_visible(Position at) {
-  bvec3 inside = bvec3(at[QUERY_AXIS] < QUERIES, at[KEY_AXIS] < KEYS, true);
 #if CAUSAL
-  inside.z = at[KEY_AXIS] - at[QUERY_AXIS] <= CAUSAL_OFFSET;
+  if (at[KEY_AXIS] - at[QUERY_AXIS] > CAUSAL_OFFSET) return false;
 #endif
-  return all(inside);
+  return at[QUERY_AXIS] < QUERIES && at[KEY_AXIS] < KEYS;
 }
 
 float score_or_hidden(Position at, float product) {
   float value = -INF;
-#if SCORE_HAS_EFFECTS
-  if (is_visible(at)) score(at, product, value);
-  return value;
-#else
+#if SCORE_ONLY_LOADS
   // The nearest real place is scored and dropped. Without branches, the hook's loads overlap.
   Position inside = at;
   inside[QUERY_AXIS] = min(at[QUERY_AXIS], QUERIES - 1);
   inside[KEY_AXIS] = min(at[KEY_AXIS], KEYS - 1);
   score(inside, product, value);
   return is_visible(at) ? value : -INF;
+#else
+  if (is_visible(at)) score(at, product, value);
+  return value;
 #endif
 }
 

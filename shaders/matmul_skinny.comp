@@ -51,7 +51,9 @@ void run() {
   [[dont_unroll]] for (int row = 0; row < TILE_M; ++row) {
     [[unroll]] for (int i = 0; i < TILE_M; ++i) {
       if (i != row) continue;
-      [[unroll]] for (int j = 0; j < COLUMNS; ++j) partial[lane_k][lane_n * COLUMNS + j] = sum[i][j];
+      [[unroll]] for (int j = 0; j < COLUMNS; ++j) {
+        partial[lane_k][lane_n * COLUMNS + j] = sum[i][j];
+      }
     }
     barrier();
     // Where few invocations have a column to add up, others first shorten the columns for them.

@@ -25,7 +25,7 @@ const int SLAB_STEPS = (SLAB_LINES * SLAB_RUNS - 1) / SUBGROUP_SIZE + 1;
 
 int slab_start() { return int(gl_SubgroupID) * SLAB_LINES * SLAB_PITCH; }
 
-// Reads this invocation's run at a step, if it has one, and moves `at` there from the slab's corner.
+// Reads this invocation's run at a step, if it has one, and moves `at` from the corner to it.
 bool take_run(int step, inout Position at, out float run[RESULT_RUN]) {
   uint number = gl_SubgroupInvocationID + step * SUBGROUP_SIZE;
   if (SLAB_LINES * SLAB_RUNS % SUBGROUP_SIZE != 0 && number >= SLAB_LINES * SLAB_RUNS) return false;
@@ -61,7 +61,7 @@ void finish_slab(Position corner, Index slice) {
   }
 }
 
-// The loop stays rolled, and picks out its fragments, so that the store hook's code is not repeated.
+// The loop stays rolled, and picks out its fragments, so as not to repeat the store hook's code.
 void finish_sums(Position corner, Index slice) {
   barrier();
   [[dont_unroll]] for (int slab = 0; slab < ROWS * COLUMNS / SLAB; ++slab) {

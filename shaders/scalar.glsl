@@ -78,7 +78,9 @@ void write_f32(uint64_t address, float x) { WriteF32(address).value = x; }
 
 void write_f16(uint64_t address, float x) { WriteU16(address).value = uint16_t(pack_f16(x, 0.0)); }
 
-void write_bf16(uint64_t address, float x) { WriteU16(address).value = uint16_t(pack_bf16(x, 0.0)); }
+void write_bf16(uint64_t address, float x) {
+  WriteU16(address).value = uint16_t(pack_bf16(x, 0.0));
+}
 
 void write_i32(uint64_t address, int x) { WriteI32(address).value = x; }
 
@@ -87,7 +89,8 @@ void write_i64(uint64_t address, int64_t x) { WriteI64(address).value = x; }
 void write_bool(uint64_t address, bool x) { WriteU8(address).value = uint8_t(uint(x)); }
 
 // Numbers a grid down the columns of each band of `height` rows.
-void banded(Index number, Index rows, Index columns, Index height, out Index row, out Index column) {
+void banded(Index number, Index rows, Index columns, Index height, out Index row,
+            out Index column) {
   Index first = quotient(number, height * columns) * height, within = number - first * columns;
   height = min(height, rows - first);
   column = quotient(within, height);

@@ -55,12 +55,6 @@ class AttentionScheduler {
            batches_ * ceil_div(queries_, tile_queries) >= 2 * std::int64_t{gpu_.compute_units};
   }
 
-  bool score_loads() const {
-    return std::ranges::any_of(ir::needed(kernel_.expr, body_.score), [&](ir::ExprId id) {
-      return kernel_.expr[id].form == ir::Form::load;
-    });
-  }
-
   StagedTile stage(const ir::Hook& hook, Side outer, Side deep) const {
     const bool along_depth = outer.size % kFloatsInChunk != 0 ||
                              faster_axis(kernel_, hook, deep.axis, outer.axis) == deep.axis;
@@ -81,7 +75,7 @@ class AttentionScheduler {
       // Two rows of fragments halve the reads of K and V, where there are registers for them.
       if (depth_ + value_depth_ > 128) {
         subgroups = 8;
-      } else if (!score_loads()) {
+      } else if (!has_loads(kernel_.expr, body_.score)) {
         rows = 2;
       }
     }
@@ -251,6 +245,11 @@ class AttentionScheduler {
 };
 
 }  // namespace
+
+bool has_loads(const ir::Expr& expr, const ir::Hook& hook) {
+  return std::ranges::any_of(ir::needed(expr, hook),
+                             [&](ir::ExprId id) { return expr[id].form == ir::Form::load; });
+}
 
 Schedule schedule_gpu_attention(const ScheduleRequest& request) {
   return AttentionScheduler(request).schedule();

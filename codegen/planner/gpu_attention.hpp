@@ -24,4 +24,6 @@ struct AttentionChoices : ProductChoices {
   bool nv_matrix2 = false;  ///< Rows are reduced, and sums made operands, in registers.
 };
 
+bool has_loads(const ir::Expr& expr, const ir::Hook& hook);
+
 }  // namespace andon::planner

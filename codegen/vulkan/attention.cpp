@@ -48,7 +48,8 @@ class AttentionWriter : public ProductWriter {
     schedule_value("states_at", AttentionChoices::kStatesAt);
     flag("ZERO_IF_NAN", body_.bad_rows == ir::BadRows::zero);
     flag("ZERO_IF_MASKED", body_.bad_rows == ir::BadRows::zero_if_masked);
-    flag("SCORE_HAS_EFFECTS", !body_.score.effects.empty());
+    flag("SCORE_ONLY_LOADS",
+         body_.score.effects.empty() && planner::has_loads(kernel.expr, body_.score));
     flag("CAUSAL", body_.causal_offset.has_value());
     if (body_.causal_offset) define("CAUSAL_OFFSET", dim(*body_.causal_offset));
     define("BAND", 16);
