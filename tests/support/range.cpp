@@ -133,13 +133,20 @@ Range with_error(ScalarOp op, const Range& exact, std::span<const Range> operand
     }
     // Just above the subnormal numbers, a device may flush one of its terms.
     case ScalarOp::erf: return widened(exact, 8 * kUlp, a.high == 0 && a.low == 0 ? 0 : kTiny);
-    // These three allow what Vulkan allows a device's own functions.
+    // These allow what Vulkan allows a device's own functions.
     case ScalarOp::exp:
       return widened(exact, (4 + 2 * std::min(finite_magnitude(a), 104.0)) * kUlp);
     case ScalarOp::log: return widened(exact, 4 * kUlp, 0x1p-21);
     case ScalarOp::pow:
       if (a.low < 0 && !b.is_known()) return Range::anything(result);
+      // 1 is the only base that a NaN exponent leaves alone, and it need not be a corner.
+      if (b.nan && a.low <= 1 && 1 <= a.high) return Range::anything(result);
       return widened(exact, 128 * kUlp);
+    case ScalarOp::div: {
+      const Range quotient = widened(exact, 8 * kUlp);
+      const bool inverse_is_flushed = finite_magnitude(b) > 0x1p126;
+      return inverse_is_flushed ? either(quotient, Range{}, result) : quotient;
+    }
     default: return widened(exact, 8 * kUlp);
   }
 }
