@@ -67,6 +67,10 @@ float read_floats(const float* data, std::int64_t count) {
   Vector even{};
   Vector odd{};
   for (std::int64_t i = 0; i + 8 <= count / kLanes; i += 8) {
+    // A page ahead, since the hardware's prefetcher stops at each page's end.
+    for (int byte = 0; byte < 8 * kVectorBytes; byte += 64) {
+      __builtin_prefetch(reinterpret_cast<const char*>(vectors + i) + 4096 + byte, 0, 2);
+    }
     even += (vectors[i] + vectors[i + 1]) + (vectors[i + 2] + vectors[i + 3]);
     odd += (vectors[i + 4] + vectors[i + 5]) + (vectors[i + 6] + vectors[i + 7]);
   }
