@@ -65,7 +65,6 @@ Reg equal(const Reg& a, const Reg& b);
 Reg unordered(const Reg& a, const Reg& b);
 Reg negate(const Reg& a);
 Reg signed_quotient(const Reg& a, const Reg& b);
-Reg shift_right_logical(const Reg& a, const Reg& b);
 Reg select(const Reg& condition, const Reg& a, const Reg& b);
 /// Of integers.
 Reg min(const Reg& a, const Reg& b);

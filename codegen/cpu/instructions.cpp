@@ -112,7 +112,6 @@ Reg operator|(const Reg& a, const Reg& b) {
 Reg operator^(const Reg& a, const Reg& b) { return binary(a, b, LLVMXor); }
 Reg operator<<(const Reg& a, const Reg& b) { return binary(a, b, LLVMShl); }
 Reg operator>>(const Reg& a, const Reg& b) { return binary(a, b, LLVMAShr); }
-Reg shift_right_logical(const Reg& a, const Reg& b) { return binary(a, b, LLVMLShr); }
 Reg signed_quotient(const Reg& a, const Reg& b) { return binary(a, b, LLVMSDiv); }
 
 Reg operator<(const Reg& a, const Reg& b) {

@@ -325,8 +325,12 @@ class Matmul {
         product.c = all_sums.from(0, skipped);
         if (choice_.fetches_c)
           product.used_later = used_by_store(task, rows, depth.end >= all_depth.end, product.c);
+        if (choice_.stores_directly) {
+          product.direct = {&routine_, moved(task.origin, rows.axis, rows.begin), view_.rows,
+                            view_.columns};
+        }
         multiply_midi_tiles(product);
-        if (choice_.split) return;
+        if (choice_.split || choice_.stores_directly) return;
         b_.when(depth.end >= all_depth.end,
                 [&] { store_result(task, rows, product.c, choice_.transposes_store); });
       });

@@ -18,6 +18,14 @@ struct Lookahead {
 };
 inline constexpr std::int64_t kMostLookaheadStep = 128;
 
+/// A matmul's store hook, run on a tile while it is still in registers.
+struct DirectStore {
+  const Routine* routine = nullptr;
+  Regs origin{};  ///< Of the product's first element.
+  int rows = 0;   ///< The axes.
+  int columns = 0;
+};
+
 /// c = a * b by register tiles, all three being 32-bit words in memory.
 struct TileProduct {
   planner::RegisterTile tile{};
@@ -37,8 +45,9 @@ struct TileProduct {
   Reg rows{};
   Reg columns{};
   Reg depth{};
-  Reg adds{};                   ///< Whether the product is added to what c holds.
-  std::optional<Reg> scales{};  ///< When it is: a factor for each column of what c holds.
+  Reg adds{};                           ///< Whether the product is added to what c holds.
+  std::optional<Reg> scales{};          ///< When it is: a factor for each column of what c holds.
+  std::optional<DirectStore> direct{};  ///< It takes the place of c.
   std::optional<Lookahead> lookahead{};
   Reg first_row{};  ///< Among all that share the lookahead.
   /// Memory in c's shape that is needed next. Each tile fetches its part before it starts.

@@ -11,7 +11,8 @@ namespace {
 struct Shape {
   int rows;
   int vectors;
-  bool clamps;  ///< It may be given fewer rows, and then repeats the last one.
+  bool clamps;          ///< It may be given fewer rows, and then repeats the last one.
+  bool ragged = false;  ///< Its last vector may not be full, and that matters.
 };
 
 /// Where a Lookahead has got to.
@@ -31,8 +32,32 @@ void fetch_ahead(const Lookahead& ahead, const Cursor& cursor) {
   cursor.row.set(select(next < ahead.bytes, row, at(row, Kind::i8, ahead.row)));
 }
 
+void store_directly(Routine& routine, const TileProduct& p, const Shape& shape, const Reg& column,
+                    const std::vector<Variable>& sums) {
+  const DirectStore& direct = *p.direct;
+  const std::int64_t lanes = routine.lanes;
+  const auto store_row = [&](int row) {
+    const Regs place = moved(direct.origin, direct.rows, direct.origin[direct.rows] + row);
+    for (int v = 0; v < shape.vectors; ++v) {
+      Run run{direct.columns, direct.origin[direct.columns] + column + v * lanes};
+      if (shape.ragged && v + 1 == shape.vectors) {
+        run.count = p.all_columns.is_constant() ? p.all_columns.value % lanes
+                                                : min(p.columns - column, lanes);
+      }
+      Site site(routine, place, run);
+      site.supply_result(ir::MatmulBody::kResult, {sums[row * shape.vectors + v].get()});
+      site.run(std::get<ir::MatmulBody>(routine.kernel.body).store);
+    }
+  };
+  for (int row = 0; row < shape.rows; ++row) {
+    routine.b.when(shape.clamps && row > 0 ? row < p.rows : 1, [&] { store_row(row); });
+  }
+}
+
+/// With a direct store, `routine` is that of the function which this is part of.
 void multiply_panel(Builder& b, const TileProduct& p, const Shape& shape, const Regs& a_rows,
-                    const Reg& index, const std::optional<Cursor>& ahead) {
+                    const Reg& index, const std::optional<Cursor>& ahead,
+                    std::optional<Routine>& routine) {
   const std::int64_t lanes = b.lanes();
   const Reg panel = at(p.b, Kind::f32, index * p.b_panel);
   const Reg column = index * (shape.vectors * lanes);
@@ -41,7 +66,7 @@ void multiply_panel(Builder& b, const TileProduct& p, const Shape& shape, const 
   sums.reserve(static_cast<std::size_t>(shape.rows) * shape.vectors);
   for (int i = 0; i < shape.rows * shape.vectors; ++i) sums.emplace_back(b, b.real(0, b.vector()));
   std::optional<Reg> live;
-  if (p.b_ends) {
+  if (shape.ragged && p.b_ends) {
     const Reg left = b.as(p.columns - column - (shape.vectors - 1) * lanes, {});
     live = b.iota(b.vector(Kind::i32)) < convert(left, Kind::i32);
   }
@@ -79,6 +104,10 @@ void multiply_panel(Builder& b, const TileProduct& p, const Shape& shape, const 
   });
   if (p.tile.unroll > 1) b.loop(unrolled, p.depth, 1, [&](const Reg& k) { steps(k, 1); });
 
+  if (routine) {
+    store_directly(*routine, p, shape, column, sums);
+    return;
+  }
   const Matrix c = p.c.from(0, column);
   const auto finish = [&](bool adds) {
     for (int v = 0; v < shape.vectors; ++v) {
@@ -105,7 +134,15 @@ void multiply_strip(Builder& b, TileProduct p, const Shape& shape, const Reg& pa
   std::vector<Reg*> passed{&p.a,      &p.a_row, &p.a_step, &p.b,    &p.b_step, &p.b_panel,
                            &p.c.data, &p.c.row, &p.depth,  &p.adds, &count};
   if (shape.clamps) passed.push_back(&p.rows);
-  if (p.b_ends) passed.push_back(&p.columns);
+  if (shape.ragged) passed.push_back(&p.columns);
+  Regs entry;
+  if (p.direct) {
+    entry = p.direct->routine->entry_arguments;
+    entry[3] = entry[4] = 0;  // It runs no tasks.
+    for (Regs* values : {&entry, &p.direct->origin}) {
+      for (Reg& value : *values) passed.push_back(&value);
+    }
+  }
   for (Matrix& later : p.used_later) passed.insert(passed.end(), {&later.data, &later.row});
   if (p.scales) passed.push_back(&*p.scales);
   if (p.lookahead)
@@ -121,10 +158,15 @@ void multiply_strip(Builder& b, TileProduct p, const Shape& shape, const Reg& pa
                 const Reg live = shape.clamps && row > 0 ? min(row, p.rows - 1) : row;
                 a_rows.push_back(at(p.a, Kind::f32, live * p.a_row));
               }
+              std::optional<Routine> routine;
+              if (p.direct)
+                routine.emplace(b, p.direct->routine->kernel, p.direct->routine->schedule, entry);
               std::optional<Cursor> ahead;
               if (p.lookahead) ahead = {Variable(b, p.lookahead->start), Variable(b, 0)};
-              b.loop(0, count, 1,
-                     [&](const Reg& panel) { multiply_panel(b, p, shape, a_rows, panel, ahead); });
+              b.loop(0, count, 1, [&](const Reg& panel) {
+                multiply_panel(b, p, shape, a_rows, panel, ahead, routine);
+              });
+              if (routine) routine->report();
             });
 }
 
@@ -134,7 +176,7 @@ void multiply_columns(Builder& b, const TileProduct& p, int rows, bool clamps) {
   const int lanes = b.lanes();
   const int vectors = p.tile.vectors;
   const std::int64_t width = std::int64_t{vectors} * lanes;
-  const bool masks = p.b_ends && !p.all_columns.is_multiple_of(lanes);
+  const bool masks = (p.b_ends || p.direct) && !p.all_columns.is_multiple_of(lanes);
   const auto panels_of = [&](const Reg& columns) {
     return (masks ? columns : columns + (lanes - 1)) / width;
   };
@@ -144,14 +186,17 @@ void multiply_columns(Builder& b, const TileProduct& p, int rows, bool clamps) {
   const bool known = p.all_columns.is_constant();
   const Reg whole = panels_of(p.columns);
   TileProduct rest = p;
-  rest.b_ends = false;
+
   if (!known || !panels_of(p.all_columns.value).is(0))
     multiply_strip(b, rest, {rows, vectors, clamps}, whole);
   const int edge = known ? static_cast<int>(vectors_left(p.all_columns.value).literal) : 1;
   if (edge == 0 || (vectors == 1 && !masks) || p.all_columns.is_multiple_of(width)) return;
   const Reg left = vectors_left(p.columns);
   b.when(left > 0, [&] {
-    rest.b_ends = masks;
+    if (rest.direct) {
+      Reg& column = rest.direct->origin[rest.direct->columns];
+      column = column + whole * width;
+    }
     rest.columns = p.columns - whole * width;
     rest.b = at(p.b, Kind::f32, whole * p.b_panel);
     rest.b_panel = lanes;
@@ -161,7 +206,7 @@ void multiply_columns(Builder& b, const TileProduct& p, int rows, bool clamps) {
     rest.fetches_a = false;
     rest.used_later.clear();
     rest.tile.unroll = std::min(p.tile.unroll, 2);
-    multiply_strip(b, rest, {rows, edge, clamps}, known ? 1 : left);
+    multiply_strip(b, rest, {rows, edge, clamps, masks}, known ? 1 : left);
   });
 }
 
@@ -190,6 +235,10 @@ void multiply_tiles(Builder& b, const TileProduct& product) {
                              : strip_height(tile, remaining);
     strip.a = at(product.a, Kind::f32, row * product.a_row);
     strip.c = product.c.from(row, 0);
+    if (strip.direct) {
+      Reg& first = strip.direct->origin[strip.direct->rows];
+      first = first + row;
+    }
     for (Matrix& later : strip.used_later) later = later.from(row, 0);
     if (strip.lookahead) {
       const Reg index = (product.first_row + row + (tile.rows - 1)) / tile.rows;

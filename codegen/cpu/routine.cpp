@@ -50,6 +50,8 @@ Routine::Routine(Builder& builder, const ir::Kernel& kernel, const planner::Sche
                  const Regs& arguments)
     : b(builder),
       kernel(kernel),
+      schedule(schedule),
+      entry_arguments(arguments),
       choices(*schedule.cpu),
       wide_offsets(schedule.wide_offsets),
       lanes(builder.lanes()),

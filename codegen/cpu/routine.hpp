@@ -90,6 +90,8 @@ class Routine {
 
   Builder& b;
   const ir::Kernel& kernel;
+  const planner::Schedule& schedule;
+  const Regs entry_arguments;
   const planner::CpuChoices& choices;
   const bool wide_offsets;
   const int lanes;

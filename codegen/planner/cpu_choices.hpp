@@ -74,9 +74,10 @@ struct CpuMatmul {
   bool pairs = false;  ///< A word of either operand holds two bf16 along the depth.
   bool split = false;  ///< A task has part of the depth, and a second phase adds the parts.
   bool transposes_store = false;
-  bool fetches_a = false;  ///< The next strip of A is fetched ahead.
-  bool fetches_b = false;  ///< Likewise the next block of B.
-  bool fetches_c = false;  ///< Likewise what the store hook touches.
+  bool stores_directly = false;  ///< The store hook runs on each register tile.
+  bool fetches_a = false;        ///< The next strip of A is fetched ahead.
+  bool fetches_b = false;        ///< Likewise the next block of B.
+  bool fetches_c = false;        ///< Likewise what the store hook touches.
   OperandSource a_source = OperandSource::packed;
   OperandSource b_source = OperandSource::packed;
   RegisterTile tile{};

@@ -196,6 +196,20 @@ void reserve_tiles(CpuDraft& draft, CpuMatmul& matmul, const TileProblem& proble
   if (matmul.transposes_store) matmul.spare = draft.matrix(tiling.macro.n, tiling.midi.m, true);
 }
 
+/// Whether to copy the store hook into each register tile. Over a short depth, passing the sums
+/// through memory would be a large part of the work; over a long one it isn't worth the code.
+bool has_light_store(const CpuDraft& draft, const ProductView& view) {
+  constexpr std::int64_t kShortDepth = 256;
+  constexpr int kLightCost = 4;
+  const ir::Kernel& kernel = draft.kernel;
+  const ir::Hook& store = std::get<ir::MatmulBody>(kernel.body).store;
+  // Tails of a size that isn't known take masks, which 128-bit vectors lack.
+  const bool has_cheap_tail = draft.lanes > 4 || draft.is_constant(view.columns);
+  return draft.is_constant(view.depth) && draft.extent(view.depth) <= kShortDepth &&
+         has_cheap_tail && ir::cost(kernel.expr, store) <= kLightCost &&
+         count_scattered(kernel, store, view.columns, draft.lanes) == 0;
+}
+
 /// What fits in half of L2 is likely to be there already.
 void choose_prefetches(CpuDraft& draft, Orientation& way) {
   const ir::Kernel& kernel = draft.kernel;
@@ -253,6 +267,8 @@ Schedule schedule_tiles(CpuDraft& draft) {
   draft.cut(view.rows, tiling.macro.m, forced ? tiling.macro.m : tiling.midi.m);
   draft.cut(view.columns, tiling.macro.n, forced ? tiling.macro.n : tiling.micro.n);
   reserve_tiles(draft, matmul, way.problem, tiling);
+  matmul.stores_directly =
+      draft.fixed(!forced && way.problem.k <= tiling.midi.k && has_light_store(draft, view));
 
   std::string method = packs_b ? "packed" : "unpacked";
   if (matmul.b_source == OperandSource::packed_once) method = "weights packed once";

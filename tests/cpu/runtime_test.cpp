@@ -9,6 +9,7 @@
 #include "andon/inspect.hpp"
 #include "codegen/cpu/compile.hpp"
 #include "codegen/planner/cpu_choices.hpp"
+#include "ir/strings.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/cpu/loader.hpp"
 #include "runtime/cpu/thread_pool.hpp"
@@ -141,6 +142,24 @@ TEST(CpuMatmul, AnInputIsNeverPackedOnce) {
   trial.run();
   b.copy_from(random_tensor(f32, {200, 200}, 5));
   trial.run();
+}
+
+TEST(CpuMatmul, AGuardSeesAnOverflowInEachPartOfTheResult) {
+  // The short depth stores from its register tiles, and the long one through memory.
+  for (const std::int64_t depth : {3, 300}) {
+    Graph graph;
+    graph.output("y",
+                 matmul(graph.input("a", f32, {15, depth}), graph.input("b", f32, {depth, 77})));
+    const Executable product = compile(graph, {.device = "cpu"});
+    for (const Dims& place : {Dims{0, 0}, Dims{0, 76}, Dims{14, 5}, Dims{14, 76}}) {
+      const auto huge_at = [](std::int64_t index) {
+        return [=](std::int64_t i) { return i == index ? 1e30 : 1; };
+      };
+      const TensorMap inputs{{"a", tabulate(f32, {15, depth}, huge_at(place[0] * depth))},
+                             {"b", tabulate(f32, {depth, 77}, huge_at(place[1]))}};
+      EXPECT_TRUE(fails([&] { product(inputs); }, ErrorKind::guard, {"+Inf", ir::cat(place)}));
+    }
+  }
 }
 
 TEST(CpuMatmul, ForcedTilesAreUsedAndRight) {
