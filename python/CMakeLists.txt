@@ -25,8 +25,10 @@ foreach(module IN LISTS modules)
 endforeach()
 
 # PyTorch finds the backend by its entry point, so the build tree has the metadata of an install.
-set(metadata ${CMAKE_CURRENT_BINARY_DIR}/andon.dist-info)
-file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: andon\nVersion: ${PROJECT_VERSION}\n")
+# Under the package's own name, pip would take it for one and install nothing.
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/andon_build_tree.dist-info)
+file(WRITE ${metadata}/METADATA
+  "Metadata-Version: 2.1\nName: andon-build-tree\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nandon = andon.torch:backend\n")
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
 
