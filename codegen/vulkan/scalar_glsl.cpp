@@ -98,6 +98,21 @@ std::string_view spelling(ScalarOp op, Type type) {
   return "";
 }
 
+bool is_sum(const ir::Instr& instr) {
+  return instr.form == ir::Form::scalar &&
+         (instr.op == ScalarOp::add || instr.op == ScalarOp::sub || instr.op == ScalarOp::fma);
+}
+
+/// A driver may turn (x - c) * k into x * k - c * k, which cancels, even when the sum is precise.
+bool scales_a_sum(const ir::Expr& expr, const ir::Instr& instr) {
+  if (instr.form != ir::Form::scalar || (instr.op != ScalarOp::mul && instr.op != ScalarOp::div)) {
+    return false;
+  }
+  const ir::Instr& a = expr[instr.args[0]];
+  const ir::Instr& b = expr[instr.args[1]];
+  return (is_sum(a) && b.form == ir::Form::constant) || (a.form == ir::Form::constant && is_sum(b));
+}
+
 }  // namespace
 
 std::string_view glsl_type(Type type) {
@@ -167,7 +182,7 @@ std::string ScalarPrinter::approximation(ScalarOp op, Type type) {
         if (instr.args[i] != ir::kNoExpr) args[i] = values[static_cast<std::size_t>(instr.args[i])];
       }
       values.push_back(ir::cat('t', values.size()));
-      body += declaration(instr, values.back(), expression(*expr, instr, args));
+      body += declaration(*expr, instr, values.back(), expression(*expr, instr, args));
     }
   }
   native_exp_ = outer_native_exp;
@@ -178,13 +193,11 @@ std::string ScalarPrinter::approximation(ScalarOp op, Type type) {
   return name;
 }
 
-std::string ScalarPrinter::declaration(const ir::Instr& instr, std::string_view name,
-                                       std::string_view value) {
+std::string ScalarPrinter::declaration(const ir::Expr& expr, const ir::Instr& instr,
+                                       std::string_view name, std::string_view value) {
   // Were a driver to regroup a sum, or fuse a product into it, `x * s - max(x * s)` could be far
   // from zero, and a reduction of an argument could cancel.
-  const bool precise =
-      instr.form == ir::Form::scalar && instr.type == Type::f32 &&
-      (instr.op == ScalarOp::add || instr.op == ScalarOp::sub || instr.op == ScalarOp::fma);
+  const bool precise = instr.type == Type::f32 && (is_sum(instr) || scales_a_sum(expr, instr));
   return ir::cat(precise ? "precise " : "", glsl_type(instr.type), ' ', name, " = ", value, ";\n");
 }
 
