@@ -93,7 +93,14 @@ Reg operator*(const Reg& a, const Reg& b) {
 
 Reg operator/(const Reg& a, const Reg& b) {
   if (literals(a, b)) return a.literal / b.literal;
-  return b.is(1) ? a : binary(a, b, LLVMUDiv, LLVMFDiv);
+  if (b.is(1)) return a;
+  const Pair pair(a, b);
+  if (!pair.type.is_float() || pair.type.lanes == 1) return binary(a, b, LLVMUDiv, LLVMFDiv);
+  // LLVM 21 takes a lane's quotient for 0 when it knows that both operands are, as in padding. The
+  // fence hides the divisor from that analysis, and is no instruction.
+  const Reg divisor =
+      pair.builder->math("llvm.arithmetic.fence", {{pair.builder, pair.right, pair.type}});
+  return binary({pair.builder, pair.left, pair.type}, divisor, LLVMUDiv, LLVMFDiv);
 }
 
 Reg operator%(const Reg& a, const Reg& b) {
@@ -141,7 +148,13 @@ Reg negate(const Reg& a) {
 }
 
 Reg select(const Reg& condition, const Reg& a, const Reg& b) {
-  if (condition.is_literal()) return condition.literal != 0 ? a : b;
+  if (condition.is_literal()) {
+    const Reg& taken = condition.literal != 0 ? a : b;
+    const Reg& other = condition.literal != 0 ? b : a;
+    // Only an index may stay a literal: any other value needs its type.
+    return taken.is_literal() && other.type != Type{} ? other.builder->as(taken, other.type)
+                                                      : taken;
+  }
   Builder& builder = *condition.builder;
   const Type type{(a.is_literal() ? b : a).type.kind,
                   std::max({condition.type.lanes, a.type.lanes, b.type.lanes})};

@@ -70,6 +70,11 @@ void add_rows(std::vector<Scenario>& all) {
                    t.check(max(x, 1));
                    t.check(min(x, 0));
                  }});
+  all.push_back({"QuotientsOfPadding", [](Trial& t) {
+                   for (const int length : {2, 3, 15}) {
+                     t.check(sum(t.input({5, length}) / t.input({5, length}, f32, 1, 2), 1));
+                   }
+                 }});
   all.push_back({"Scans",
                  [](Trial& t) {
                    t.check(cumsum(t.input({"m", "n"}), 1));
@@ -112,6 +117,7 @@ void add_products(std::vector<Scenario>& all) {
   all.push_back({"Bf16Products",
                  [](Trial& t) {
                    const GemmOptions wide{.dtype = f32};
+                   t.check(matmul(t.input({"m", 1}, bf16), t.input({1, 45}, bf16), wide), 1e-4);
                    t.check(matmul(t.input({"m", 170}, bf16), t.input({170, 45}, bf16), wide), 1e-4);
                    t.check(matmul(t.input({"m", 171}, bf16), t.weight({171, 70}, bf16), wide),
                            1e-4);

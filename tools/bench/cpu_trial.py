@@ -4,7 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import cpu_peers
 import numpy as np
@@ -58,7 +58,7 @@ class Trial:
         self.inputs = [filled(shape, 1) for shape in work.inputs]
         self.weights = [filled(s, s[-1] ** -0.5 if len(s) > 1 else 1) for s in work.weights]
         self._tensors = [torch.from_numpy(array) for array in self.inputs + self.weights]
-        self.out = aligned(tuple(int(size) for size in self.graph().outputs[0].shape))
+        self.out = aligned(cast(Shape, self.graph().outputs[0].shape))
         result = torch.empty(self.out.shape)
         self.expected = work.pytorch(*self._tensors, out=result).numpy()
 

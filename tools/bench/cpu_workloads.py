@@ -153,7 +153,8 @@ def attention(heads: int, tokens: int, depth: int) -> Workload:
 
 def _andon_encoder(layers: int, heads: int, x: andon.Value, *weights: andon.Value) -> andon.Value:
     given = iter(weights)
-    depth = int(x.shape[2]) // heads
+    depth = x.shape[2] // heads
+    assert isinstance(depth, int)
 
     def linear(x: andon.Value) -> andon.Value:
         return x @ next(given).mT + next(given)
