@@ -72,7 +72,10 @@ std::vector<Source> fused_ops(const ir::Plan& plan, const Roundings& roundings,
   std::vector<Source> ops;
   std::set<std::int32_t> seen;
   const auto note = [&](ir::NodeId node) {
-    if (seen.insert(plan.graph[node].source).second) ops.push_back(plan.graph.source_of(node));
+    // A front end gives one source to all the ops that it spells one of its own with.
+    const Source& source = plan.graph.source_of(node);
+    const bool repeats = !ops.empty() && ops.back() == source;
+    if (seen.insert(plan.graph[node].source).second && !repeats) ops.push_back(source);
   };
   for (const ir::NodeId node : step.nodes) {
     const bool rounds = roundings[static_cast<std::size_t>(node)];
