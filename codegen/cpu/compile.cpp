@@ -2,6 +2,7 @@
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Core.h>
+#include <llvm-c/ErrorHandling.h>
 #include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
@@ -44,11 +45,15 @@ void register_targets() {
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
     // The generators order instructions so that chains of latency overlap. LLVM's schedulers would
-    // undo that, and then spill. These options are global, but this copy of
-    // LLVM is ours alone.
+    // undo that, and then spill. Its pass against store-forwarding stalls fails on a masked access
+    // that has become a plain one. These options are global, but this copy of LLVM is ours alone.
     const std::array options{"andon", "-enable-misched=false", "-enable-post-misched=false",
-                             "-post-RA-scheduler=false"};
+                             "-post-RA-scheduler=false", "-x86-disable-avoid-SFB"};
     LLVMParseCommandLineOptions(options.size(), options.data(), "");
+    // LLVM would abort the host when this returned.
+    LLVMInstallFatalErrorHandler([](const char* reason) {
+      ir::fail(ErrorKind::internal, "internal error: LLVM could not compile a kernel: ", reason);
+    });
     return true;
   }();
 }
@@ -149,6 +154,20 @@ class Compilation {
   Builder builder_;
 };
 
+/// LLVM runs no destructors as an exception passes through it. So after a failure its objects may
+/// point into dead frames, and are left alone.
+template <typename Use>
+auto with_compilation(const CpuTarget& target, const ir::Kernel& kernel,
+                      const planner::Schedule& schedule, const Use& use) {
+  auto compilation = std::make_unique<Compilation>(target, kernel, schedule);
+  try {
+    return use(*compilation);
+  } catch (...) {
+    static_cast<void>(compilation.release());  // NOLINT(bugprone-unused-return-value)
+    throw;
+  }
+}
+
 std::string heading(std::string_view comment, const ir::Kernel& kernel,
                     const planner::Schedule& schedule) {
   return ir::cat(comment, " ", ir::skeleton_name(kernel), ": ", schedule.method, "\n", comment, " ",
@@ -167,7 +186,9 @@ std::string code_key(const CpuTarget& target, const ir::Kernel& kernel,
 
 std::string compile_kernel(const CpuTarget& target, const ir::Kernel& kernel,
                            const planner::Schedule& schedule) {
-  return Compilation(target, kernel, schedule).emit(LLVMObjectFile);
+  return with_compilation(target, kernel, schedule, [](Compilation& compilation) {
+    return compilation.emit(LLVMObjectFile);
+  });
 }
 
 }  // namespace cpu
@@ -175,12 +196,13 @@ std::string compile_kernel(const CpuTarget& target, const ir::Kernel& kernel,
 std::vector<Artifact> cpu_artifacts(const Target& target, const ir::Kernel& kernel,
                                     const planner::Schedule& schedule,
                                     ir::Parameters /*parameters*/) {
-  cpu::Compilation compilation(target.cpu, kernel, schedule);
-  std::vector<Artifact> artifacts;
-  artifacts.push_back({".ll", cpu::heading(";", kernel, schedule) + compilation.text()});
-  artifacts.push_back(
-      {".s", cpu::heading("//", kernel, schedule) + compilation.emit(LLVMAssemblyFile)});
-  return artifacts;
+  return cpu::with_compilation(target.cpu, kernel, schedule, [&](cpu::Compilation& compilation) {
+    std::vector<Artifact> artifacts;
+    artifacts.push_back({".ll", cpu::heading(";", kernel, schedule) + compilation.text()});
+    artifacts.push_back(
+        {".s", cpu::heading("//", kernel, schedule) + compilation.emit(LLVMAssemblyFile)});
+    return artifacts;
+  });
 }
 
 }  // namespace andon::codegen
