@@ -1,5 +1,6 @@
 // Sweep $N over one block.
 void walk$N(Position at, Index block) {
+  if (LENGTH == 0) return;  // There is no last run to repeat.
   Index first = block * BLOCK + member * STEP;
 #if FETCHES
   // Loads run ahead of their use. One past the end repeats the last run, to need no branch.

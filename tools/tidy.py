@@ -62,7 +62,7 @@ def clang_flags(programs: Path, scratch: Path) -> list[str]:
         f"--sysroot={sysroot}",
         f"-isystem{Path(compiler).parent.parent / 'include'}",
         # A precompiled header and its users must agree on these.
-        *("-std=c++20", "-O0", "-fPIC", "-pthread"),
+        *("-std=c++20", "-O0", "-fPIC", "-pthread", "-march=x86-64"),
     ]
     header = scratch / "common.hpp"
     header.write_text("".join(f"#include <{name}>\n" for name in PRECOMPILED.split()))

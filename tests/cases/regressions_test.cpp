@@ -15,5 +15,22 @@ TEST_P(Regressions, AScaleIsNotDistributedOverASubtraction) {
   trial.run();
 }
 
+TEST_P(Regressions, EmptyRowsWithAResultForEachRowReadNothing) {
+  Trial trial(path());
+  const Value x = trial.input({16, "n"}, f16);
+  trial.check(layer_norm(x, trial.input({"n"}, f16), 0));
+  trial.check(sum(x, 1));
+  trial.run({{"n", 0}});
+  EXPECT_EQ(trial.kernels(), "reduce");
+  trial.run({{"n", 5}});
+}
+
+TEST_P(Regressions, AttentionTakesWeightsAmongTheSubnormalsOfF16) {
+  Trial trial(path());
+  const Value x = trial.input({32, 24}, f16, -3, 3);
+  trial.check(matmul(softmax(matmul(x, trial.input({24, 32}, f16, -3, 3))), x));
+  trial.run();
+}
+
 }  // namespace
 }  // namespace andon::test

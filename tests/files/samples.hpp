@@ -36,10 +36,11 @@ std::vector<std::string> listing(const std::string& folder);
 
 /// A test with a folder of its own, which collects the warnings that Andon logs.
 class WithFiles : public testing::Test {
- protected:
+ public:
   WithFiles();
   ~WithFiles() override;
 
+ protected:
   std::string path(std::string_view name) const { return folder.path() + "/" + std::string(name); }
   /// Writes a file, and gives its path.
   std::string put(std::string_view name, std::string_view bytes) const;

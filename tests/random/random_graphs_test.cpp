@@ -31,7 +31,7 @@ Seeds seeds_for(const Path& path) {
 }
 
 class RandomGraphs : public OnPath {
- protected:
+ public:
   // Many of these graphs rightly trip a guard, which warns.
   RandomGraphs() { set_log_level(LogLevel::error); }
   ~RandomGraphs() override { set_log_level(LogLevel::warn); }

@@ -256,6 +256,11 @@ Bounds::Ranges Bounds::contract(NodeId id) {
     const bool may_move = i == 0 && is_computed(graph_, node.operands[0]);
     for (Range& range : ranges) {
       range = may_move ? with_rounding_error(range, unit) : maybe_rounded(range, unit);
+      // Among f16's subnormals, the error of that rounding no longer shrinks with the value.
+      if (may_move && unit == f16 && !range.only_nan()) {
+        if (std::abs(range.low) < 0x1p-14) range.low -= 0x1p-25;
+        if (std::abs(range.high) < 0x1p-14) range.high += 0x1p-25;
+      }
     }
     return ranges;
   };
