@@ -31,19 +31,19 @@ dependencies:
   # The Python package
   - python=3.12
   - pip
-  - nanobind
+  - nanobind=2.12
   - scikit-build-core
   - numpy
   # Tests: a software Vulkan device, and the frameworks that judge our results
   - gtest
-  - mesa-lavapipe
+  - mesa-lavapipe=26.1
   - libvulkan-loader
   - vulkan-validation-layers
   - pytest
-  - pytorch-cpu
-  - transformers
+  - pytorch-cpu=2.10
+  - transformers=5.17
   - safetensors
-  - onnx
+  - onnx=1.21
   - onnxscript
   - onnxruntime
   - llvmlite
@@ -52,5 +52,5 @@ dependencies:
   - matplotlib-base
   # Lint
   - clang-format=21
-  - ruff
-  - mypy
+  - ruff=0.16
+  - mypy=1.20

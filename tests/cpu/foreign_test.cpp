@@ -194,7 +194,6 @@ TEST_P(Foreign, Avx512CodeCallsOnlyItsOwnTiles) {
 }
 
 TEST_P(Foreign, Aarch64CodeMatchesTheReferenceUnderQemu) {
-  ANDON_FULL_ONLY();
   if (std::system("command -v qemu-aarch64 >/dev/null") != 0) {
     ASSERT_FALSE(in_ci()) << "qemu-aarch64 is missing";
     GTEST_SKIP() << "qemu-aarch64 is not on the PATH; Debian has it in qemu-user";

@@ -78,7 +78,8 @@ void OnPath::SetUp() {
     if (error.kind() == ErrorKind::internal || (in_ci() && must_run_in_ci(path()))) throw;
     GTEST_SKIP() << path() << " can't run here: " << error.what();
   }
-  if (in_ci() && path().is_vulkan()) {
+  // A test that starts many processes turns the layers off in those.
+  if (in_ci() && path().is_vulkan() && environment("ANDON_VULKAN_VALIDATION") != "0") {
     ASSERT_TRUE(runtime::vulkan::validation_active()) << "CI needs the validation layers";
   }
 }
