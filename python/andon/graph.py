@@ -207,7 +207,9 @@ class Value:
         if used > self.ndim or sum(part is ... for part in parts) > 1:
             raise InputError(f"too many indices for {self!r}")
         gathers = any(isinstance(part, Value) for part in parts)
-        picks = [i for i, part in enumerate(parts) if isinstance(part, Value | Size | int)]
+        picks = [
+            i for i, part in enumerate(parts) if isinstance(part, Value | Size | numbers.Integral)
+        ]
         # NumPy moves the indexed axes to the front when they are not neighbours.
         scattered = gathers and picks[-1] - picks[0] >= len(picks)
         if scattered or sum(isinstance(part, Value) for part in parts) > 1:

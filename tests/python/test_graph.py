@@ -15,7 +15,7 @@ def evaluate(function, *arrays):
     return andon.jit(function, device="reference")(*arrays)
 
 
-def test_the_softmax_of_the_design_is_one_kernel(device):
+def test_softmax_in_four_passes_is_one_kernel(device):
     g = andon.Graph()
     x = g.input("x", andon.f32, ["rows", 1024])
     e = andon.exp_sub(x, andon.max(x, -1, keepdims=True))

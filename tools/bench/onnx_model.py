@@ -113,7 +113,7 @@ def main() -> None:
     machine = (
         f"`{MODEL}` on {processor}, {cores} cores, beside ONNX Runtime {version('onnxruntime')}."
     )
-    results = Results("onnx", machine, "./dev bench onnx_model")
+    results = Results("onnx", machine, "./dev bench onnx_model --publish")
     for threads in arguments.threads:
         results.rows += compare(path, threads, arguments)
     print(machine, *results.rows, sep="\n")

@@ -147,7 +147,7 @@ def main() -> None:
         print(first_call(arguments.first_call))
         return
 
-    results = Results("torch", machine(), "./dev bench torch_model")
+    results = Results("torch", machine(), "./dev bench torch_model --publish")
     with tempfile.TemporaryDirectory() as caches:
         os.environ["ANDON_CACHE_DIR"] = f"{caches}/andon"
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{caches}/inductor"

@@ -5,6 +5,7 @@ import math
 
 import andon
 from andon import Value
+from andon.functions import log1p
 from andon.onnx.errors import RefusalError
 from andon.onnx.folding import fold_cast
 from andon.onnx.known import Entry, andon_type, is_float, numpy_type, type_of
@@ -88,7 +89,7 @@ def _hyperbolic(node: Node) -> Value:
 @define("Softplus")
 def _softplus(node: Node) -> Value:
     x = node.tensor()
-    return andon.relu(x) + andon.log(1 + andon.exp(-abs(x)))  # ONNX's own function overflows.
+    return andon.relu(x) + log1p(andon.exp(-abs(x)))  # ONNX's own function overflows.
 
 
 @define("IsInf")

@@ -6,11 +6,10 @@ from typing import Any
 
 import torch
 
-from andon import ops
+from andon import functions, ops
 from andon.dtypes import boolean, f32, i64
+from andon.functions import at_least
 from andon.graph import Value
-from andon.torch.lowerings import functions
-from andon.torch.lowerings.functions import at_least
 from andon.torch.lowerings.registry import FLOATS, Op, aten, dtype_of, lowers, prims
 
 
@@ -73,7 +72,7 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "exp2": lambda x: ops.pow(2, x),
     "expm1": functions.expm1,
     "log": ops.log,
-    "log2": lambda x: ops.log(x) / math.log(2),
+    "log2": functions.log2,
     "log10": lambda x: ops.log(x) / math.log(10),
     "log1p": functions.log1p,
     "sin": ops.sin,

@@ -16,7 +16,6 @@ from andon.torch.sizes import UnsupportedError
 def _matmul(op: Op, a: Value, b: Value) -> Value:
     if a.dtype in FLOATS:
         return ops.matmul(a, b, dtype=f32)
-    # Andon's matmul is for floats.
     return ops.sum(a * b, -1) if b.ndim == 1 else ops.sum(a[..., None] * b[..., None, :, :], -2)
 
 

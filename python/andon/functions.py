@@ -1,4 +1,4 @@
-"""The real functions that PyTorch has and Andon's op table doesn't, for f32 values."""
+"""The real functions that the front ends need and Andon's op table doesn't, for f32 values."""
 
 import math
 from collections.abc import Sequence
@@ -40,6 +40,12 @@ def log1p(x: Value) -> Value:
     s = x / (x + 2)  # log(1 + x) is 2 atanh(s).
     series = s * _polynomial(s * s, [2 / n for n in range(1, 16, 2)])
     return ops.where(at_least(abs(x), 0.5), ops.log(x + 1), series)
+
+
+def log2(x: Value) -> Value:
+    near = ops.log(x) / math.log(2)
+    whole = ops.round(near)
+    return ops.where(ops.pow(2, whole) == x, whole, near)  # Exact at the powers of two.
 
 
 def atan2(y: Value, x: Value) -> Value:
