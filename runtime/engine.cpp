@@ -5,9 +5,9 @@
 
 #include "ir/strings.hpp"
 #include "runtime/bind.hpp"
-#include "runtime/cpu/float_state.hpp"
 #include "runtime/device_memory.hpp"
 #include "runtime/devices.hpp"
+#include "runtime/float_state.hpp"
 #include "runtime/guards/monitor.hpp"
 #include "runtime/plan_cache.hpp"
 #include "runtime/reference/interpreter.hpp"

@@ -1,6 +1,10 @@
 // Stage $S sums exp(x - max) while stage $M is still finding the max, and is scaled as that grows.
 // While the max is -Inf the lowest float stands in for it, which makes every term 0.
-float shifted_exp$S(float x, int row) { return exp(x - max(result$M[row], LOWEST)); }
+float shifted_exp$S(float x, int row) {
+  // Fused with a product that makes x, this would not be 0 at the max.
+  precise float below = x - max(result$M[row], LOWEST);
+  return exp(below);
+}
 
 void rescale$S(float old_max[SLOT_ROWS]) {
   [[unroll]] for (int row = 0; row < SLOT_ROWS; ++row) {

@@ -20,7 +20,8 @@ std::string with_values(const Shape& sizes, const SizeValues& values) {
   }
   std::string text;
   for (const std::string& name : names) {
-    text += cat(text.empty() ? ", with " : " and ", name, " = ", values.find(name)->second);
+    text +=
+        cat(text.empty() ? ", with " : " and ", name, " = ", Size::named(name).evaluate(values));
   }
   return text;
 }

@@ -148,7 +148,7 @@ ExprId Evaluator::load(NodeId id, const Index& index, ExprId predicate) {
 }
 
 ExprId Evaluator::position(const Affine& index, DType dtype) {
-  const ExprId result = builder_.cast(coordinates_.value(index), dtype);
+  const ExprId result = builder_.convert(coordinates_.value(index), ir::compute_type(dtype));
   if (is_integer(dtype)) affine_.emplace(result, index);
   return result;
 }

@@ -247,7 +247,7 @@ class Simplifier {
     const Node x = operand(node);
     const bool rounds = node.dtype == f16 || node.dtype == bf16;
     const bool is_cast = is_map(x, ScalarOp::cast);
-    if (x.dtype == node.dtype && (!rounds || is_cast || ir::is_leaf(x.kind))) {
+    if (x.dtype == node.dtype && (!rounds || is_cast || x.kind <= NodeKind::constant)) {
       return node.operands[0];
     }
     // A cast that loses nothing can be passed over by the next one.

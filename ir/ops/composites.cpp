@@ -89,7 +89,10 @@ Value attend(const Op& op, const std::vector<Operand>& qkv, const Value* mask,
   }
   if (options.causal) {
     const Value query = op.reshaped(positions(op, scores.size(-2)), {scores.size(-2), 1});
-    scores = where(le(positions(op, scores.size(-1)), query + options.offset), scores, -kInf);
+    constexpr std::int64_t kFar = std::int64_t{1} << 60;  // Past any key, and adding it can't wrap.
+    const Size offset =
+        options.offset.is_constant() ? max(min(options.offset, kFar), -kFar) : options.offset;
+    scores = where(le(positions(op, scores.size(-1)), query + offset), scores, -kInf);
   }
   const Value weights = where(eq(row_max(op, scores, -1), -kInf), 0, softmax(scores));
   return matmul(cast(weights, type), values);

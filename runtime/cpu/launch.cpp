@@ -5,9 +5,9 @@
 #include <cstring>
 
 #include "codegen/planner/cpu_choices.hpp"
-#include "runtime/cpu/float_state.hpp"
 #include "runtime/cpu/thread_pool.hpp"
 #include "runtime/device_memory.hpp"
+#include "runtime/float_state.hpp"
 
 namespace andon::runtime {
 namespace {

@@ -9,11 +9,11 @@
 #include "codegen/cpu/compile.hpp"
 #include "codegen/planner/cpu_choices.hpp"
 #include "ir/strings.hpp"
-#include "runtime/cpu/float_state.hpp"
 #include "runtime/cpu/fork_gate.hpp"
 #include "runtime/cpu/launch.hpp"
 #include "runtime/cpu/thread_pool.hpp"
 #include "runtime/disk_cache.hpp"
+#include "runtime/float_state.hpp"
 
 namespace andon::runtime {
 namespace {

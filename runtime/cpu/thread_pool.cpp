@@ -10,7 +10,7 @@
 #include <memory>
 #include <thread>
 
-#include "runtime/cpu/float_state.hpp"
+#include "runtime/float_state.hpp"
 
 namespace andon::runtime {
 namespace {

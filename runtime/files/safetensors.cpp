@@ -105,7 +105,7 @@ class Reader {
              bytes.size());
     }
     if (doubles) return narrow(entry, bytes, stored);
-    // Kernels need elements at their own alignment, and bools that are 0 or 1.
+    // Callers may rely on aligned elements, and kernels on bools that are 0 or 1.
     const bool in_place = dtype == boolean
                               ? std::ranges::all_of(bytes, [](char c) { return c == 0 || c == 1; })
                               : reinterpret_cast<std::uintptr_t>(bytes.data()) % stored.bytes == 0;

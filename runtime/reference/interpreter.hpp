@@ -1,5 +1,6 @@
 // The reference: a scalar interpreter of the Graph that computes in double. It is the oracle for
-// tests and for strict guards, and shares no code with the generators.
+// tests and for strict guards, and shares no code with the generators. The reference device runs it
+// on the simplified graph, so the rewrite rules have tests of their own.
 #pragma once
 
 #include <span>

@@ -32,5 +32,18 @@ TEST_P(Regressions, AttentionTakesWeightsAmongTheSubnormalsOfF16) {
   trial.run();
 }
 
+TEST_P(Regressions, ASizeBesideF16KeepsItsValue) {
+  Trial trial(path());
+  trial.expect(trial.input({"n"}, f16, 35000, 35000) / Size("2 * n"), {0.5}, 1e-3);
+  trial.run({{"n", 35000}});
+}
+
+TEST_P(Regressions, TheLargestCausalOffsetHidesNothing) {
+  Trial trial(path());
+  const Value ones = trial.input({3, 8}, f32, 1, 1);
+  trial.expect(attention(ones, ones, ones, {.causal = true, .offset = INT64_MAX}), {1}, 1e-6);
+  trial.run();
+}
+
 }  // namespace
 }  // namespace andon::test
