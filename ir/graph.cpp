@@ -21,6 +21,13 @@ std::string_view primitive_name(const Node& node) {
 
 std::string type_text(DType dtype, const Shape& shape) { return cat(dtype, shape); }
 
+Dims concrete(const Shape& shape, const SizeValues& sizes) {
+  Dims dims;
+  dims.reserve(shape.size());
+  for (const Size& size : shape) dims.push_back(size.evaluate(sizes));
+  return dims;
+}
+
 std::string describe(const Source& source) {
   std::string text = source.op;
   if (!source.name.empty()) text += cat(text.empty() ? "'" : " '", source.name, '\'');
@@ -54,6 +61,19 @@ void require(Graph& graph, const Size& left, const Size& right, bool equal, std:
     if (known.equal == equal && known.left == left && known.right == right) return;
   }
   graph.requirements.push_back({left, right, equal, std::move(what), graph.building.source});
+}
+
+Graph with_nodes(const Graph& graph, std::vector<Node> nodes, const std::vector<NodeId>& renamed) {
+  Graph result{.nodes = std::move(nodes),
+               .sources = graph.sources,
+               .inputs = graph.inputs,
+               .weights = graph.weights,
+               .outputs = graph.outputs,
+               .requirements = graph.requirements};
+  for (NodeId& id : result.inputs) id = renamed[id];
+  for (NodeId& id : result.weights) id = renamed[id];
+  for (Output& output : result.outputs) output.node = renamed[output.node];
+  return result;
 }
 
 void verify(const Graph& graph, std::string_view stage) {

@@ -86,6 +86,10 @@ struct Node {
   int rank() const { return static_cast<int>(shape.size()); }
 };
 
+inline bool is_map(const Node& node, ScalarOp op) {
+  return node.kind == NodeKind::map && node.op == op;
+}
+
 struct Output {
   std::string name;
   NodeId node = kNoNode;
@@ -130,6 +134,8 @@ struct Graph {
 std::string_view primitive_name(const Node& node);
 /// "f32[12, seq, 64]".
 std::string type_text(DType dtype, const Shape& shape);
+/// The shape at these values of its named sizes.
+Dims concrete(const Shape& shape, const SizeValues& sizes);
 /// "softmax 'probs' (attention.andon:9)", less what the source lacks.
 std::string describe(const Source& source);
 
@@ -139,6 +145,8 @@ NodeId add_node(Graph& graph, Node node);
 /// Records that two sizes must be equal, or ordered, unless that is provable. Provably false is an
 /// input error.
 void require(Graph& graph, const Size& left, const Size& right, bool equal, std::string what);
+/// `graph` with `nodes` in place of its own; `renamed` gives each old node's new number.
+Graph with_nodes(const Graph& graph, std::vector<Node> nodes, const std::vector<NodeId>& renamed);
 /// Checks every node as `add_node` does. What is wrong is an internal error that names `stage`.
 void verify(const Graph& graph, std::string_view stage);
 

@@ -146,6 +146,10 @@ Size Size::named(std::string name) {
   return SizeAccess::sum({{1, {atom}}});
 }
 
+void Size::refuse_unsigned(std::uint64_t value) {
+  ir::fail(ErrorKind::input, "the integer ", std::to_string(value), " is past the range of i64");
+}
+
 std::int64_t Size::value() const {
   if (!is_constant()) ir::fail(ErrorKind::input, "the size ", *this, " is not a constant");
   return constant_;

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
+#include "ir/float_state.hpp"
 #include "ir/strings.hpp"
 #include "runtime/bind.hpp"
 #include "runtime/device_memory.hpp"
 #include "runtime/devices.hpp"
-#include "runtime/float_state.hpp"
 #include "runtime/guards/monitor.hpp"
 #include "runtime/plan_cache.hpp"
 #include "runtime/reference/interpreter.hpp"
@@ -47,7 +47,7 @@ class DeviceEngine final : public Engine {
   std::vector<GuardReport> reports() const override { return monitor_.reports(); }
 
   std::shared_ptr<const planner::SizedPlan> plan_for(std::span<const Tensor> inputs) override {
-    const DefaultFloatState float_state;
+    const ir::DefaultFloatState float_state;
     std::vector<Tensor> dense;
     const std::vector<Tensor> outputs(description_.outputs.size());
     return plans_.find(readable(inputs, dense), outputs)->sized;
@@ -62,15 +62,13 @@ class DeviceEngine final : public Engine {
     static constexpr std::int64_t kAnywhere = 0;
     std::vector<Tensor> inputs;
     for (const Port& port : description_.inputs) {
-      Dims shape;
-      for (const Size& size : port.shape) shape.push_back(size.evaluate(sizes));
-      inputs.push_back(Tensor::wrap(&kAnywhere, port.dtype, shape));
+      inputs.push_back(Tensor::wrap(&kAnywhere, port.dtype, ir::concrete(port.shape, sizes)));
     }
     plan_for(inputs);
   }
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Timings* timings) override {
-    const DefaultFloatState float_state;
+    const ir::DefaultFloatState float_state;
     std::vector<Tensor> dense;
     const std::span<const Tensor> sources = readable(inputs, dense);
     check_count("outputs", outputs.size(), description_.outputs.size());
@@ -275,14 +273,14 @@ Executable make_executable(const Graph& graph, const ChosenDevice& device, const
 namespace andon {
 
 Executable compile(const Graph& graph, const Options& options, const TensorMap& weights) {
-  const runtime::DefaultFloatState float_state;
+  const ir::DefaultFloatState float_state;
   return runtime::make_executable(graph, runtime::choose_device(options.device, options.target),
                                   options, weights);
 }
 
 Executable compile(const Graph& graph, const Target& target, const Options& options,
                    const TensorMap& weights) {
-  const runtime::DefaultFloatState float_state;
+  const ir::DefaultFloatState float_state;
   return runtime::make_executable(graph, runtime::choose_device(options.device, target), options,
                                   weights);
 }

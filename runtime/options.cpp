@@ -7,6 +7,10 @@
 namespace andon {
 namespace {
 
+constexpr std::array<std::string_view, 3> kGuardModes{"off", "on", "strict"};
+constexpr std::array<std::string_view, 2> kGuardActions{"stop", "log"};
+constexpr std::array<std::string_view, 3> kPrecisions{"exact", "f16", "bf16"};
+
 template <typename Enum, std::size_t N>
 Enum parse(std::string_view what, std::string_view word,
            const std::array<std::string_view, N>& names) {
@@ -20,16 +24,28 @@ Enum parse(std::string_view what, std::string_view word,
 
 }  // namespace
 
+std::string_view to_string(GuardMode mode) {
+  return kGuardModes.at(static_cast<std::size_t>(mode));
+}
+
+std::string_view to_string(GuardAction action) {
+  return kGuardActions.at(static_cast<std::size_t>(action));
+}
+
+std::string_view to_string(Precision precision) {
+  return kPrecisions.at(static_cast<std::size_t>(precision));
+}
+
 GuardMode parse_guard_mode(std::string_view word) {
-  return parse<GuardMode, 3>("guard mode", word, {"off", "on", "strict"});
+  return parse<GuardMode>("guard mode", word, kGuardModes);
 }
 
 GuardAction parse_guard_action(std::string_view word) {
-  return parse<GuardAction, 2>("guard action", word, {"stop", "log"});
+  return parse<GuardAction>("guard action", word, kGuardActions);
 }
 
 Precision parse_precision(std::string_view word) {
-  return parse<Precision, 3>("precision", word, {"exact", "f16", "bf16"});
+  return parse<Precision>("precision", word, kPrecisions);
 }
 
 }  // namespace andon

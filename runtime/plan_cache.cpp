@@ -83,8 +83,7 @@ std::shared_ptr<const Specialisation> PlanCache::specialise(std::span<const Tens
   auto call = std::make_shared<Specialisation>();
   call->sizes = bind_sizes(*description_.graph, inputs, weights_, description_.options.sizes);
   for (const Port& port : description_.outputs) {
-    Dims& shape = call->output_shapes.emplace_back();
-    for (const Size& size : port.shape) shape.push_back(size.evaluate(call->sizes));
+    call->output_shapes.push_back(ir::concrete(port.shape, call->sizes));
   }
   if (!program_) return call;
   for (const auto tensors : {inputs, outputs}) {

@@ -34,7 +34,6 @@ Target x86_64_v4() {
   target.cpu.model = "x86-64-v4";
   target.cpu.vector_bytes = 64;
   target.cpu.vector_registers = 32;
-  target.cpu.mask_registers = true;
   target.cpu.l2_bytes = 1 << 20;
   return target;
 }
@@ -64,8 +63,6 @@ Target vulkan_coopmat2() {
     target.gpu.workgroup_matrices.push_back({{32, 16, 16, operand}, 128});
     target.gpu.workgroup_matrices.push_back({{32, 32, 16, operand}, 256});
   }
-  target.gpu.workgroup_matrix_shared_bytes = 8 << 10;
-  target.gpu.workgroup_matrix_max_size = 256;
   return target;
 }
 

@@ -36,7 +36,6 @@ void fields(auto& field, CpuTarget& cpu) {
   field("vector_bytes", cpu.vector_bytes, Range{16, 64, true});
   field("vector_registers", cpu.vector_registers, Range{16, 32});
   field("fma", cpu.fma);
-  field("mask_registers", cpu.mask_registers);
   field("bf16_dot", cpu.bf16_dot);
   field("l1_bytes", cpu.l1_bytes, kCacheBytes);
   field("l2_bytes", cpu.l2_bytes, kCacheBytes);
@@ -72,8 +71,6 @@ void fields(auto& field, GpuTarget& gpu) {
   field("rounds_f16_to_even", gpu.rounds_f16_to_even);
   field("matrix_shapes", gpu.matrix_shapes);
   field("workgroup_matrices", gpu.workgroup_matrices);
-  field("workgroup_matrix_shared_bytes", gpu.workgroup_matrix_shared_bytes, Range{0, 1 << 30});
-  field("workgroup_matrix_max_size", gpu.workgroup_matrix_max_size, Range{0, 1 << 20});
 }
 
 void fields(auto& field, Target& target) {

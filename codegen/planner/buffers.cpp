@@ -2,10 +2,13 @@
 
 #include "codegen/planner/storage.hpp"
 #include "ir/size_algebra.hpp"
+#include "ir/strings.hpp"
 
 namespace andon::planner {
 
 using ir::BufferKind;
+
+std::string stride_name(int port, int axis) { return ir::cat("#stride ", port, '.', axis); }
 
 BufferTable::BufferTable(const ir::Graph& graph, const Fusion& fusion,
                          const std::vector<Layout>& layouts)

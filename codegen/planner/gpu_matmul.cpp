@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "codegen/planner/gpu_access.hpp"
+#include "codegen/planner/gpu_teams.hpp"
 #include "codegen/planner/gpu_tiles.hpp"
 #include "ir/checked.hpp"
 #include "ir/strings.hpp"
@@ -12,11 +13,6 @@ namespace andon::planner {
 namespace {
 
 using ir::ceil_div;
-
-int power_of_two_over(std::int64_t value, int most) {
-  return static_cast<int>(
-      std::bit_ceil(static_cast<unsigned>(std::clamp<std::int64_t>(value, 1, most))));
-}
 
 // Over a sweep of sizes a kernel takes the skinny tiling or one of five others, and with wide
 // offsets only the skinny one or the largest: eight variants. All else is decided by the kernel and
@@ -74,9 +70,8 @@ class MatmulScheduler {
     // Each thread has several runs of B in flight; fewer when its sums need the registers.
     const int runs = rows <= 2 && has_many_registers(gpu_) ? 8 : 4;
     const auto bounded = [&](int axis, int each, int most) {
-      return extent(axis).is_constant()
-                 ? power_of_two_over(ceil_div(extent(axis).value, each), most)
-                 : most;
+      return extent(axis).is_constant() ? power_of_two_for(ceil_div(extent(axis).value, each), most)
+                                        : most;
     };
     const int columns = bounded(axes_.n, 1, along_n ? run : runs);
     const int depth = bounded(axes_.k, 1, along_n ? runs : run);

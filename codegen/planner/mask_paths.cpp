@@ -70,7 +70,7 @@ MaskPaths::State MaskPaths::classify(NodeId id) const {
     return masks ? State::carries : State::never;
   }
   const auto never = [&](NodeId operand) { return states_[operand] == State::never; };
-  const bool is_maximum = node.kind == NodeKind::map && node.op == ScalarOp::maximum;
+  const bool is_maximum = is_map(node, ScalarOp::maximum);
   if (is_bounded_below(node) || (is_maximum && std::ranges::any_of(node.operands, never)) ||
       (only_selects(node) && std::ranges::all_of(node.operands, never))) {
     return State::never;

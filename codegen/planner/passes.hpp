@@ -23,8 +23,4 @@ std::optional<ir::Node> fold_constant(const ir::Graph& graph, const ir::Node& no
 std::optional<ir::Number> splat_value(const ir::Graph& graph, ir::NodeId id);
 bool is_splat(const ir::Graph& graph, ir::NodeId id, double value);
 
-/// `graph` with `nodes` in place of its own; `renamed` gives each old node's new number.
-ir::Graph with_nodes(const ir::Graph& graph, std::vector<ir::Node> nodes,
-                     const std::vector<ir::NodeId>& renamed);
-
 }  // namespace andon::planner

@@ -21,8 +21,6 @@ using ir::ScalarOp;
 /// To miss one costs only a false alarm, which the runtime dismisses.
 constexpr int kScrubDepth = 4;
 
-bool is_map(const Node& node, ScalarOp op) { return node.kind == NodeKind::map && node.op == op; }
-
 bool is_ordering(const Node& node) {
   using enum ScalarOp;
   return is_map(node, lt) || is_map(node, le) || is_map(node, gt) || is_map(node, ge);

@@ -17,7 +17,6 @@ using ir::ScalarOp;
 
 bool is_empty(const Node& node) { return std::ranges::count(node.shape, Size(0)) > 0; }
 bool is_single(const Node& node) { return std::ranges::count(node.shape, Size(1)) == node.rank(); }
-bool is_map(const Node& node, ScalarOp op) { return node.kind == NodeKind::map && node.op == op; }
 
 std::size_t hash_of(const Node& node) {
   auto hash = static_cast<std::size_t>(node.kind) << 16 | static_cast<std::size_t>(node.op) << 8 |

@@ -86,16 +86,9 @@ bool needs_wide_offsets(const Kernel& kernel, Parameters parameters) {
   return largest >= kNarrowLimit;
 }
 
-Dims evaluated(const Shape& shape, const SizeValues& sizes) {
-  Dims values;
-  values.reserve(shape.size());
-  for (const Size& size : shape) values.push_back(size.evaluate(sizes));
-  return values;
-}
-
 SizedBuffer size_buffer(const ir::Graph& graph, const ir::Buffer& buffer, const SizeValues& sizes) {
   const ir::Node& node = graph[buffer.node];
-  SizedBuffer sized{evaluated(node.shape, sizes), evaluated(buffer.strides, sizes)};
+  SizedBuffer sized{ir::concrete(node.shape, sizes), ir::concrete(buffer.strides, sizes)};
   sized.bytes = ir::checked_mul(ir::checked_product(sized.shape), size_of(node.dtype));
   if (sized.bytes > ir::kMaxTensorBytes) {
     ir::refuse(graph, node.source,
@@ -126,7 +119,7 @@ SizedPlan size_plan(std::shared_ptr<const ir::Plan> plan, const Target& target,
   // Equal layers ask the same question.
   std::map<std::pair<const Kernel*, Dims>, std::size_t> first_asked;
   for (const ir::Step& step : sized.plan->steps) {
-    SizedStep own{evaluated(step.parameters, sizing.sizes)};
+    SizedStep own{ir::concrete(step.parameters, sizing.sizes)};
     const auto [asked, is_new] =
         first_asked.emplace(std::pair(step.kernel.get(), own.parameters), sized.steps.size());
     if (is_new) {

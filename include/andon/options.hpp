@@ -38,6 +38,9 @@ struct Options {
   std::optional<Tiling> tiling{};
 };
 
+std::string_view to_string(GuardMode mode);
+std::string_view to_string(GuardAction action);
+std::string_view to_string(Precision precision);
 /// Each reads an enumerator's name. Any other word is an error that lists the choices.
 GuardMode parse_guard_mode(std::string_view word);
 GuardAction parse_guard_action(std::string_view word);

@@ -23,7 +23,9 @@ class Size {
  public:
   Size() = default;
   template <std::integral T>
-  Size(T value) : constant_(static_cast<std::int64_t>(value)) {}
+  Size(T value) : constant_(static_cast<std::int64_t>(value)) {
+    if (std::unsigned_integral<T> && constant_ < 0) refuse_unsigned(value);
+  }
   /// Parses an expression of integers, names, + - * //, min(a, b), max(a, b) and parentheses.
   /// A name that is not an identifier goes in double quotes.
   Size(const char* expression) : Size(std::string(expression)) {}
@@ -42,6 +44,7 @@ class Size {
 
  private:
   friend struct ir::SizeAccess;
+  [[noreturn]] static void refuse_unsigned(std::uint64_t value);
   std::int64_t constant_ = 0;
   std::shared_ptr<const ir::SizeTerms> terms_;
 };

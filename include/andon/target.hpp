@@ -17,7 +17,6 @@ struct CpuTarget {
   int vector_bytes = 16;
   int vector_registers = 16;
   bool fma = false;
-  bool mask_registers = false;  ///< Masked loads and stores of any width are cheap.
   bool bf16_dot = false;
   std::int64_t l1_bytes = 32 << 10;
   std::int64_t l2_bytes = 512 << 10;
@@ -60,8 +59,6 @@ struct GpuTarget {
   std::vector<MatrixShape> matrix_shapes;
   /// Empty unless the device has every NV_cooperative_matrix2 feature that the kernels use.
   std::vector<WorkgroupMatrix> workgroup_matrices;
-  std::int64_t workgroup_matrix_shared_bytes = 0;  ///< What the driver reserves for those.
-  int workgroup_matrix_max_size = 0;
   bool operator==(const GpuTarget&) const = default;
 };
 

@@ -7,6 +7,7 @@
 #include "andon/dlpack.hpp"
 #include "andon/files.hpp"
 #include "andon/inspect.hpp"
+#include "ir/graph.hpp"
 #include "runtime/c_api/boundary.hpp"
 
 using namespace andon;
@@ -201,8 +202,7 @@ andon_status andon_output_shape(const andon_executable* executable,
     if (output >= ports.size()) {
       ir::fail(ErrorKind::input, "there is no output ", output, "; the graph has ", ports.size());
     }
-    Dims dims;
-    for (const Size& size : ports[output].shape) dims.push_back(size.evaluate(sizes));
+    const Dims dims = ir::concrete(ports[output].shape, sizes);
     std::ranges::copy(dims, array(shape, dims.size(), "shape").begin());
   });
 }

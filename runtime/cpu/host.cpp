@@ -87,7 +87,6 @@ DeviceInfo detect() {
   cpu.vector_bytes = avx512 ? 64 : has("+avx2") ? 32 : 16;
   cpu.vector_registers = kIsArm || avx512 ? 32 : 16;
   cpu.fma = kIsArm || has("+fma");
-  cpu.mask_registers = avx512;
   cpu.bf16_dot = has("+bf16") || (avx512 && has("+avx512bf16"));
   read_caches(cpu);
   DeviceInfo device{.id = "cpu", .name = processor_name(cpu.model)};

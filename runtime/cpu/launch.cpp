@@ -5,9 +5,9 @@
 #include <cstring>
 
 #include "codegen/planner/cpu_choices.hpp"
+#include "ir/float_state.hpp"
 #include "runtime/cpu/thread_pool.hpp"
 #include "runtime/device_memory.hpp"
-#include "runtime/float_state.hpp"
 
 namespace andon::runtime {
 namespace {
@@ -53,7 +53,7 @@ class CpuLaunch final : public Launch {
   }
 
   void run(const Call& call) const override {
-    const DefaultFloatState float_state;
+    const ir::DefaultFloatState float_state;
     if (sized_->scratch_bytes == 0 && most_bindings_ <= kPointersOnStack) {
       std::array<void*, kPointersOnStack> pointers;  // NOLINT(*-member-init): each step fills it.
       run_steps(call, nullptr, pointers.data());

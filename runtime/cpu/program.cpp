@@ -8,12 +8,12 @@
 
 #include "codegen/cpu/compile.hpp"
 #include "codegen/planner/cpu_choices.hpp"
+#include "ir/float_state.hpp"
 #include "ir/strings.hpp"
 #include "runtime/cpu/fork_gate.hpp"
 #include "runtime/cpu/launch.hpp"
 #include "runtime/cpu/thread_pool.hpp"
 #include "runtime/disk_cache.hpp"
-#include "runtime/float_state.hpp"
 
 namespace andon::runtime {
 namespace {
@@ -59,7 +59,7 @@ class CpuProgram final : public Program {
       : target_(std::move(target)), weights_(std::move(weights)) {}
 
   std::unique_ptr<Launch> prepare(std::shared_ptr<const planner::SizedPlan> sized) override {
-    const DefaultFloatState float_state;
+    const ir::DefaultFloatState float_state;
     std::vector<ReadyStep> steps(sized->steps.size());
     find_or_build(*sized, steps);
     find_or_pack(*sized, steps);

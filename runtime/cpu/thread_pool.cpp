@@ -10,7 +10,7 @@
 #include <memory>
 #include <thread>
 
-#include "runtime/float_state.hpp"
+#include "ir/float_state.hpp"
 
 namespace andon::runtime {
 namespace {
@@ -97,7 +97,7 @@ class Pool {
 
   void serve(int thread) {
     pthread_setname_np(pthread_self(), "andon");
-    const DefaultFloatState float_state;
+    const ir::DefaultFloatState float_state;
     std::atomic<State>& state = seats_[thread].state;
     while (true) {
       State expected = kOffered;

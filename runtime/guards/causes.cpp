@@ -73,7 +73,7 @@ std::string invalid_operand(const ir::Graph& graph, const ir::Node& node, double
 
 std::string overflow(const ir::Node& node, const Link& link) {
   // A cast has rounded its result already.
-  const bool casts = node.kind == NodeKind::map && node.op == ScalarOp::cast;
+  const bool casts = ir::is_map(node, ScalarOp::cast);
   const double magnitude = casts ? link.operands[0] : link.exact;
   return cat(node.dtype,
              " overflow: ", std::isinf(magnitude) ? "the result" : number_text(magnitude),

@@ -11,10 +11,6 @@ namespace {
 using ir::NodeKind;
 using ir::ScalarOp;
 
-bool is_map(const ir::Node& node, ScalarOp op) {
-  return node.kind == NodeKind::map && node.op == op;
-}
-
 bool sums(const ir::Node& node) {
   return node.kind == NodeKind::contract || node.kind == NodeKind::scan ||
          (node.kind == NodeKind::reduce && node.reduction == ir::Reduction::sum);

@@ -42,7 +42,7 @@ void append_cut(std::vector<Line>& lines, const Line& line) {
 
 const Dims& Geometry::shape(ir::NodeId id) const {
   const auto [entry, added] = shapes_.try_emplace(id);
-  if (added) entry->second = concrete(graph_[id].shape, sizes_);
+  if (added) entry->second = ir::concrete(graph_[id].shape, sizes_);
   return entry->second;
 }
 

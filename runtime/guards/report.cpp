@@ -62,7 +62,7 @@ class Namer {
     const auto source = static_cast<std::size_t>(node.source);
     if (source > 0 && source < results_.size() && results_[source] != ir::kNoNode &&
         !ir::is_leaf(node.kind)) {
-      Dims shape = reference::concrete(call_.original[results_[source]].shape, call_.sizes);
+      Dims shape = ir::concrete(call_.original[results_[source]].shape, call_.sizes);
       if (reference::element_count(shape) == geometry_.count(id)) return shape;
     }
     return geometry_.shape(id);

@@ -2,7 +2,6 @@
 #include "runtime/guards/reproducer.hpp"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <filesystem>
 #include <nlohmann/json.hpp>
@@ -25,8 +24,6 @@ constexpr const char* kTensors = "tensors.safetensors";
 constexpr const char* kReport = "report.txt";
 constexpr std::string_view kPrefix = "trip-";
 constexpr std::int64_t kMaxManifestBytes = 1 << 20;
-constexpr std::array kGuardModes{"off", "on", "strict"};
-constexpr std::array kPrecisions{"exact", "f16", "bf16"};
 
 fs::path numbered(const fs::path& parent, std::int64_t number) {
   return parent / ir::cat(kPrefix, number);
@@ -79,8 +76,8 @@ void write_contents(const fs::path& folder, const runtime::FinishedCall& call,
   runtime::write_file(folder / kReport, message + '\n');
 
   const Json manifest{{"version", kVersion},
-                      {"guard", kGuardModes.at(static_cast<std::size_t>(options.guard))},
-                      {"precision", kPrecisions.at(static_cast<std::size_t>(options.precision))},
+                      {"guard", to_string(options.guard)},
+                      {"precision", to_string(options.precision)},
                       {"epsilon", options.epsilon},
                       {"sample_rate", options.sample_rate},
                       {"sizes", options.sizes},

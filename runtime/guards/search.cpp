@@ -28,7 +28,7 @@ std::optional<std::pair<Element, ir::Number>> first_where(Probe& probe, NodeId i
 
 /// A mask's -Inf may be lost here, so the way back to a mask is not enough.
 bool takes_the_larger(const ir::Node& node) {
-  return (node.kind == NodeKind::map && node.op == ir::ScalarOp::maximum) ||
+  return is_map(node, ir::ScalarOp::maximum) ||
          (node.kind == NodeKind::reduce && node.reduction == ir::Reduction::max);
 }
 

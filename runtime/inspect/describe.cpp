@@ -148,8 +148,7 @@ std::vector<bool> find_roundings(const ir::Graph& graph) {
     for (ir::NodeId id : product.operands) {
       while (ir::is_view(graph[id].kind)) id = graph[id].operands.front();
       const ir::Node& node = graph[id];
-      if (node.kind == ir::NodeKind::map && node.op == ir::ScalarOp::cast &&
-          node.source == product.source) {
+      if (is_map(node, ir::ScalarOp::cast) && node.source == product.source) {
         roundings[static_cast<std::size_t>(id)] = true;
       }
     }

@@ -65,9 +65,7 @@ class Drafter {
   const ir::Step& step_at(int step) const { return plan_.steps[static_cast<std::size_t>(step)]; }
 
   std::string type_of(ir::NodeId node) const {
-    Dims shape;
-    for (const Size& size : graph_[node].shape) shape.push_back(size.evaluate(sized_.sizes));
-    return ir::cat(graph_[node].dtype, shape);
+    return ir::cat(graph_[node].dtype, ir::concrete(graph_[node].shape, sized_.sizes));
   }
 
   int add(Box box) {

@@ -8,13 +8,6 @@
 
 namespace andon::runtime::reference {
 
-Dims concrete(const Shape& shape, const SizeValues& sizes) {
-  Dims dims;
-  dims.reserve(shape.size());
-  for (const Size& size : shape) dims.push_back(size.evaluate(sizes));
-  return dims;
-}
-
 std::int64_t element_count(const Dims& shape) {
   return std::ranges::count(shape, 0) > 0 ? 0 : ir::checked_product(shape);
 }

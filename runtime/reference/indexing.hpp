@@ -9,7 +9,6 @@
 
 namespace andon::runtime::reference {
 
-Dims concrete(const Shape& shape, const SizeValues& sizes);
 std::int64_t element_count(const Dims& shape);
 Dims row_major_strides(const Dims& shape);
 /// The index of the element that comes `position`-th in row-major order.

@@ -157,7 +157,7 @@ class Interpreter {
 
   Array compute(NodeId id) const {
     const Node& node = graph_[id];
-    const Dims shape = concrete(node.shape, sizes_);
+    const Dims shape = ir::concrete(node.shape, sizes_);
     if (ports_[id] != nullptr) return read(*ports_[id]);
     if (node.kind == NodeKind::guard) return operand(node, 0);
     if (node.kind == NodeKind::reshape) return reshape(operand(node, 0), shape);

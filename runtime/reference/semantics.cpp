@@ -114,15 +114,15 @@ void raise_index_error(const ir::Graph& graph, const SizeValues& sizes, ir::Node
   for (; ir::is_view(graph[id].kind); id = graph[id].operands[0]) {
     const ir::Node& view = graph[id];
     if (view.kind == NodeKind::reshape) continue;
-    const Placement dense{row_major_strides(concrete(graph[view.operands[0]].shape, sizes))};
+    const Placement dense{row_major_strides(ir::concrete(graph[view.operands[0]].shape, sizes))};
     const Placement viewed = through_view(graph, view, dense, sizes);
     position =
-        viewed.offset + dot(unflatten(position, concrete(view.shape, sizes)), viewed.strides);
+        viewed.offset + dot(unflatten(position, ir::concrete(view.shape, sizes)), viewed.strides);
   }
   std::string origin;
   if (graph[id].kind == NodeKind::input || graph[id].kind == NodeKind::weight) {
     origin = ir::cat("; it is in ", port_text(graph[id]), " at ",
-                     unflatten(position, concrete(graph[id].shape, sizes)));
+                     unflatten(position, ir::concrete(graph[id].shape, sizes)));
   } else if (const std::string inputs = inputs_behind(graph, id); !inputs.empty()) {
     origin = ir::cat("; it is computed from ", inputs);
   }

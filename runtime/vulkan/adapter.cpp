@@ -22,8 +22,6 @@ struct Properties {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES};
   VkPhysicalDeviceSubgroupSizeControlProperties size_control{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
-  VkPhysicalDeviceCooperativeMatrix2PropertiesNV matrix2{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_PROPERTIES_NV};
   VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia_cores{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
   VkPhysicalDeviceShaderCoreProperties2AMD amd_cores{
@@ -86,12 +84,11 @@ class Survey {
   }
 
   void read_properties() {
-    auto& [core, v11, v12, maintenance4, size_control, matrix2, nvidia, amd, arm] = properties_;
+    auto& [core, v11, v12, maintenance4, size_control, nvidia, amd, arm] = properties_;
     link_if(true, core, v11);
     link_if(true, core, v12);
     link_if(gpu_.vulkan_minor >= 3, core, maintenance4);
     link_if(has_size_control(), core, size_control);
-    link_if(offers(VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME), core, matrix2);
     link_if(offers(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME), core, nvidia);
     link_if(offers(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME), core, amd);
     link_if(offers(VK_ARM_SHADER_CORE_BUILTINS_EXTENSION_NAME), core, arm);
@@ -243,10 +240,6 @@ class Survey {
         gpu_.workgroup_matrices.push_back({unit, static_cast<int>(product.workgroupInvocations)});
       }
     }
-    gpu_.workgroup_matrix_shared_bytes =
-        properties_.matrix2.cooperativeMatrixWorkgroupScopeReservedSharedMemory;
-    gpu_.workgroup_matrix_max_size =
-        static_cast<int>(properties_.matrix2.cooperativeMatrixFlexibleDimensionsMaxDimension);
   }
 
   bool choose_queue() {

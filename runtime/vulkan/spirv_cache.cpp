@@ -14,8 +14,7 @@ std::string target_key(const GpuTarget& target) {
            target.compute_units, target.max_workgroup_threads, target.shared_bytes,
            target.max_workgroups[0], target.max_workgroups[1], target.max_workgroups[2],
            target.max_binding_bytes, target.max_allocation_bytes, target.max_loop_iterations,
-           target.preserves_inf_nan, target.rounds_f16_to_even,
-           target.workgroup_matrix_shared_bytes, target.workgroup_matrix_max_size}) {
+           target.preserves_inf_nan, target.rounds_f16_to_even}) {
     key += ir::cat(number, ' ');
   }
   const auto text = [](const MatrixShape& shape) {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace andon::runtime {
+namespace andon::ir {
 
 /// While it lives, this thread rounds to nearest, keeps subnormals and never traps. Afterwards its
 /// control bits and its exception flags are as they were.
@@ -41,4 +41,4 @@ class DefaultFloatState {
 #endif
 };
 
-}  // namespace andon::runtime
+}  // namespace andon::ir
