@@ -1,5 +1,7 @@
 #include "runtime/bind.hpp"
 
+#include <algorithm>
+
 #include "ir/size_algebra.hpp"
 #include "ir/strings.hpp"
 #include "runtime/device_memory.hpp"
@@ -22,11 +24,7 @@ struct Bound {
 
 class Binder {
  public:
-  explicit Binder(SizeValues given) : values_(std::move(given)) {
-    for (const auto& [name, value] : values_) {
-      if (value < 0) fail(ErrorKind::input, "the size '", name, "' is negative: ", value);
-    }
-  }
+  explicit Binder(SizeValues given) : values_(std::move(given)) {}
 
   void bind(const Bound& port) {
     for (int axis = 0; axis < port.node.rank(); ++axis) {
@@ -106,19 +104,38 @@ SizeValues bind_sizes(const ir::Graph& graph, std::span<const Tensor> inputs,
   return std::move(binder.values());
 }
 
-std::string unbound_name(const ir::Graph& graph, const SizeValues& sizes) {
-  Shape used;
-  for (const ir::Requirement& need : graph.requirements)
-    used.insert(used.end(), {need.left, need.right});
+std::set<std::string> size_names(const ir::Graph& graph) {
+  std::set<std::string> names;
+  const auto note = [&](const Size& size) {
+    for (std::string& name : size.names()) names.insert(std::move(name));
+  };
   for (const ir::Node& node : graph.nodes) {
-    if (node.kind == ir::NodeKind::map) continue;
-    used.insert(used.end(), node.shape.begin(), node.shape.end());
-    used.insert(used.end(), node.sizes.begin(), node.sizes.end());
+    std::ranges::for_each(node.shape, note);
+    std::ranges::for_each(node.sizes, note);
   }
-  for (const Size& size : used) {
-    for (std::string& name : size.names()) {
-      if (!sizes.contains(name)) return std::move(name);
+  for (const ir::Requirement& requirement : graph.requirements) {
+    note(requirement.left);
+    note(requirement.right);
+  }
+  return names;
+}
+
+void check_given_sizes(const ir::Graph& graph, const SizeValues& given) {
+  if (given.empty()) return;
+  const std::set<std::string> names = size_names(graph);
+  for (const auto& [name, value] : given) {
+    if (!names.contains(name)) {
+      const std::vector<std::string_view> choices(names.begin(), names.end());
+      fail(ErrorKind::input, "the graph has no size named '", name, "'",
+           ir::suggestion(name, choices));
     }
+    if (value < 0) fail(ErrorKind::input, "the size '", name, "' is negative: ", value);
+  }
+}
+
+std::string unbound_name(const ir::Graph& graph, const SizeValues& sizes) {
+  for (const std::string& name : size_names(graph)) {
+    if (!sizes.contains(name)) return name;
   }
   return {};
 }

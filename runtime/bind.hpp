@@ -1,6 +1,7 @@
 // Checks a call's tensors against a graph's ports, and finds its named sizes and layouts.
 #pragma once
 
+#include <set>
 #include <span>
 #include <vector>
 
@@ -16,6 +17,9 @@ void check_tensor(std::string_view what, const Port& port, const Tensor& tensor,
 SizeValues bind_sizes(const ir::Graph& graph, std::span<const Tensor> inputs,
                       std::span<const Tensor> weights, const SizeValues& given);
 
+std::set<std::string> size_names(const ir::Graph& graph);
+/// Refuses a name that the graph lacks, and a negative value.
+void check_given_sizes(const ir::Graph& graph, const SizeValues& given);
 /// A name that the graph uses and that `sizes` lacks, or nothing.
 std::string unbound_name(const ir::Graph& graph, const SizeValues& sizes);
 

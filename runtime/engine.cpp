@@ -259,6 +259,7 @@ Executable make_executable(const Graph& graph, const ChosenDevice& device, const
   }
   auto snapshot = std::make_shared<ir::Graph>(*ir::GraphAccess::graph(graph));
   if (snapshot->outputs.empty()) fail(ErrorKind::input, "the graph has no output");
+  check_given_sizes(*snapshot, options.sizes);
   auto engine = std::make_shared<DeviceEngine>(
       Engine::Description{std::move(snapshot), options, device.id.name(), device.target,
                           graph.inputs(), graph.outputs()},

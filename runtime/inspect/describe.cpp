@@ -5,38 +5,12 @@
 #include <tuple>
 
 #include "ir/strings.hpp"
+#include "runtime/bind.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/inspect/inspection.hpp"
 
 namespace andon::runtime {
 namespace {
-
-std::set<std::string> size_names(const ir::Graph& graph) {
-  std::set<std::string> names;
-  const auto note = [&](const Size& size) {
-    for (std::string& name : size.names()) names.insert(std::move(name));
-  };
-  for (const ir::Node& node : graph.nodes) {
-    std::ranges::for_each(node.shape, note);
-    std::ranges::for_each(node.sizes, note);
-  }
-  for (const ir::Requirement& requirement : graph.requirements) {
-    note(requirement.left);
-    note(requirement.right);
-  }
-  return names;
-}
-
-void check_given_sizes(const std::set<std::string>& names, const SizeValues& given) {
-  for (const auto& [name, value] : given) {
-    if (!names.contains(name)) {
-      const std::vector<std::string_view> choices(names.begin(), names.end());
-      ir::fail(ErrorKind::input, "the graph has no size named '", name, "'",
-               ir::suggestion(name, choices));
-    }
-    if (value < 0) ir::fail(ErrorKind::input, "size '", name, "' is negative: ", value);
-  }
-}
 
 int offline_threads(const Target& target, const Options& options) {
   if (options.threads < 0) ir::fail(ErrorKind::input, "threads is negative: ", options.threads);
@@ -176,11 +150,10 @@ std::string describe_guard(const ir::Graph& graph, ir::NodeId guard) {
 }
 
 OfflinePlan plan_offline(const ir::Graph& graph, const Target& target, const Options& options) {
-  const std::set<std::string> names = size_names(graph);
-  check_given_sizes(names, options.sizes);
+  check_given_sizes(graph, options.sizes);
   planner::Sizing sizing{options.sizes, offline_threads(target, options), options.tiling};
   OfflinePlan result;
-  for (const std::string& name : names) {
+  for (const std::string& name : size_names(graph)) {
     if (sizing.sizes.emplace(name, kAssumedSize).second) result.assumed.push_back(name);
   }
   try {

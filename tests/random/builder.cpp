@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "ir/strings.hpp"
+#include "runtime/bind.hpp"
 
 namespace andon::test {
 namespace {
@@ -236,7 +237,14 @@ Sample Builder::finish() {
       for (const ir::NodeId operand : nodes[id].operands) feeds_output[operand] = true;
     }
   }
+  drop_unused_sizes(sample_);
   return sample_;
+}
+
+void drop_unused_sizes(Sample& sample) {
+  const auto names = runtime::size_names(*ir::GraphAccess::graph(sample.graph));
+  std::erase_if(sample.options.sizes,
+                [&](const auto& size) { return !names.contains(size.first); });
 }
 
 }  // namespace andon::test

@@ -55,6 +55,7 @@ Sample edited(Sample sample, const Edit& edit) {
   };
   drop_unused(sample.inputs, sample.graph.inputs());
   drop_unused(sample.placing.output_strides, sample.graph.outputs());
+  drop_unused_sizes(sample);
   return sample;
 }
 

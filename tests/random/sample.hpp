@@ -17,6 +17,9 @@ struct Sample {
   Placing placing;
 };
 
+/// `compile` refuses a value for a size that the graph lacks.
+void drop_unused_sizes(Sample& sample);
+
 /// The same seed always gives the same sample.
 Sample generate(std::uint64_t seed);
 

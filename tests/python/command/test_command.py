@@ -69,6 +69,14 @@ def test_size_binds_a_name_that_no_input_gives(tmp_path):
     assert "'n'" in andon("run", "g.andon", status=2).stderr
 
 
+@pytest.mark.parametrize("command", ["run", "bench", "plan", "dump"])
+def test_a_size_that_the_graph_lacks_is_refused_with_a_suggestion(command):
+    folder = ["-o", "out"] if command == "dump" else []
+    message = andon(command, *GIVEN, "--size", "row=2", *folder, status=2).stderr
+    assert "no size named 'row'" in message
+    assert "did you mean 'rows'?" in message
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
