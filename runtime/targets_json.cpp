@@ -205,8 +205,9 @@ Json parse(std::string_view text, const std::string& file) {
   try {
     return Json::parse(text, limit_depth);
   } catch (const Json::parse_error& error) {
+    const auto line = 1 + std::ranges::count(text.substr(0, error.byte - 1), '\n');
     ir::fail(ErrorKind::input, file, ": not a device description: the JSON ",
-             error.byte > text.size() ? "ends too soon" : ir::cat("is bad at byte ", error.byte));
+             error.byte > text.size() ? "ends too soon" : ir::cat("is bad on line ", line));
   } catch (const Json::exception&) {
     ir::fail(ErrorKind::input, file, ": not a device description: a number is out of range");
   }

@@ -88,21 +88,30 @@ void write_contents(const fs::path& folder, const runtime::FinishedCall& call,
                       manifest.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
 }
 
+template <typename T>
+T field(const Json& manifest, const char* name) {
+  try {
+    return manifest.at(name).get<T>();
+  } catch (const Json::exception&) {
+    ir::fail(ErrorKind::input, "its field '", name, "' is missing, or of the wrong type");
+  }
+}
+
 Options read_options(const std::string& path) {
   const runtime::FileBytes file = runtime::map_file(path, kMaxManifestBytes);
   try {
     const Json manifest = Json::parse(file.bytes);
-    const auto version = manifest.at("version").get<std::int64_t>();
+    const auto version = field<std::int64_t>(manifest, "version");
     if (version != kVersion) {
       ir::fail(ErrorKind::input, "it is of version ", version, ", and this Andon reads version ",
                kVersion);
     }
     Options options;
-    options.guard = parse_guard_mode(manifest.at("guard").get<std::string>());
-    options.precision = parse_precision(manifest.at("precision").get<std::string>());
-    options.epsilon = manifest.at("epsilon").get<double>();
-    options.sample_rate = manifest.at("sample_rate").get<std::int64_t>();
-    options.sizes = manifest.at("sizes").get<SizeValues>();
+    options.guard = parse_guard_mode(field<std::string>(manifest, "guard"));
+    options.precision = parse_precision(field<std::string>(manifest, "precision"));
+    options.epsilon = field<double>(manifest, "epsilon");
+    options.sample_rate = field<std::int64_t>(manifest, "sample_rate");
+    options.sizes = field<SizeValues>(manifest, "sizes");
     return options;
   } catch (const Json::exception& error) {
     ir::fail(ErrorKind::input, path, ": not a reproducer's manifest: ", error.what());

@@ -74,6 +74,8 @@ TEST_F(Reproducers, ThatAreMissingDamagedOrNewerAreClearErrors) {
   const std::string manifest = trip(folder.path()).reproducer + "/reproducer.json";
   runtime::write_file(manifest, R"({"version": 1, "guard")");
   EXPECT_TRUE(fails(load, ErrorKind::input, {manifest}));
+  runtime::write_file(manifest, R"({"version": 1, "guard": null})");
+  EXPECT_TRUE(fails(load, ErrorKind::input, {manifest, "'guard'"}));
   runtime::write_file(manifest, R"({"version": 2})");
   EXPECT_TRUE(fails(load, ErrorKind::input, {manifest, "version 2"}));
 }

@@ -216,6 +216,11 @@ def test_a_saved_description_gives_the_plan_of_its_device_with_no_driver(tmp_pat
     )
 
 
+def test_a_slip_in_an_edited_description_gets_its_line(tmp_path):
+    saved = write(tmp_path / "saved.json", '{\n  "version": 1,\n  "devices": [1,,]\n}\n')
+    assert "line 3" in andon("plan", "linear.andon", "--target", saved, status=2).stderr
+
+
 def test_cache_info_counts_entries_and_clear_removes_them(tmp_path):
     env = {"ANDON_CACHE_DIR": tmp_path / "cache"}
 
