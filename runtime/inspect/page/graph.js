@@ -3,6 +3,7 @@
 const GRAPH_MARGIN = 20;
 // Below this the labels can't be read, so a large graph starts out scrolled, not shrunk.
 const READABLE_SCALE = 0.65;
+const COMFORTABLE_SCALE = 0.85;
 
 function graphPicture({layout, boxes, plan}, heading) {
   const numbers = (text) => text.split(",").map(Number);
@@ -74,7 +75,8 @@ function showGraph(data, heading, choose) {
     filled(picture, {width: width * scale, height: height * scale}, []);
     viewport.scrollTo(left, top);
   }
-  zoom(Math.max(fitAll(), Math.min(fitWidth(), 0.85), READABLE_SCALE), 0, 0);
+  const fitsAcross = fitWidth() >= READABLE_SCALE;
+  zoom(Math.max(fitAll(), Math.min(fitsAcross ? fitWidth() : Infinity, COMFORTABLE_SCALE)), 0, 0);
   byId("zoom-in").onclick = () => zoom(scale * 1.3);
   byId("zoom-out").onclick = () => zoom(scale / 1.3);
   byId("zoom-fit").onclick = () => zoom(fitAll());

@@ -25,6 +25,12 @@ function showHeader() {
   byId("files").lastElementChild.append(...data.files.map((name) => html("li", {}, fileLink(name))));
 }
 
+// There is room for few words, and the user's own names tell kernels apart best.
+function summaryOf(ops) {
+  const names = ops.map(({name}) => name).filter(Boolean);
+  return [...new Set(names.length > 0 ? names : ops.map(({op}) => op))].join(", ");
+}
+
 function showList() {
   const costs = plan.kernels.map((kernel, i) => (times ? times[i].seconds : kernel.operations));
   const most = costs.reduce((a, b) => Math.max(a, b), Number.MIN_VALUE);
@@ -33,8 +39,8 @@ function showList() {
       html("span", {}, html("b", {}, `${i} ${kernel.skeleton}`),
         kernel.guards.length > 0 && html("span", {class: "guarded"}, "guard")),
       html("span", {class: "faint"}, (times ? secondsText : operationsText)(costs[i])),
-      html("span", {class: "ops faint"}, kernel.ops.map(({name, op}) => name || op).join(", ")),
-      html("span", {class: "bar", style: `width: ${(100 * costs[i]) / most}%`}))));
+      html("span", {class: "ops faint"}, summaryOf(kernel.ops)),
+      html("span", {class: "bar", style: `--share: ${(100 * costs[i]) / most}%`}))));
   filled(byId("kernels"), {}, items);
 
   const searched = plan.kernels.map(({skeleton, ops, reads, writes}) =>
@@ -52,11 +58,15 @@ function showList() {
   };
 }
 
+// A long name breaks between its parts, not within a word.
+const codeText = (text) =>
+  html("code", {}, text.split(/(?<=[./])/).flatMap((part) => [part, html("wbr", {})]));
+
 function sourceText({op, name, file, line}) {
   const fileName = file.split("/").pop();
   const place = line <= 0 ? fileName : fileName === data.title ? `line ${line}` : `${fileName}:${line}`;
-  return [html("code", {}, name ? `${name} = ${op}` : op),
-          html("span", {class: "faint", title: file}, ` ${place}`)];
+  return [codeText(name ? `${name} = ${op}` : op),
+          html("span", {class: "place faint", title: file}, ` ${place}`)];
 }
 
 function section(title, items, attributes = {}) {
@@ -87,8 +97,8 @@ function codeOf(kernel) {
        click: () => { chosenSuffix = file.suffix; show(file); }},
       [languageOf(file.suffix).label,
        ...file.suffix.split(".").slice(1, -1).filter((part) => part !== "launch")].join(" ")));
-    pane.replaceChildren(html("h3", {}, "Code"),
-      html("div", {class: "tabs", role: "tablist"}, tabs, fileLink(kernel.code + suffix)),
+    pane.replaceChildren(html("h3", {}, "Code", fileLink(kernel.code + suffix)),
+      html("div", {class: "tabs", role: "tablist"}, tabs),
       highlighted(text, suffix));
   }
   show(files.find(({suffix}) => suffix === chosenSuffix) ?? files[0]);
@@ -97,16 +107,16 @@ function codeOf(kernel) {
 
 function showKernel(index) {
   const kernel = plan.kernels[index];
-  const codes = (texts) => texts.map((text) => html("code", {}, text));
   const main = byId("kernel");
   main.replaceChildren();
   filled(main, {class: kernel.skeleton}, [
     html("h2", {}, `Kernel ${index}: ${kernel.skeleton}`, html("span", {class: "faint"},
-      kernel.skipped ? "nothing to do at these sizes" : `${kernel.extents.join("×")}, ${kernel.method}`)),
+      kernel.skipped ? "nothing to do at these sizes" : `${problemText(kernel)}; ${kernel.method}`)),
     figuresOf(kernel, times?.[index]),
     html("div", {class: "columns"},
       section("Ops", kernel.ops.map(sourceText), {id: "ops"}),
-      html("div", {}, section("Reads", codes(kernel.reads)), section("Writes", codes(kernel.writes)))),
+      html("div", {}, section("Reads", kernel.reads.map(codeText)),
+        section("Writes", kernel.writes.map(codeText)))),
     section("Guards", kernel.guards, {class: "guards"}),
     section("Not fused", kernel.refusals.map(({producer, reason}) =>
       [sourceText(producer)[0], `: ${reason}`]), {id: "refusals"}),

@@ -12,13 +12,18 @@ function problemOf({skeleton, extents}) {
   const product = (sizes) => sizes.reduce((a, b) => a * b, 1);
   if (skeleton === "matmul") {
     const [m, n, k] = extents.slice(-3);
-    return {m, n, k, note: `m × n × k, batch ${product(extents.slice(0, -3))}`};
+    return {m, n, k, count: product(extents.slice(0, -3)), note: "m × n × k"};
   }
   if (skeleton === "attention") {
     const [m, n, k] = extents.slice(-4);
-    return {m, n, k, note: "queries × keys × depth"};
+    return {m, n, k, count: product(extents.slice(0, -4)), note: "queries × keys × depth"};
   }
-  return {m: product(extents.slice(0, -1)), n: extents.at(-1), note: "rows × elements"};
+  return {m: product(extents.slice(0, -1)), n: extents.at(-1), count: 1, note: "rows × elements"};
+}
+
+function problemText(kernel) {
+  const {m, n, k, count} = problemOf(kernel);
+  return (count === 1 ? "" : `${count} of `) + [m, n, k].filter((size) => size !== undefined).join("×");
 }
 
 function gridLines(x, width, height, whole, part) {
