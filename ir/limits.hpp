@@ -11,6 +11,9 @@ inline constexpr int kMaxNodes = 4'000'000;
 inline constexpr int kMaxNesting = 200;
 inline constexpr int kMaxSizeTerms = 1000;
 inline constexpr std::int64_t kMaxTensorBytes = std::int64_t{1} << 44;
+/// Of a graph's text. Large tensors belong in weights.
+inline constexpr std::int64_t kMaxTextBytes = std::int64_t{1} << 30;
 inline constexpr int kMaxAttentionDepth = 256;
+inline constexpr int kMaxThreads = 1024;
 
 }  // namespace andon::ir

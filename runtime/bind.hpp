@@ -3,6 +3,7 @@
 
 #include <set>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "codegen/planner/planner.hpp"

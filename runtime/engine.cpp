@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/float_state.hpp"
+#include "ir/limits.hpp"
 #include "ir/strings.hpp"
 #include "runtime/bind.hpp"
 #include "runtime/device_memory.hpp"
@@ -253,9 +254,9 @@ std::vector<Tensor> bound_weights(const Graph& graph, const TensorMap& given, in
 
 Executable make_executable(const Graph& graph, const ChosenDevice& device, const Options& options,
                            const TensorMap& weights) {
-  constexpr int kMaxThreads = 1024;
-  if (options.threads < 0 || options.threads > kMaxThreads) {
-    fail(ErrorKind::input, "threads must be from 0 to ", kMaxThreads, ", and is ", options.threads);
+  if (options.threads < 0 || options.threads > ir::kMaxThreads) {
+    fail(ErrorKind::input, "threads must be from 0 to ", ir::kMaxThreads, ", and is ",
+         options.threads);
   }
   auto snapshot = std::make_shared<ir::Graph>(*ir::GraphAccess::graph(graph));
   if (snapshot->outputs.empty()) fail(ErrorKind::input, "the graph has no output");

@@ -6,7 +6,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include "andon/target.hpp"
+#include "codegen/cpu/owned.hpp"
 
 namespace andon::codegen::cpu {
 
@@ -69,6 +69,7 @@ Reg select(const Reg& condition, const Reg& a, const Reg& b);
 /// Of integers.
 Reg min(const Reg& a, const Reg& b);
 Reg max(const Reg& a, const Reg& b);
+inline Reg ceil_div(const Reg& a, const Reg& b) { return (a + (b - 1)) / b; }
 
 /// By value. Integers are signed, but for i1; a float that doesn't fit an integer is undefined.
 Reg convert(const Reg& a, Kind kind);
@@ -167,8 +168,6 @@ class Builder {
   Reg slot(LLVMTypeRef type);
 
  private:
-  template <typename T>
-  using Owned = std::unique_ptr<T, void (*)(T*)>;
   LLVMValueRef function(const std::string& name, const std::vector<Type>& parameters,
                         const FunctionBody& body);
   LLVMBasicBlockRef block(const char* name);

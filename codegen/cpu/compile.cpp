@@ -13,6 +13,7 @@
 
 #include "codegen/artifact.hpp"
 #include "codegen/cpu/entry.hpp"
+#include "codegen/cpu/owned.hpp"
 #include "codegen/cpu/processors.hpp"
 #include "codegen/cpu/routine.hpp"
 #include "ir/strings.hpp"
@@ -25,14 +26,6 @@ namespace {
 /// into registers, and to share and hoist what they repeat.
 constexpr const char* kPasses =
     "function(mem2reg,early-cse,simplifycfg,loop-mssa(licm),early-cse,adce)";
-
-template <typename T>
-using Owned = std::unique_ptr<T, void (*)(T*)>;
-
-std::string take_message(char* message) {
-  const Owned<char> owner(message, LLVMDisposeMessage);
-  return message != nullptr ? message : "";
-}
 
 void register_targets() {
   [[maybe_unused]] static const bool registered = [] {

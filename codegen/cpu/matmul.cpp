@@ -162,8 +162,8 @@ class Matmul {
       if (!kernel_.expr[view_.b->value].varies_along(axis)) continue;
       batch = batch * routine_.extent(axis) + origin[axis];
     }
-    const Reg blocks = (routine_.extent(view_.depth) + (block_ - 1)) / block_;
-    const Reg panels = (routine_.extent(view_.columns) + (width_ - 1)) / width_;
+    const Reg blocks = ceil_div(routine_.extent(view_.depth), block_);
+    const Reg panels = ceil_div(routine_.extent(view_.columns), width_);
     const Reg panel = (batch * blocks + k / block_) * panels + column / width_;
     return at(routine_.pointer(kPackedSlot), Kind::f32, panel * routine_.dim(choice_.b.row));
   }
@@ -213,7 +213,6 @@ class Matmul {
   }
 
   /// The block of B that this thread is likely to need next, spread over the strips of this one.
-
   Lookahead next_block(const Task& task, const Range& depth) {
     const Range& columns = task.ranges[view_.columns];
     const Reg goes_deeper = depth.end < task.ranges[view_.depth].end;
@@ -238,7 +237,6 @@ class Matmul {
       ahead.bytes = (by_columns ? block_ : width) * bytes;
       lines = by_columns ? width : block_;
     }
-    const auto ceil_div = [](const Reg& a, const Reg& b) { return (a + (b - 1)) / b; };
     const Reg rows =
         min(routine_.dim(routine_.choices.block[view_.rows]), routine_.extent(view_.rows));
     const Reg share = ceil_div(lines, ceil_div(rows, choice_.tile.rows));
@@ -312,7 +310,7 @@ class Matmul {
                            !routine_.extent(view_.depth).is(0);
       const Reg elements = is_even ? block_ : depth.size();
       product.columns = task.ranges[view_.columns].size();
-      product.depth = choice_.pairs ? (elements + 1) / 2 : elements;
+      product.depth = choice_.pairs ? ceil_div(elements, 2) : elements;
       product.adds = depth.begin > all_depth.begin;
       product.fetches_a = choice_.fetches_a;
       locate_b(product, task, depth);

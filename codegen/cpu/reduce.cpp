@@ -22,10 +22,8 @@ constexpr int kPositionsAtOnce = 4;
 struct Pass {
   int number = 0;
   std::vector<int> stages;
-  ir::Hook all;  ///< Everything that it computes, as effects.
-  /// What it takes from the results, and which of those it divides by.
-  std::vector<ExprId> row_values;
-  std::vector<ExprId> divisors;
+  ir::Hook all;                    ///< Everything that it computes, as effects.
+  std::vector<ExprId> row_values;  ///< What it takes from the results.
 };
 
 class RowProgram {
@@ -78,8 +76,8 @@ class RowProgram {
   }
   Reg results(int stage) const { return array(stage); }
   Reg totals(int stage) const { return array(stage_count() + stage); }
-  Reg row_array(ExprId id, bool reciprocal) {
-    const auto place = row_arrays_.try_emplace({id, reciprocal}, std::ssize(row_arrays_)).first;
+  Reg row_array(ExprId id) {
+    const auto place = row_arrays_.try_emplace(id, std::ssize(row_arrays_)).first;
     return array(2 * std::int64_t{stage_count()} + place->second);
   }
   Reg part_results(const Reg& task, int stage) const {
@@ -88,13 +86,6 @@ class RowProgram {
   }
   Reg destination(int stage) const {
     return choice_.split ? part_results(task_.index, stage) : results(stage);
-  }
-
-  /// A product with the reciprocal is safe where that can't overflow or vanish: for a square root,
-  /// and for a softmax's sum, which lies between 1 and the row's length.
-  bool has_safe_reciprocal(const ir::Instr& instr) const {
-    if (instr.form == ir::Form::result) return body_.stages[instr.slot].max_stage >= 0;
-    return instr.form == ir::Form::scalar && instr.op == ir::ScalarOp::sqrt;
   }
 
   Pass describe(int number) const {
@@ -129,10 +120,6 @@ class RowProgram {
       for (const ExprId argument : instr.args) {
         if (is_row_value(argument)) add(pass.row_values, argument);
       }
-      if (instr.form == ir::Form::scalar && instr.op == ir::ScalarOp::div &&
-          is_row_value(instr.args[1]) && has_safe_reciprocal(expr_[instr.args[1]])) {
-        add(pass.divisors, instr.args[1]);
-      }
     }
     return pass;
   }
@@ -164,11 +151,7 @@ class RowProgram {
     for_rows(pass.number, [&](Site& site, const Reg& row) {
       for (const ExprId id : pass.row_values) {
         const Reg value = convert(site.value(id)[0], array_kind(id));
-        store(at(row_array(id, false), array_kind(id), row), value);
-      }
-      for (const ExprId id : pass.divisors) {
-        const Reg reciprocal = 1 / site.value(id)[0];
-        store(at(row_array(id, true), Kind::f32, row), reciprocal);
+        store(at(row_array(id), array_kind(id), row), value);
       }
     });
   }
@@ -179,16 +162,12 @@ class RowProgram {
             [&] { for_rows(passes_, [&](Site& site, const Reg&) { site.run(body_.per_row); }); });
   }
 
-  /// A pass's row values and then its reciprocals, for one row or for a run of them.
+  /// A pass's row values, for one row or for a run of them.
   std::vector<Bundle> load_row_values(const Pass& pass, const Reg& row, const Run& run) {
     std::vector<Bundle> values;
     for (const ExprId id : pass.row_values) {
-      values.push_back(
-          load_run(at(row_array(id, false), array_kind(id), row), run, array_kind(id)));
+      values.push_back(load_run(at(row_array(id), array_kind(id), row), run, array_kind(id)));
       for (Reg& value : values.back()) value = convert(value, kind(id));
-    }
-    for (const ExprId id : pass.divisors) {
-      values.push_back(load_run(at(row_array(id, true), Kind::f32, row), run));
     }
     return values;
   }
@@ -202,7 +181,6 @@ class RowProgram {
     Site site(routine_, place, run);
     auto next = row_values.begin();
     for (const ExprId id : pass.row_values) site.supply(id, *next++);
-    for (const ExprId id : pass.divisors) site.supply_reciprocal(id, *next++);
     const auto cache = [&](const planner::CachedValue& value) {
       if (value.store != kNoExpr) return site.address(value.store);
       const Matrix matrix = routine_.matrix(value.values);
@@ -450,7 +428,7 @@ class RowProgram {
   const Range& rows_;
   const Range& along_;
   int passes_;
-  std::map<std::pair<ExprId, bool>, std::int64_t> row_arrays_;
+  std::map<ExprId, std::int64_t> row_arrays_;
 };
 
 }  // namespace

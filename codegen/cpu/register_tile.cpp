@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "codegen/cpu/products.hpp"
-#include "ir/checked.hpp"
 #include "ir/strings.hpp"
 
 namespace andon::codegen::cpu {
@@ -181,7 +180,7 @@ void multiply_columns(Builder& b, const TileProduct& p, int rows, bool clamps) {
     return (masks ? columns : columns + (lanes - 1)) / width;
   };
   const auto vectors_left = [&](const Reg& columns) {
-    return (columns + (lanes - 1)) / lanes - panels_of(columns) * vectors;
+    return ceil_div(columns, lanes) - panels_of(columns) * vectors;
   };
   const bool known = p.all_columns.is_constant();
   const Reg whole = panels_of(p.columns);
@@ -241,7 +240,7 @@ void multiply_tiles(Builder& b, const TileProduct& product) {
     }
     for (Matrix& later : strip.used_later) later = later.from(row, 0);
     if (strip.lookahead) {
-      const Reg index = (product.first_row + row + (tile.rows - 1)) / tile.rows;
+      const Reg index = ceil_div(product.first_row + row, tile.rows);
       strip.lookahead->start = at(strip.lookahead->start, Kind::i8, index * strip.lookahead->strip);
     }
     const Reg tall = only_tall ? 1 : only_low ? 0 : equal(strip.rows, tile.rows);

@@ -76,7 +76,7 @@ Reg Routine::dim(const ir::Dim& dim) const {
 
 Reg Routine::tasks_along(int axis) const {
   const Reg block = dim(choices.block[axis]);
-  return block.is(0) ? 1 : (extent(axis) + (block - 1)) / block;
+  return block.is(0) ? 1 : ceil_div(extent(axis), block);
 }
 
 const planner::LaneSteps& Routine::steps(int axis, bool aligned) {

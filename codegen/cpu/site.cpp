@@ -59,8 +59,6 @@ void Site::supply_result(int slot, const Bundle& value) {
   }
 }
 
-void Site::supply_reciprocal(ExprId divisor, const Bundle& value) { reciprocals_[divisor] = value; }
-
 Bundle Site::run(const ir::Hook& hook) {
   std::vector<Need> roots;
   roots.reserve(hook.effects.size() + 1);
@@ -172,14 +170,6 @@ Bundle Site::emit_scalar_op(ExprId id, Shape shape, int copies) {
   }
   if (instr.op == ir::ScalarOp::exp && follows_max(routine_.kernel, id)) {
     return expand(ir::exp_of_nonpositive(), arguments);
-  }
-  const auto reciprocal = reciprocals_.find(instr.args[1]);
-  if (instr.op == ir::ScalarOp::div && reciprocal != reciprocals_.end() &&
-      (shape == kVector || reciprocal->second[0].type.lanes == 1)) {
-    for (int copy = 0; copy < copies; ++copy) {
-      arguments[0][copy] = arguments[0][copy] * pick(reciprocal->second, copy);
-    }
-    return arguments[0];
   }
   return apply(instr, operand, arguments, routine_.wide_offsets);
 }

@@ -1,7 +1,6 @@
 // The emitter of Expr: a kernel's values at one place of its index space.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -23,8 +22,6 @@ class Site {
   /// Gives a value, so that it is not computed: a scalar for all, or one for each copy of the run.
   void supply(ir::ExprId id, Bundle value);
   void supply_result(int slot, const Bundle& value);
-  /// Turns every f32 division by `divisor` into a product with this.
-  void supply_reciprocal(ir::ExprId divisor, const Bundle& value);
 
   /// One for each copy of the run: a vector, or a scalar where the run has no axis.
   Bundle value(ir::ExprId id) { return run({id}); }
@@ -66,7 +63,6 @@ class Site {
   Regs coordinates_;
   Run run_;
   std::array<std::vector<Bundle>, 2> values_;  // By shape, then by id.
-  std::map<ir::ExprId, Bundle> reciprocals_;
 };
 
 }  // namespace andon::codegen::cpu

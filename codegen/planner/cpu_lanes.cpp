@@ -36,29 +36,14 @@ std::optional<std::int64_t> LaneSteps::derive(ExprId id) const {
   if (of_indices && lanes_ > 0 && ir::uniform_over_run(expr, id, axis_, lanes_)) return 0;
   if (instr.type != ir::Type::index || instr.args[1] == kNoExpr) return std::nullopt;
 
-  const ir::Instr& left = expr[instr.args[0]];
   const ir::Instr& right = expr[instr.args[1]];
   const auto first = steps_[instr.args[0]];
   const auto second = steps_[instr.args[1]];
   if (!first || !second) return std::nullopt;
-  switch (instr.op) {
-    case ScalarOp::add: return *first + *second;
-    case ScalarOp::sub: return *first - *second;
-    case ScalarOp::mul:
-      if (right.form == Form::constant) return *first * right.number.integer;
-      if (left.form == Form::constant) return *second * left.number.integer;
-      break;
-    case ScalarOp::mod:
-      if (left.form == Form::coordinate && right.form == Form::constant && lanes_ > 0 &&
-          right.number.integer > 0 && right.number.integer % lanes_ == 0) {
-        return first;
-      }
-      break;
-    case ScalarOp::where:
-      if (first == 0 && second == steps_[instr.args[2]]) return second;
-      break;
-    default: break;
-  }
+  if (instr.op == ScalarOp::add) return *first + *second;
+  if (instr.op == ScalarOp::sub) return *first - *second;
+  if (instr.op == ScalarOp::mul && right.form == Form::constant)
+    return *first * right.number.integer;
   return std::nullopt;
 }
 

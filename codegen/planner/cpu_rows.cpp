@@ -81,12 +81,8 @@ std::vector<CachedValue> worth_caching(const ir::Kernel& kernel, const LaneSteps
 ExprId dense_f32_store(const ir::Kernel& kernel, const ir::ReduceBody& body) {
   for (const ExprId id : body.per_element.effects) {
     const ir::Instr& instr = kernel.expr[id];
-    const auto is_early = [&](const ir::Stage& stage) {
-      return std::ranges::count(stage.hook.effects, id) > 0;
-    };
     if (instr.form == ir::Form::store && instr.offset() == ir::kNoExpr &&
-        kernel.buffer(id).dtype == f32 && kernel.access(id).strides.back().is(1) &&
-        std::ranges::none_of(body.stages, is_early)) {
+        kernel.buffer(id).dtype == f32 && kernel.access(id).strides.back().is(1)) {
       return id;
     }
   }
@@ -179,11 +175,11 @@ Schedule schedule_cpu_rows(CpuDraft& draft) {
                             ir::cost(kernel.expr, ir::Hook{.effects = passes[1]}) >= 12;
   }
   rows.array_bytes = rows.across ? draft.sized(array_bytes, kCacheLine) : draft.baked(array_bytes);
-  // Two for each stage, and at most one for each instruction and each reciprocal.
+  // Two for each stage, and at most one for each instruction.
   const auto per_row = std::ranges::count_if(per_element, [&](ExprId id) {
     return !kernel.expr[id].varies_along(along) && kernel.expr[id].form != ir::Form::constant;
   });
-  rows.arrays_at = draft.reserve(2 * (stages + per_row) * array_bytes);
+  rows.arrays_at = draft.reserve((2 * stages + per_row) * array_bytes);
 
   const char* method = rows.grouped ? "short rows in groups" : "one row at a time";
   if (rows.across) method = "vectors across rows";

@@ -26,6 +26,14 @@ std::int64_t depth_per_word(const CpuTarget& target, const TileProblem& problem)
   return target.bf16_dot && problem.operand == bf16 ? 2 : 1;
 }
 
+/// The depth of a block. It doesn't depend on m, n or the threads, so neither does a packed weight.
+std::int64_t block_depth(const CpuTarget& target, const TileProblem& problem,
+                         const RegisterTile& tile) {
+  // A strip of A stays in half of L1 while B's panels stream past it.
+  const std::int64_t words = target.l1_bytes / 2 / 4 / tile.rows;
+  return even_block(problem.k, words * depth_per_word(target, problem), kDepthUnit);
+}
+
 /// Shrinks a macro tile until the threads finish soonest.
 TileSize share_out(const TileProblem& problem, const TileSize& largest, const TileSize& unit,
                    bool packs_b) {
@@ -67,13 +75,6 @@ RegisterTile register_tile(const CpuTarget& target, std::int64_t columns) {
   const std::int64_t fit = (target.vector_registers - spare_registers(target, vectors)) / vectors;
   const int rows = static_cast<int>(std::min(fit, kMostTileRows));
   return {rows, (2 * rows + 2) / 3, static_cast<int>(vectors)};
-}
-
-std::int64_t block_depth(const CpuTarget& target, const TileProblem& problem,
-                         const RegisterTile& tile) {
-  // A strip of A stays in half of L1 while B's panels stream past it.
-  const std::int64_t words = target.l1_bytes / 2 / 4 / tile.rows;
-  return even_block(problem.k, words * depth_per_word(target, problem), kDepthUnit);
 }
 
 Tiling tile_product(const CpuTarget& target, const TileProblem& problem, const RegisterTile& tile,

@@ -12,9 +12,6 @@ namespace andon::planner {
 /// Blocks of the depth are a multiple of this, so that each starts a vector of pairs.
 inline constexpr std::int64_t kDepthUnit = 32;
 
-/// The depth of a block. It doesn't depend on m, n or the threads, so neither does a packed weight.
-std::int64_t block_depth(const CpuTarget& target, const TileProblem& problem,
-                         const RegisterTile& tile);
 /// The tiling around `tile`, with `midi_rows` rows finished at a time. `packs_b` says whether each
 /// macro tile pays for packing its part of B. With `streams_b`, B is read as it lies, in blocks so
 /// shallow that the hardware prefetches each of their rows.

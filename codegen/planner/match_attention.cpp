@@ -81,9 +81,7 @@ class Matcher {
   NodeId second_product() const { return second_; }
 
  private:
-  bool is(NodeId id, ScalarOp op) const {
-    return graph_[id].kind == NodeKind::map && graph_[id].op == op;
-  }
+  bool is(NodeId id, ScalarOp op) const { return is_map(graph_[id], op); }
 
   NodeId step(NodeId id, std::size_t operand) {
     inner_.insert(id);

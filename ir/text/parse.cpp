@@ -1,6 +1,4 @@
 // The statements of the text format. docs/format.md has the grammar.
-#include "ir/text/parse.hpp"
-
 #include <algorithm>
 #include <array>
 #include <optional>
@@ -8,6 +6,7 @@
 #include <vector>
 
 #include "ir/graph.hpp"
+#include "ir/limits.hpp"
 #include "ir/text/annotation.hpp"
 #include "ir/text/expressions.hpp"
 #include "ir/text/primitives.hpp"

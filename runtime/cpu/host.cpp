@@ -8,11 +8,12 @@
 #include <charconv>
 #include <cstdlib>
 #include <fstream>
-#include <memory>
 #include <sstream>
 
+#include "codegen/cpu/owned.hpp"
 #include "codegen/cpu/processors.hpp"
 #include "ir/checked.hpp"
+#include "ir/limits.hpp"
 #include "ir/strings.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/cpu/fork_gate.hpp"
@@ -20,16 +21,13 @@
 namespace andon::runtime {
 namespace {
 
+using codegen::cpu::take_message;
+
 #if defined(__aarch64__)
 constexpr bool kIsArm = true;
 #else
 constexpr bool kIsArm = false;
 #endif
-
-std::string take_message(char* message) {
-  const std::unique_ptr<char, void (*)(char*)> owner(message, LLVMDisposeMessage);
-  return message;
-}
 
 std::vector<std::string> split(std::istream&& stream, char separator = '\n') {
   std::vector<std::string> parts;
@@ -144,12 +142,11 @@ bool cpu_can_run(const CpuTarget& target) {
 }
 
 int default_thread_count() {
-  constexpr std::int64_t kMost = 1024;
   if (const char* text = std::getenv("ANDON_NUM_THREADS"); text != nullptr && *text != '\0') {
     const std::int64_t count = leading_number(text);
-    if (count < 1 || count > kMost || ir::cat(count) != text) {
+    if (count < 1 || count > ir::kMaxThreads || ir::cat(count) != text) {
       ir::fail(ErrorKind::input, "ANDON_NUM_THREADS is '", text, "'; expected a number from 1 to ",
-               kMost);
+               ir::kMaxThreads);
     }
     return static_cast<int>(count);
   }
@@ -158,7 +155,7 @@ int default_thread_count() {
                            ? CPU_COUNT(&allowed)
                            : sysconf(_SC_NPROCESSORS_ONLN);
   if (const std::int64_t quota = quota_cores(); quota > 0) cores = std::min(cores, quota);
-  return static_cast<int>(std::clamp<std::int64_t>(cores, 1, kMost));
+  return static_cast<int>(std::clamp<std::int64_t>(cores, 1, ir::kMaxThreads));
 }
 
 }  // namespace andon::runtime

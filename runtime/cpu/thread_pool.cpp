@@ -11,11 +11,11 @@
 #include <thread>
 
 #include "ir/float_state.hpp"
+#include "ir/limits.hpp"
 
 namespace andon::runtime {
 namespace {
 
-constexpr int kMostThreads = 1024;
 /// Long enough to bridge the small steps between two large ones, and a caller's own loop.
 constexpr std::chrono::microseconds kSpin{200};
 /// Each thread's share is taken in about this many pieces, so that an idle thread can help.
@@ -78,7 +78,7 @@ class Pool {
 
   /// Gives the threads that there are, the caller's included, up to `wanted`.
   int grow(int wanted) {
-    wanted = std::min(wanted, kMostThreads);
+    wanted = std::min(wanted, ir::kMaxThreads);
     if (workers_ + 1 >= wanted) return wanted;
     // Workers inherit this mask, so the host's signals go to the host's threads.
     sigset_t all;
@@ -138,7 +138,7 @@ class Pool {
   const void* context_ = nullptr;
   int threads_ = 0;
   std::int64_t piece_ = 0;
-  std::array<Seat, kMostThreads> seats_{};
+  std::array<Seat, ir::kMaxThreads> seats_{};
 };
 
 /// It has no destructor to run, since its threads outlive every static object. A forked child has

@@ -1,6 +1,6 @@
 #include "andon/graph.hpp"
+#include "ir/limits.hpp"
 #include "ir/strings.hpp"
-#include "ir/text/parse.hpp"
 #include "runtime/files/file_io.hpp"
 
 namespace andon {

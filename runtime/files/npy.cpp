@@ -19,11 +19,6 @@ using Kind = StoredType::Kind;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 
-template <typename... Parts>
-[[noreturn]] void refuse(const Parts&... parts) {
-  ir::fail(ErrorKind::input, parts...);
-}
-
 struct Header {
   std::string_view descr;
   bool fortran_order = false;

@@ -20,11 +20,6 @@ constexpr int kLengthBytes = 8;
 // In DType's order.
 constexpr std::array<std::string_view, 6> kTypeNames{"F32", "F16", "BF16", "I32", "I64", "BOOL"};
 
-template <typename... Parts>
-[[noreturn]] void refuse(const Parts&... parts) {
-  ir::fail(ErrorKind::input, parts...);
-}
-
 // Takes the header off `bytes`.
 std::string_view take_header(std::string_view& bytes) {
   const std::size_t brace = bytes.find_first_not_of(" \t\r\n", kLengthBytes);

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "andon/tensor.hpp"
+#include "ir/strings.hpp"
 #include "runtime/files/file_io.hpp"
 
 namespace andon::runtime {
@@ -17,6 +18,12 @@ inline constexpr std::int64_t kMaxSafetensorsHeaderBytes = 100'000'000;  // The 
 /// `path` is only for messages.
 Tensor read_npy(std::string_view bytes, const std::string& path, std::optional<DType> wanted);
 TensorMap read_safetensors(const FileBytes& file, const std::string& path);
+
+/// For what is wrong with a file. The reader that was given the path puts it in front.
+template <typename... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  ir::fail(ErrorKind::input, parts...);
+}
 
 /// A type of element that a file may hold, which is more than Andon has.
 struct StoredType {

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "runtime/strided.hpp"
+
 namespace andon::runtime::guards {
 namespace {
 

@@ -4,6 +4,7 @@
 #include <set>
 #include <tuple>
 
+#include "codegen/planner/mask_paths.hpp"
 #include "ir/strings.hpp"
 #include "runtime/bind.hpp"
 #include "runtime/engine.hpp"
@@ -120,7 +121,7 @@ std::vector<bool> find_roundings(const ir::Graph& graph) {
   for (const ir::Node& product : graph.nodes) {
     if (product.kind != ir::NodeKind::contract) continue;
     for (ir::NodeId id : product.operands) {
-      while (ir::is_view(graph[id].kind)) id = graph[id].operands.front();
+      id = planner::behind_views(graph, id);
       const ir::Node& node = graph[id];
       if (is_map(node, ir::ScalarOp::cast) && node.source == product.source) {
         roundings[static_cast<std::size_t>(id)] = true;

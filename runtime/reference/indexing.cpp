@@ -12,14 +12,6 @@ std::int64_t element_count(const Dims& shape) {
   return std::ranges::count(shape, 0) > 0 ? 0 : ir::checked_product(shape);
 }
 
-Dims row_major_strides(const Dims& shape) {
-  Dims strides(shape.size(), 1);
-  for (std::size_t axis = shape.size(); axis-- > 1;) {
-    strides[axis - 1] = ir::checked_mul(strides[axis], shape[axis]);
-  }
-  return strides;
-}
-
 Dims unflatten(std::int64_t position, const Dims& shape) {
   Dims index(shape.size());
   for (std::size_t axis = shape.size(); axis-- > 0 && position != 0;) {

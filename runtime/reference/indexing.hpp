@@ -10,7 +10,6 @@
 namespace andon::runtime::reference {
 
 std::int64_t element_count(const Dims& shape);
-Dims row_major_strides(const Dims& shape);
 /// The index of the element that comes `position`-th in row-major order.
 Dims unflatten(std::int64_t position, const Dims& shape);
 std::int64_t dot(const Dims& index, const Dims& strides);

@@ -8,6 +8,7 @@
 
 #include "runtime/reference/indexing.hpp"
 #include "runtime/reference/semantics.hpp"
+#include "runtime/strided.hpp"
 
 namespace andon::runtime {
 namespace {

@@ -8,6 +8,7 @@
 
 #include "ir/strings.hpp"
 #include "runtime/reference/indexing.hpp"
+#include "runtime/strided.hpp"
 
 namespace andon::runtime::reference {
 namespace {
