@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "ir/checked.hpp"
+#include "ir/float_state.hpp"
 #include "ir/limits.hpp"
 #include "ir/number.hpp"
 #include "runtime/device_memory.hpp"
@@ -111,6 +112,7 @@ bool has_distinct_elements(const Tensor& tensor) {
 }
 
 void copy_elements(const Tensor& to, const Tensor& from) {
+  const ir::DefaultFloatState float_state;
   if (to.size() == 0) return;
   const std::vector<Run> runs = runs_of(to, from);
   auto* const target = static_cast<std::byte*>(to.data());

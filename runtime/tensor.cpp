@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "ir/checked.hpp"
+#include "ir/float_state.hpp"
 #include "ir/limits.hpp"
 #include "ir/number.hpp"
 #include "ir/strings.hpp"
@@ -143,6 +144,7 @@ Tensor Tensor::empty(DType dtype, Dims shape, std::string_view device) {
 }
 
 Tensor Tensor::full(DType dtype, Dims shape, double value) {
+  const ir::DefaultFloatState float_state;
   Tensor result = empty(dtype, std::move(shape));
   std::int64_t element = 0;
   ir::store_number(&element, dtype, ir::convert({.real = value}, f32, dtype));
@@ -201,6 +203,7 @@ void* Tensor::data() const {
 }
 
 double Tensor::at(const Dims& index) const {
+  const ir::DefaultFloatState float_state;
   check_defined(*this);
   bool inside = index.size() == shape_.size();
   std::int64_t offset = 0;

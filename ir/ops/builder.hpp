@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "andon/ops.hpp"
+#include "ir/float_state.hpp"
 #include "ir/graph.hpp"
 #include "ir/strings.hpp"
 
@@ -65,6 +66,7 @@ class Op {
   [[noreturn]] void refuse(std::string_view message) const;
   Value scalar(const Operand& number, DType type) const;
 
+  DefaultFloatState float_state_;  // Numbers are rounded as they are added.
   std::shared_ptr<Graph> graph_;
   std::size_t nodes_before_;
   std::size_t requirements_before_;

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "ir/float_state.hpp"
 #include "ir/graph.hpp"
 #include "ir/limits.hpp"
 #include "ir/text/annotation.hpp"
@@ -234,6 +235,7 @@ void check_is_text(std::string_view text, const std::string& file) {
 }  // namespace ir::text
 
 Graph Graph::parse(std::string_view text, const std::string& file) {
+  const ir::DefaultFloatState float_state;
   ir::text::check_is_text(text, file);
   if (constexpr std::string_view kMark = "\xEF\xBB\xBF"; text.starts_with(kMark)) {
     text.remove_prefix(kMark.size());

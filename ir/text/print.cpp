@@ -3,6 +3,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "ir/float_state.hpp"
 #include "ir/graph.hpp"
 #include "ir/strings.hpp"
 #include "ir/text/annotation.hpp"
@@ -134,7 +135,10 @@ class Printer {
 
 }  // namespace
 
-std::string print(const Graph& graph) { return Printer(graph).print(); }
+std::string print(const Graph& graph) {
+  const DefaultFloatState float_state;
+  return Printer(graph).print();
+}
 
 }  // namespace ir
 

@@ -7,6 +7,7 @@
 
 #include "andon/andon.h"
 #include "andon/graph.hpp"
+#include "ir/float_state.hpp"
 #include "ir/strings.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): the C header names these.
@@ -27,6 +28,7 @@ andon_status record_failure() noexcept;
 
 template <typename Body>
 andon_status at_boundary(Body body) noexcept {
+  const ir::DefaultFloatState float_state;
   try {
     body();
     return ANDON_OK;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ir/checked.hpp"
+#include "ir/float_state.hpp"
 #include "ir/limits.hpp"
 #include "ir/number.hpp"
 #include "ir/strings.hpp"
@@ -68,6 +69,7 @@ std::string StoredType::name() const {
 }
 
 Converted convert_elements(std::string_view bytes, StoredType stored, DType dtype, Dims shape) {
+  const ir::DefaultFloatState float_state;
   Converted result{Tensor::empty(dtype, std::move(shape))};
   if (bytes.empty()) return result;
   auto* next = static_cast<char*>(result.tensor.data());

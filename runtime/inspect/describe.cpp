@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "codegen/planner/mask_paths.hpp"
+#include "ir/float_state.hpp"
 #include "ir/strings.hpp"
 #include "runtime/bind.hpp"
 #include "runtime/engine.hpp"
@@ -204,6 +205,7 @@ PlanInfo describe_plan(const planner::SizedPlan& sized, const Target& target) {
 namespace andon {
 
 PlanInfo describe(const Graph& graph, const Target& target, const Options& options) {
+  const ir::DefaultFloatState float_state;
   const runtime::OfflinePlan plan =
       runtime::plan_offline(*ir::GraphAccess::graph(graph), target, options);
   PlanInfo info = runtime::describe_plan(plan.sized, target);

@@ -5,6 +5,7 @@
 
 #include "andon/files.hpp"
 #include "ir/embedded.hpp"
+#include "ir/float_state.hpp"
 #include "ir/strings.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/files/file_io.hpp"
@@ -143,6 +144,7 @@ namespace andon {
 
 void dump(const Graph& graph, const Target& target, const std::string& folder,
           const Options& options, const DumpOptions& dump_options) {
+  const ir::DefaultFloatState float_state;
   const ir::Graph& source = *ir::GraphAccess::graph(graph);
   const runtime::OfflinePlan plan = runtime::plan_offline(source, target, options);
   runtime::write_dump({source, options, target, plan.sized, plan.assumed}, folder, dump_options);
@@ -150,6 +152,7 @@ void dump(const Graph& graph, const Target& target, const std::string& folder,
 
 void dump(const Executable& executable, const TensorMap& inputs, const std::string& folder,
           const DumpOptions& dump_options) {
+  const ir::DefaultFloatState float_state;
   runtime::Engine& engine = runtime::ExecutableAccess::engine(executable);
   const auto sized = engine.plan_for(runtime::in_port_order(executable.inputs(), inputs));
   const runtime::Engine::Description& about = engine.description();

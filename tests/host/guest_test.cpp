@@ -83,6 +83,25 @@ TEST_P(Guest, FloatingPointControlBitsAreUnchangedAndDoNotMatter) {
   }
 }
 
+TEST(FloatingPointControlBits, DoNotChangeAGraphsNumbersOrATensorsConversions) {
+  const auto numbers = [] {
+    Graph graph = Graph::parse("constant c: f32[2] = [0.7, 1e-40]\ny = mul(c, 0.9)\noutput y");
+    graph.output("z", graph.input("x", f32, {}) * 0.7 + 1e-40 + 1e300);
+    return std::pair(graph.to_text(),
+                     Outputs({{"full", Tensor::full(f32, {}, 0.7)},
+                              {"integer", Tensor::from_integers({(1 << 24) + 1}, {}, f32)},
+                              {"tiny", Tensor::from({0x1p-130F}, {}, bf16)}}));
+  };
+  const auto [text, tensors] = [&] {
+    const UnusualArithmetic arithmetic;
+    return numbers();
+  }();
+  const auto [usual_text, usual_tensors] = numbers();
+  EXPECT_EQ(text, usual_text);
+  for (const auto& [name, usual] : usual_tensors)
+    EXPECT_TRUE(same_bits(tensors[name], usual)) << name;
+}
+
 TEST(SignalHandlers, AreUntouchedByCompilingRunningAndFailing) {
   // Earlier tests could have installed them already.
   if (!in_new_process()) return run_in_new_process();
