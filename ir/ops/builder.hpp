@@ -73,6 +73,11 @@ class Op {
   int exceptions_before_;
 };
 
+/// A tensor cast to f32; a number as it is.
+inline Operand widened(const Operand& x) {
+  return std::holds_alternative<Value>(x.what) ? Operand(cast(x, f32)) : x;
+}
+
 /// Any of the graph's scalar ops but `cast`, with broadcasting.
 Value elementwise(ScalarOp op, std::span<const Operand> operands);
 

@@ -1,4 +1,5 @@
 // Ops that are only mathematics over the others. No pass and no backend knows their names.
+// Most work in f32, so that their constants and inner values keep their range.
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -9,13 +10,9 @@ namespace andon {
 namespace {
 
 using ir::Op;
+using ir::widened;
 
 constexpr double kInf = std::numeric_limits<double>::infinity();
-
-/// A composite works in f32, so that its constants and its inner values keep their range.
-Operand widened(const Operand& x) {
-  return std::holds_alternative<Value>(x.what) ? Operand(cast(x, f32)) : x;
-}
 
 /// Unlike the public `max`, it allows an empty row.
 Value row_max(const Op& op, const Value& x, int axis) {

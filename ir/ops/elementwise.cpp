@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "ir/ops/builder.hpp"
 
@@ -8,12 +10,45 @@ using ir::NodeKind;
 using ir::Op;
 using ir::ScalarOp;
 
+namespace {
+
+/// Whether `type` would turn a number into an infinity or into 0, and so change the op's result.
+/// That is not so for one that is selected, nor for a term that swamps or vanishes beside any
+/// other, which is how masks are written.
+bool needs_f32(ScalarOp op, const Operand& operand, DType type) {
+  const auto* size = std::get_if<Size>(&operand.what);
+  const auto* real = std::get_if<double>(&operand.what);
+  if (real == nullptr && (size == nullptr || !size->is_constant())) return false;
+  const double number = real != nullptr ? *real : static_cast<double>(size->value());
+  const double held = ir::round_to(type, number);
+  if (held == ir::round_to(f32, number) || (held != 0 && !std::isinf(held))) return false;
+  if (op == ScalarOp::add || op == ScalarOp::sub) {
+    return type == f16 && std::isinf(held) && std::isfinite(ir::round_to(type, number / 2));
+  }
+  return op != ScalarOp::where && op != ScalarOp::maximum && op != ScalarOp::minimum;
+}
+
+Value in_f32(ScalarOp op, std::span<const Operand> operands, DType type) {
+  std::vector<Operand> wide;
+  wide.reserve(operands.size());
+  for (const Operand& operand : operands) wide.push_back(ir::widened(operand));
+  const Value result = ir::elementwise(op, wide);
+  return info(op).gives_bool ? result : cast(result, type);
+}
+
+}  // namespace
+
 Value ir::elementwise(ScalarOp scalar_op, std::span<const Operand> operands) {
   constexpr std::array<std::string_view, 4> kDomains{"floats", "integers", "numbers", "bools"};
   const ScalarOpInfo& about = info(scalar_op);
   const Op op(about.name, operands);
   const bool selects = scalar_op == ScalarOp::where;
   const DType type = op.common_type(operands.subspan(selects ? 1 : 0));
+  if (is_float(type) && accepts(about.domain, type) &&
+      std::ranges::any_of(operands,
+                          [&](const Operand& x) { return needs_f32(scalar_op, x, type); })) {
+    return in_f32(scalar_op, operands, type);
+  }
 
   std::vector<Value> values;
   for (const Operand& operand : operands) {

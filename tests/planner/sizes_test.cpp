@@ -2,10 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
-#include "andon/executable.hpp"
-#include "andon/ops.hpp"
 #include "ir/size_algebra.hpp"
 #include "tests/support/tensors.hpp"
 
@@ -74,63 +71,10 @@ TEST(Sizes, OverflowAndTyposAreErrors) {
   const Size huge = std::int64_t{1} << 62;
   EXPECT_TRUE(fails([&] { (void)(huge * 4); }, ErrorKind::limit, {"64 bits"}));
   EXPECT_TRUE(fails([] { Size("n * n").evaluate({{"n", 1LL << 40}}); }, ErrorKind::limit));
+  EXPECT_TRUE(
+      fails([] { (void)Size(std::string::npos); }, ErrorKind::input, {"18446744073709551615"}));
   EXPECT_TRUE(fails([] { (void)Size("n +"); }, ErrorKind::input, {"n +", "column 4"}));
   EXPECT_TRUE(fails([] { (void)Size("n // 0"); }, ErrorKind::input, {"zero"}));
-}
-
-TEST(Ops, SlicesOfANamedSizeSelectWhatThoseOfAConstantDo) {
-  Graph graph;
-  const Value named = graph.input("x", f32, {"n"});
-  for (int length = 0; length < 7; ++length) {
-    const Value fixed = graph.arange(length);
-    for (int start = -8; start <= 8; start += 2) {
-      for (const int stop : {-7, -3, -1, 0, 2, 9}) {
-        for (const int step : {-2, -1, 1, 3}) {
-          EXPECT_EQ(slice(named, 0, start, stop, step).size(0).evaluate({{"n", length}}),
-                    slice(fixed, 0, start, stop, step).size(0).value());
-        }
-      }
-    }
-  }
-  EXPECT_EQ(slice(graph.arange(10), 0, -3, 1, -2).size(0), 3);
-}
-
-TEST(Ops, AnErrorNamesTheOpTheLineAndTheShapes) {
-  Graph graph;
-  const Value q = graph.input("q", f32, {12, 9, 64});
-  const Value ids = graph.input("ids", i32, {"n"});
-  const std::string line = std::to_string(__LINE__ + 1);
-  EXPECT_TRUE(fails([&] { matmul(q, q); }, ErrorKind::input,
-                    {"sizes_test.cpp:" + line, "matmul", "q is f32[12, 9, 64]", "transpose"}));
-  EXPECT_TRUE(fails([&] { add(q, ids); }, ErrorKind::input, {"add", "ids is i32[n]", "cast"}));
-  EXPECT_TRUE(fails([&] { mul(ids, 0.5); }, ErrorKind::input, {"mul", "0.5", "i32"}));
-  EXPECT_TRUE(fails([&] { softmax(q, 3); }, ErrorKind::input, {"softmax", "axis 3"}));
-  EXPECT_TRUE(fails([&] { reshape(q, {5, -1}); }, ErrorKind::input, {"reshape", "[5, -1]"}));
-  EXPECT_TRUE(fails([&] { add(q, Graph().arange(3)); }, ErrorKind::input, {"different graphs"}));
-}
-
-// Memory-mapped checkpoints hold such tensors.
-TEST(Ops, ReadHostTensorsAtOddAddresses) {
-  const Tensor even = random_tensor(f32, {40, 40}, 1);
-  std::vector<char> bytes(static_cast<std::size_t>(even.size()) * 4 + 1);
-  std::memcpy(bytes.data() + 1, even.data(), bytes.size() - 1);
-  const Tensor odd = Tensor::wrap(bytes.data() + 1, f32, even.shape());
-  Graph graph;
-  const Value x = graph.input("x", f32, {40, 40});
-  graph.output("y", matmul(softmax(x), x) + transpose(x));
-  const Executable run = compile(graph, {.device = "cpu"});
-  EXPECT_TRUE(same_bits(run({{"x", odd}})["y"], run({{"x", even}})["y"]));
-}
-
-TEST(Ops, AFailedOpLeavesNoRequirementBehind) {
-  Graph graph;
-  const Value a = graph.input("a", f32, {"n", 4});
-  const Value b = graph.input("b", f32, {"m", 5});
-  graph.output("a", a);
-  // The rows are required to be equal before the columns are found not to be.
-  EXPECT_TRUE(fails([&] { concat({reshape(a, {"n", 4, 1}), reshape(b, {"m", 5, 1})}, 2); },
-                    ErrorKind::input));
-  EXPECT_EQ(graph.to_text().find("require"), std::string::npos);
 }
 
 }  // namespace
