@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "andon/error.hpp"
 #include "ir/limits.hpp"
 #include "ir/size_terms.hpp"
 
@@ -87,7 +88,13 @@ Shape contiguous_strides(std::span<const Size> shape) {
   return strides;
 }
 
-bool provably_nonnegative(const Size& size) { return Prover().nonnegative(size); }
+bool provably_nonnegative(const Size& size) {
+  try {
+    return Prover().nonnegative(size);
+  } catch (const Error&) {
+    return false;  // A proof scales the size, and may pass a limit that the size itself doesn't.
+  }
+}
 
 std::optional<Size> exact_div(const Size& a, const Size& b) {
   if (b == 0) return std::nullopt;

@@ -15,6 +15,9 @@ using ir::Op;
 /// No axis is this long. Frameworks write "to the end" as the largest integer.
 constexpr std::int64_t kBeyondAnyAxis = std::int64_t{1} << 60;
 
+/// Any stride of real memory can be multiplied by a step up to this.
+constexpr std::int64_t kLongestStep = std::int64_t{1} << 24;
+
 /// A slice's bound as a position, clamped to [low, length + low].
 Size position(const Size& bound, const Size& length, int low) {
   if (bound.is_constant() && bound.value() >= kBeyondAnyAxis) return length + low;
@@ -26,6 +29,13 @@ Size position(const Size& bound, const Size& length, int low) {
 
 Value sliced(const Op& op, const Value& x, int axis, const Size& start, const Size& count,
              std::int64_t step) {
+  // A step that is never taken may be too long to multiply by a stride. Where only a call can tell
+  // whether it is taken, the positions are computed instead.
+  if (ir::provably_le(count, 1)) step = 1;
+  if (!count.is_constant() && (step > kLongestStep || step < -kLongestStep)) {
+    const Value steps = op.add({.kind = NodeKind::iota, .dtype = i64, .shape = {count}});
+    return take(x, steps * step + start, axis, NegativeIndex::error);
+  }
   ir::Node node{.kind = NodeKind::slice,
                 .dtype = x.dtype(),
                 .shape = x.shape(),
@@ -33,10 +43,7 @@ Value sliced(const Op& op, const Value& x, int axis, const Size& start, const Si
                 .steps = Dims(x.rank(), 1)};
   node.shape[axis] = count;
   node.sizes[axis] = start;
-  // A step that is never taken may be too long to multiply by a stride.
-  const bool is_taken =
-      step > -kBeyondAnyAxis && step < kBeyondAnyAxis && !ir::provably_le(count, 1);
-  node.steps[axis] = is_taken ? step : 1;
+  node.steps[axis] = step;
   return op.add(std::move(node), {x});
 }
 
@@ -109,8 +116,10 @@ Value slice(const Operand& x, int axis, const std::optional<Size>& start,
       position(stop.value_or(forward ? kBeyondAnyAxis : -kBeyondAnyAxis), length, forward ? 0 : -1);
   const Size span = max(forward ? end - begin : begin - end, 0);
 
-  return sliced(op, value, along, begin, floor_div(span + (std::abs(step) - 1), std::abs(step)),
-                step);
+  const std::int64_t stride = std::abs(step);
+  const Size count =
+      stride == kBeyondAnyAxis ? min(span, 1) : floor_div(span + (stride - 1), stride);
+  return sliced(op, value, along, begin, count, step);
 }
 
 Value narrow(const Operand& x, int axis, const Size& start, const Size& size, std::int64_t step) {

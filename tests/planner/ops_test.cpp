@@ -35,6 +35,27 @@ TEST_P(Operands, AHugeNumberThatMasksAnF16IsMinusInfAndTripsNoGuard) {
   trial.run();
 }
 
+TEST_P(Operands, AHugeStepTakesOneElement) {
+  for (const std::int64_t step : {std::int64_t{1} << 40, std::int64_t{1} << 59, INT64_MAX}) {
+    Trial trial(path());
+    const Tensor data = tabulate(f32, {3, 40}, [](std::int64_t i) { return i / 40; });
+    for (const Shape& shape : {Shape{3, 40}, Shape{"n", 40}, Shape{"n", "m"}}) {
+      const Value x = trial.given(data, shape);
+      trial.expect(reshape(slice(x, 0, 1, {}, step), {-1}), {1});
+      trial.expect(sum(slice(x, 0, {}, {}, -step)), {80});
+    }
+    trial.run({{"n", 3}, {"m", 40}});
+  }
+}
+
+TEST_P(Operands, AHugeStepIsTakenAlongAnAxisThatIsLongerStill) {
+  Trial trial(path());
+  const Value positions = trial.graph.arange(Size("n") * (1 << 23));
+  trial.expect(slice(positions, 0, 5, {}, (1 << 24) + 1), {5, (1 << 24) + 6});
+  trial.check(trial.input({"n"}));
+  trial.run({{"n", 3}});
+}
+
 TEST(Ops, SlicesOfANamedSizeSelectWhatThoseOfAConstantDo) {
   Graph graph;
   const Value named = graph.input("x", f32, {"n"});
