@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <utility>
 
 #include "runtime/strided.hpp"
 
@@ -36,11 +35,11 @@ Line part_of(const Line& line, std::int64_t first) {
   return {line.node, line[first].position, line.step, std::min(kMaxLine, line.count - first)};
 }
 
+}  // namespace
+
 void append_cut(std::vector<Line>& lines, const Line& line) {
   for (std::int64_t i = 0; i < line.count; i += kMaxLine) lines.push_back(part_of(line, i));
 }
-
-}  // namespace
 
 const Dims& Geometry::shape(ir::NodeId id) const {
   const auto [entry, added] = shapes_.try_emplace(id);
@@ -95,12 +94,24 @@ Element Geometry::gathered(Element element, std::int64_t along) const {
   return {node.operands[0], dot(index, row_major_strides(shape(node.operands[0])))};
 }
 
+Line Geometry::prefix(Element element) const {
+  const ir::Node& node = graph_[element.node];
+  const Dims& extents = shape(element.node);
+  const std::int64_t stride = row_major_strides(extents)[node.axes[0]];
+  const std::int64_t before = element.position / stride % extents[node.axes[0]];
+  return {node.operands[0], element.position - before * stride, stride, before + 1};
+}
+
 std::vector<Line> Geometry::terms(Element element) const {
   const ir::Node& node = graph_[element.node];
   const ir::NodeId operand = node.operands[0];
   std::vector<Line> lines;
   if (count(operand) == 0) return lines;
 
+  if (node.kind == NodeKind::scan) {
+    append_cut(lines, prefix(element));
+    return lines;
+  }
   if (node.kind == NodeKind::contract) {
     const Dims& result = shape(element.node);
     const std::int64_t m = result[result.size() - 2];
@@ -118,11 +129,6 @@ std::vector<Line> Geometry::terms(Element element) const {
   const Dims& extents = shape(operand);
   const Dims strides = row_major_strides(extents);
   Dims index = unflatten(element.position, shape(element.node));
-  if (node.kind == NodeKind::scan) {
-    const std::int64_t length = std::exchange(index[node.axes[0]], 0) + 1;
-    append_cut(lines, {operand, dot(index, strides), strides[node.axes[0]], length});
-    return lines;
-  }
 
   // The last reduced axes make one line as far as they are adjacent; the others count lines.
   Line line{operand, dot(index, strides)};

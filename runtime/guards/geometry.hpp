@@ -30,6 +30,7 @@ struct Line {
 
 /// Longer rows are cut into several lines, which bounds the memory that one takes.
 inline constexpr std::int64_t kMaxLine = 4096;
+void append_cut(std::vector<Line>& lines, const Line& line);
 
 /// A graph at concrete sizes.
 class Geometry {
@@ -47,6 +48,8 @@ class Geometry {
   std::vector<Line> moved(const Line& line) const;
   /// The element that a gather copies when its index selects `along`.
   Element gathered(Element element, std::int64_t along) const;
+  /// The terms of a scan, as one line of any length.
+  Line prefix(Element element) const;
   /// The terms of a reduce or a scan, in order. For a contract, pairs: a line of a, then one of b.
   std::vector<Line> terms(Element element) const;
 

@@ -14,6 +14,8 @@ using ir::NodeKind;
 
 constexpr std::size_t kGenerationBytes = std::size_t{32} << 20;
 constexpr std::size_t kEntryBytes = 160;
+/// A shorter sum is not worth the memory that it would take to keep.
+constexpr std::int64_t kShortestPrefix = 64;
 /// Matrix units add their products with fewer guard bits than an f32 adder has.
 constexpr double kMatrixUnitSlack = 8;
 
@@ -48,6 +50,7 @@ std::size_t Probe::Hash::operator()(const Line& line) const {
 void Probe::forget() {
   recent_.clear();
   older_.clear();
+  prefixes_.clear();
   recent_bytes_ = 0;
 }
 
@@ -58,6 +61,7 @@ Probe::Values Probe::values(const Line& line) {
 
 std::vector<Line> Probe::parts(Element element) {
   const ir::Node& node = geometry_.graph()[element.node];
+  if (folds(node)) return geometry_.terms(element);
   if (node.kind != NodeKind::gather) return start(Line::of(element)).parts;
   return {gathered(element, value({node.operands[1], element.position}))};
 }
@@ -140,8 +144,7 @@ std::vector<Estimate> Probe::evaluate(const Line& line) {
       continue;
     }
     if (task.fold) {
-      task.results.push_back(task.fold->result());
-      task.fold.reset();
+      finish_fold(task);
       if (std::ssize(task.results) < task.line.count) {
         Task following = start(Line::of(task.line[std::ssize(task.results)]));
         task.parts = std::move(following.parts);
@@ -170,13 +173,40 @@ Probe::Task Probe::start(const Line& line) const {
     task.parts = {same_line(node.operands[1])};
   } else if (folds(node)) {
     const bool narrow = node.kind == NodeKind::contract && graph[node.operands[0]].dtype != f32;
-    task.parts = geometry_.terms(line[0]);
     task.fold.emplace(node.kind == NodeKind::reduce ? node.reduction : ir::Reduction::sum,
                       node.dtype, arithmetic_.epsilon * (narrow ? kMatrixUnitSlack : 1));
+    if (node.kind == NodeKind::scan) {
+      resume_scan(task);
+    } else {
+      task.parts = geometry_.terms(line[0]);
+    }
   } else {
     task.parts = geometry_.moved(line);
   }
   return task;
+}
+
+void Probe::resume_scan(Task& task) const {
+  Line terms = geometry_.prefix(task.line[0]);
+  const auto found = prefixes_.find({task.line.node, terms.start});
+  if (found != prefixes_.end() && found->second.count <= terms.count) {
+    task.fold = found->second.fold;
+    terms.start = terms[found->second.count].position;
+    terms.count -= found->second.count;
+  }
+  append_cut(task.parts, terms);
+}
+
+void Probe::finish_fold(Task& task) {
+  const Fold& fold = task.fold.value();
+  const Element element = task.line[std::ssize(task.results)];
+  if (geometry_.graph()[element.node].kind == NodeKind::scan) {
+    if (const Line terms = geometry_.prefix(element); terms.count >= kShortestPrefix) {
+      prefixes_.insert_or_assign({element.node, terms.start}, Prefix{terms.count, fold});
+    }
+  }
+  task.results.push_back(fold.result());
+  task.fold.reset();
 }
 
 void Probe::absorb(Task& task, const Values& part) const {

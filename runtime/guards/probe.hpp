@@ -49,6 +49,12 @@ class Probe {
   };
   using Memo = std::unordered_map<Line, Values, Hash>;
 
+  /// The sum of the first `count` terms of one of a scan's rows.
+  struct Prefix {
+    std::int64_t count;
+    Fold fold;
+  };
+
   Values known(const Line& line);
   Values load(const Line& line, const Tensor& tensor) const;
   Values generate(const Line& line) const;
@@ -56,6 +62,8 @@ class Probe {
   void keep(const Line& line, const Values& values);
   std::vector<Estimate> evaluate(const Line& line);
   Task start(const Line& line) const;
+  void resume_scan(Task& task) const;
+  void finish_fold(Task& task);
   void absorb(Task& task, const Values& part) const;
   void absorb_terms(Task& task, const Values& part) const;
   void finish_map(Task& task) const;
@@ -68,6 +76,8 @@ class Probe {
   Memo recent_;
   Memo older_;
   std::size_t recent_bytes_ = 0;
+  // By the scan and the row's first position. Without it, a walk along a row takes quadratic time.
+  std::unordered_map<Line, Prefix, Hash> prefixes_;
 };
 
 }  // namespace andon::runtime::guards

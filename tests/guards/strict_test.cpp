@@ -136,6 +136,20 @@ TEST_P(Strict, ACorruptResultBetweenKernelsIsNamedAsTheRateAndEpsilonAllow) {
   EXPECT_FALSE(run.examine());
 }
 
+// Summing each sample from the start of its row would take ten billion steps.
+TEST_P(Strict, LongRunningSumsAreCheckedInOneWalk) {
+  g.output("y", cumsum(g.input("x", f32, {200'000, 2}), 0).named("sums"));
+  KeptRun run(g, path());
+  run.options.sample_rate = 7;
+  EXPECT_FALSE(run.examine());
+  const Dims late{199'993, 1};
+  const double right = run.outputs[0].at(late);
+  nudge(run.outputs[0], late, 10);
+  const std::optional<GuardReport> report = run.examine();
+  EXPECT_TRUE(names(report, {deviation, "cumsum", "sums", late}));
+  EXPECT_NEAR(report.value_or(GuardReport{}).expected, right, 0.01);
+}
+
 TEST_P(Strict, TheCallersOwnOutputIsCheckedToItsLastElement) {
   g.output("y", argmax(g.input("x", f32, {5, 9}), -1).named("top"));
   const KeptRun run(g, path());
