@@ -16,8 +16,8 @@ class Engine {
   virtual ~Engine() = default;
   /// As Executable::run. With `timings`, the device measures it.
   virtual void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Timings* timings) = 0;
-  /// The plan that a call with these inputs runs, with its kernels built. Null on the reference
-  /// device.
+  /// The plan that a call with these inputs runs, with its kernels built. On the reference
+  /// device it has only its sizes.
   virtual std::shared_ptr<const planner::SizedPlan> plan_for(std::span<const Tensor> inputs) = 0;
   virtual std::vector<GuardReport> reports() const = 0;
 

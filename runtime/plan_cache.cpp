@@ -85,7 +85,11 @@ std::shared_ptr<const Specialisation> PlanCache::specialise(std::span<const Tens
   for (const Port& port : description_.outputs) {
     call->output_shapes.push_back(ir::concrete(port.shape, call->sizes));
   }
-  if (!program_) return call;
+  if (!program_) {
+    call->sized =
+        std::make_shared<const planner::SizedPlan>(planner::SizedPlan{.sizes = call->sizes});
+    return call;
+  }
   for (const auto tensors : {inputs, outputs}) {
     for (const Tensor& tensor : tensors) {
       call->layouts.push_back(

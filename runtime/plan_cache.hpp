@@ -17,7 +17,7 @@ struct Specialisation {
   SizeValues sizes;
   std::vector<Dims> output_shapes;
   std::vector<planner::Layout> layouts;
-  /// Both are null on the reference device.
+  /// On the reference device there is no launch, and `sized` has only its sizes.
   std::shared_ptr<const planner::SizedPlan> sized;
   std::unique_ptr<Launch> launch;
 };

@@ -6,6 +6,7 @@
 
 #include "codegen/planner/mask_paths.hpp"
 #include "ir/float_state.hpp"
+#include "ir/limits.hpp"
 #include "ir/strings.hpp"
 #include "runtime/bind.hpp"
 #include "runtime/engine.hpp"
@@ -182,7 +183,13 @@ PlanInfo describe_plan(const planner::SizedPlan& sized, const Target& target) {
                 .sizes = sized.sizes,
                 .scratch_bytes = sized.scratch_bytes};
   if (sized.plan == nullptr) return info;
-  const Roundings roundings = find_roundings(sized.plan->graph);
+  const ir::Graph& graph = sized.plan->graph;
+  // The planner's names for the strides of a call's tensors are not the user's sizes.
+  for (int port = 0; port < std::ssize(graph.inputs) + std::ssize(graph.outputs); ++port) {
+    for (int axis = 0; axis < ir::kMaxRank; ++axis)
+      info.sizes.erase(planner::stride_name(port, axis));
+  }
+  const Roundings roundings = find_roundings(graph);
   // Launch sizes are part of a dump, so files are shared only where the parameters agree too.
   std::map<std::tuple<const ir::Kernel*, std::string, Dims>, std::string> stems;
   for (std::size_t i = 0; i < sized.steps.size(); ++i) {
@@ -216,7 +223,7 @@ PlanInfo describe(const Graph& graph, const Target& target, const Options& optio
 PlanInfo describe(const Executable& executable, const TensorMap& inputs) {
   const auto sized = runtime::ExecutableAccess::engine(executable)
                          .plan_for(runtime::in_port_order(executable.inputs(), inputs));
-  return runtime::describe_plan(sized ? *sized : planner::SizedPlan{}, executable.target());
+  return runtime::describe_plan(*sized, executable.target());
 }
 
 }  // namespace andon

@@ -156,9 +156,7 @@ void dump(const Executable& executable, const TensorMap& inputs, const std::stri
   runtime::Engine& engine = runtime::ExecutableAccess::engine(executable);
   const auto sized = engine.plan_for(runtime::in_port_order(executable.inputs(), inputs));
   const runtime::Engine::Description& about = engine.description();
-  const planner::SizedPlan none;
-  runtime::write_dump({*about.graph, about.options, about.target, sized ? *sized : none}, folder,
-                      dump_options);
+  runtime::write_dump({*about.graph, about.options, about.target, *sized}, folder, dump_options);
 }
 
 }  // namespace andon

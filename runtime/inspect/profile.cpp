@@ -77,7 +77,7 @@ Profile profile(const Executable& executable, const TensorMap& inputs,
   const auto sized = engine.plan_for(placed);
   result.compile_seconds = compiling.seconds();
   result.kernels_compiled = statistics().kernels_compiled - compiled_before;
-  result.plan = runtime::describe_plan(sized ? *sized : planner::SizedPlan{}, executable.target());
+  result.plan = runtime::describe_plan(*sized, executable.target());
 
   // The first call allocates the outputs and the arena, and packs the weights.
   std::vector<Tensor> outputs(executable.outputs().size());

@@ -88,6 +88,17 @@ TEST(Describe, AKernelWithNothingToDoIsSkipped) {
   EXPECT_EQ(kernel.bytes, 0);
 }
 
+TEST(Describe, ACallHasJustItsNamedSizesOnAnyDeviceAndWithAnyStrides) {
+  Graph graph;
+  graph.output("y", graph.input("x", f32, {"rows", 3}) + 1);
+  const Tensor strided = Tensor::full(f32, {3, 5}, 1).view({5, 3}, {1, 5});
+  for (const char* device : {"cpu", "reference"}) {
+    EXPECT_EQ(describe(compile(graph, {.device = device}), {{"x", strided}}).sizes,
+              (SizeValues{{"rows", 5}}))
+        << device;
+  }
+}
+
 class Profiles : public OnPath {};
 ANDON_ON_PATHS(Profiles, one_path_a_backend());
 
