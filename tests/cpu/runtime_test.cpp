@@ -58,11 +58,16 @@ TEST(ThreadPool, WakesAWorkerThatHasGoneToSleep) {
   ASSERT_TRUE(runs_each_once(2, 2));
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
   std::atomic<int> arrived = 0;
-  // Neither task can end until the other has begun.
+  std::atomic<int> met = 0;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  // Each task waits for the other to begin.
   runtime::parallel_for(2, 2, [&](int, std::int64_t, std::int64_t) {
-    for (++arrived; arrived < 2;) std::this_thread::yield();
+    for (++arrived; arrived < 2 && std::chrono::steady_clock::now() < deadline;) {
+      std::this_thread::yield();
+    }
+    if (arrived == 2) ++met;
   });
-  EXPECT_EQ(arrived, 2);
+  EXPECT_EQ(met, 2);
 }
 
 TEST(DefaultThreadCount, FollowsTheEnvironmentAndThenAffinity) {

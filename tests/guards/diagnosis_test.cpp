@@ -1,5 +1,7 @@
 #include <cmath>
+#include <new>
 
+#include "runtime/guards/monitor.hpp"
 #include "tests/guards/checks.hpp"
 
 namespace andon::test {
@@ -261,6 +263,32 @@ TEST_P(Diagnosis, ABadIndexIsNamedWithItsInputInEveryMode) {
     EXPECT_TRUE(fails(call(executable, 4), ErrorKind::index,
                       {"index 12", "size 9", "computed from input 'ids'"}));
   }
+}
+
+TEST_P(Diagnosis, AComparisonThatIsSlicedAwayIsCheckedOnlyOnTheReferenceDevice) {
+  g.output("y", slice(log(g.input("x", f32, {4})).named("l") > 0, 0, 0, 2));
+  const TensorMap inputs{{"x", planted(ones({4}), {{{3}, -1}})}};
+  EXPECT_FALSE(stop_report(compile(g, options), inputs));
+  EXPECT_TRUE(
+      names(stop_report(compile(g, {.device = "reference"}), inputs), {nan, "log", "l", {3}}));
+}
+
+TEST(LackOfMemory, LeavesAReportOfTheGuardAndTheElement) {
+  Graph g;
+  g.output("y", log(g.input("x", f32, {2})));
+  const ir::Graph& original = *ir::GraphAccess::graph(g);
+  const ir::Graph prepared = planner::prepare_graph(original, {});
+  const std::vector inputs{Tensor::from({1, -1}, {2})};
+  const std::vector outputs{Tensor::from({0, kNan}, {2})};
+  const std::vector tripped{prepared.size() - 1};
+  const auto trace = [](auto) -> runtime::Trace { throw std::bad_alloc(); };
+  EXPECT_TRUE(fails(
+      [&] {
+        runtime::Monitor(Options{}).examine(
+            {original, prepared, {}, inputs, {}, outputs, tripped, trace});
+      },
+      ErrorKind::guard,
+      {"NaN in output 'y' at [1]", "the diagnosis could not run: out of memory"}));
 }
 
 TEST(DeepGraph, IsInterpretedAndDiagnosedWithoutRecursion) {

@@ -1,5 +1,3 @@
-#include <chrono>
-#include <iostream>
 
 #include "ir/strings.hpp"
 #include "runtime/engine.hpp"
@@ -43,8 +41,7 @@ Graph encoder_graph(const Encoder& size) {
   return g;
 }
 
-/// Returns the seconds that the stopped call took, with its diagnosis.
-double diagnose_in(const Encoder& size, const Options& options) {
+void diagnose_in(const Encoder& size, const Options& options) {
   const Executable executable = compile(encoder_graph(size), options);
   const Dims shape{size.tokens, size.width};
   const Dims bad{size.tokens - 3, size.width - 5};
@@ -57,12 +54,9 @@ double diagnose_in(const Encoder& size, const Options& options) {
   }
 
   const std::int64_t compiled = statistics().kernels_compiled;
-  const auto start = std::chrono::steady_clock::now();
   const std::optional<GuardReport> report = stop_report(executable, inputs);
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   EXPECT_TRUE(names(report, {FaultKind::nan, "sqrt", "root", bad}));
   EXPECT_EQ(statistics().kernels_compiled, compiled) << "the diagnosis needed another plan";
-  return taken.count();
 }
 
 class Encoders : public OnPath {};
@@ -74,9 +68,7 @@ TEST_P(Encoders, ANanIsTracedThroughEveryLayerWithTheCallsOwnKernels) {
 
 TEST(FullSizeEncoder, ANanIsTracedThroughTwelveLayers) {
   ANDON_FULL_ONLY();
-  const double seconds =
-      diagnose_in({.layers = 12, .tokens = 512, .heads = 12, .width = 768}, {.device = "cpu"});
-  std::cout << "The call and its diagnosis took " << seconds << " s\n";
+  diagnose_in({.layers = 12, .tokens = 512, .heads = 12, .width = 768}, {.device = "cpu"});
 }
 
 }  // namespace
