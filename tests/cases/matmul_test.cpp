@@ -170,6 +170,10 @@ TEST_P(Matmul, TakesAnyRowStride) {
     const Tensor a = rows.view({32, 32}, {stride, 1});
     EXPECT_TRUE(matches(run_fenced(product, {{"a", a}, {"b", identity}}, {{"y", a}}).at("y"), a))
         << "stride " << stride;
+    const Tensor resident = rows.to(path().device).view({32, 32}, {stride, 1});
+    const std::string method =
+        describe(product, {{"a", resident}, {"b", identity}}).kernels.at(0).method;
+    EXPECT_EQ(method.starts_with("cooperative matrix"), path().is_cooperative()) << method;
   }
 }
 

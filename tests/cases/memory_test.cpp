@@ -1,6 +1,8 @@
 // Where tensors lie: strides, alignment, aliasing, and the device's own memory.
 #include <algorithm>
+#include <map>
 
+#include "andon/op_table.hpp"
 #include "ir/number.hpp"
 #include "tests/support/environment.hpp"
 #include "tests/support/trial.hpp"
@@ -11,7 +13,8 @@ namespace {
 class Memory : public OnPath {};
 ANDON_ON_PATHS(Memory, all_paths());
 
-/// One kernel of each skeleton, and a transpose, a gather and a concat, on 32 x 32 matrices.
+/// One kernel of each skeleton, and a transpose, a gather and a concat, on square matrices of 32 or
+/// more.
 void check_every_skeleton(Trial& trial, const Value& a, const Value& b) {
   trial.check(a * b + transpose(a));
   trial.check(softmax(a + b));
@@ -29,6 +32,41 @@ TEST_P(Memory, ShiftedTensorsGiveTheSameValues) {
   check_every_skeleton(trial, a, b);
   trial.check(logical_and(trial.input({64}, boolean), trial.weight({64}, bf16) > 0));
   trial.run();
+}
+
+/// Any op of the table, on new 16 x 16 inputs of the types that it takes.
+Value apply_to_inputs(Trial& trial, const OpInfo& op) {
+  const std::map<std::string_view, Attributes> needed{
+      {"cast", {{"dtype", f16}}},
+      {"reshape", {{"shape", Shape{4, 64}}}},
+      {"broadcast_to", {{"shape", Shape{2, 16, 16}}}},
+      {"slice", {{"start", Size(3)}}},
+      {"narrow", {{"size", Size(5)}}},
+      {"arange", {{"size", Size(64)}}}};
+  std::vector<Operand> operands;
+  for (int i = 0; i < (op.name == "concat" ? 2 : op.min_operands); ++i) {
+    if (op.name.starts_with("logical") || (op.name == "where" && i == 0)) {
+      operands.emplace_back(trial.input({16, 16}, boolean));
+    } else if (op.name.starts_with("bitwise") || (op.name.starts_with("take") && i == 1)) {
+      operands.emplace_back(trial.input({16, 16}, i32, 0, 15));
+    } else {
+      operands.emplace_back(trial.input({16, 16}, f32, 0.5, 2));
+    }
+  }
+  return apply(trial.graph, op.name, operands,
+               needed.contains(op.name) ? needed.at(op.name) : Attributes{});
+}
+
+TEST_P(Memory, EveryOpTakesShiftedTensors) {
+  for (const OpInfo& op : op_table()) {
+    // Elementwise ops all load and store alike, and compiling each takes a software device long.
+    if (path().is_vulkan() && op.attributes.empty() && !full_run()) continue;
+    SCOPED_TRACE(op.name);
+    Trial trial(path(), GuardMode::off);
+    trial.placing.shifted = true;
+    trial.check(apply_to_inputs(trial, op));
+    trial.run();
+  }
 }
 
 TEST_P(Memory, InputsAndOutputsMayHaveAnyStrides) {
@@ -153,10 +191,18 @@ TEST_P(Memory, ATensorMayPassTwoBillionElements) {
   }
 }
 
-class SharedMemory : public OnPath {};
-ANDON_ON_PATHS(SharedMemory, vulkan_paths());
+class SmallDevice : public OnPath {};
+ANDON_ON_PATHS(SmallDevice, vulkan_paths());
 
-TEST_P(SharedMemory, KernelsFitASmallOne) {
+TEST_P(SmallDevice, EverySkeletonRunsWithTwoWorkgroupsToADispatch) {
+  Trial trial(path());
+  trial.target.emplace(path().resolve()).gpu.max_workgroups = {1, 2, 1};
+  const Value a = trial.input({200, 200}, path().matrix_type());
+  check_every_skeleton(trial, a, trial.input({200, 200}, path().matrix_type()));
+  trial.run();
+}
+
+TEST_P(SmallDevice, KernelsFitItsSharedMemory) {
   for (const std::int64_t bytes : {16 << 10, 32 << 10}) {
     Trial trial(path());
     Target& target = trial.target.emplace(path().resolve());
