@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "andon/andon.h"
@@ -96,6 +97,35 @@ TEST_F(CApi, BuildsAGraphFromOpsNumbersSizesAndAttributes) {
   Buffer y({0, 0}, {2});
   ASSERT_OK(run(Buffer({1, 2, 3, 4, 5, 6}, {2, 3}).tensor, &y.tensor));
   EXPECT_EQ(y.data, (Floats{13, 31}));
+}
+
+TEST_F(CApi, ASavedGraphKeepsItsWeightsSizesAndSources) {
+  ASSERT_OK(andon_graph_create(&graph_));
+  std::array<const andon_value*, 2> pair{};
+  ASSERT_OK(andon_graph_set_source(graph_, "head", "model.c", 7));
+  ASSERT_OK(andon_graph_weight(graph_, "w", ANDON_F32, "[2]", &pair[0]));
+  ASSERT_OK(andon_graph_size(graph_, "n", &pair[1]));
+  ASSERT_OK(andon_graph_apply(graph_, "div", pair.data(), 2, nullptr, 0, pair.data()));
+  ASSERT_OK(andon_graph_output(graph_, "y", pair[0], 1));
+  const andon::test::TemporaryFolder folder;
+  const std::string path = folder.path() + "/g.andon";
+  ASSERT_OK(andon_graph_save(graph_, path.c_str()));
+  andon_graph_destroy(std::exchange(graph_, nullptr));
+  ASSERT_OK(andon_graph_load(path.c_str(), &graph_));
+
+  const Buffer w({2, 6}, {2});
+  ASSERT_OK(andon_weights_set(weights_, "w", &w.tensor));
+  Buffer y({0, 0}, {2});
+  const auto run_with = [&](int64_t n) {
+    andon_executable_destroy(std::exchange(executable_, nullptr));
+    EXPECT_EQ(andon_options_set_size(options_, "n", n), ANDON_OK);
+    compile();
+    andon_tensor* outputs = &y.tensor;
+    return andon_run(executable_, nullptr, 0, &outputs, 1);
+  };
+  ASSERT_OK(run_with(4));
+  EXPECT_EQ(y.data, (Floats{0.5, 1.5}));
+  EXPECT_TRUE(failed(run_with(0), ANDON_ERROR_GUARD, "div 'head' (model.c:7)"));
 }
 
 TEST_F(CApi, HonoursAByteOffsetAndStrides) {
@@ -211,8 +241,9 @@ TEST_F(CApi, NamesTheTensorThatItRefuses) {
   const auto refuses = [&](void (*spoil)(andon_tensor&), const char* words) {
     Buffer x({1, 2}, {2});
     spoil(x.tensor);
-    return failed(run(x.tensor, nullptr), ANDON_ERROR_INPUT, words) &&
-           failed(ANDON_OK, ANDON_OK, "'x'");
+    const andon_status status = run(x.tensor, nullptr);
+    const auto named = failed(status, ANDON_ERROR_INPUT, "'x'");
+    return named ? failed(status, ANDON_ERROR_INPUT, words) : named;
   };
   EXPECT_TRUE(refuses([](andon_tensor& x) { x.dl_tensor.dtype.bits = 64; }, "float64"));
   EXPECT_TRUE(refuses([](andon_tensor& x) { x.dl_tensor.dtype.code = kDLInt; }, "i32"));

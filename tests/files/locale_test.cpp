@@ -26,10 +26,23 @@ bool become_german(const std::string& folder) {
   return std::system(command.c_str()) == 0 && std::setlocale(LC_ALL, "de_DE") != nullptr;
 }
 
+/// What a dump holds, the generated code among it. SPIRV-Tools writes its disassembly, which the
+/// page shows too, through the global C++ locale, and has no way to choose another.
+std::string dumped(const Graph& graph, const Target& target) {
+  const TemporaryFolder folder;
+  dump(graph, target, folder.path());
+  std::string text;
+  for (const std::string& file : listing(folder.path())) {
+    const bool disassembly = file.ends_with(".spvasm") || file.ends_with(".html");
+    if (target.backend != Backend::vulkan || !disassembly) text += contents(file);
+  }
+  return text;
+}
+
 class GermanHost : public OnPath {};
 ANDON_ON_PATHS(GermanHost, one_path_a_backend());
 
-TEST_P(GermanHost, GetsTheSameResultsFilesAndCacheKeys) {
+TEST_P(GermanHost, GetsTheSameResultsCodeFilesAndCacheKeys) {
   const TemporaryFolder folder;
   const auto files = [&](const Options& options) {
     const Graph graph = Graph::parse("input x: f32[1234]\ny = mul(x, 0.5)\noutput y");
@@ -46,12 +59,14 @@ TEST_P(GermanHost, GetsTheSameResultsFilesAndCacheKeys) {
     return run_in_new_process();
   }
   const std::string plain = files({.device = "reference"});
+  const Graph fresh = Graph::parse("input x: f32[1234]\ny = mul(x, 1234.5)\noutput y");
+  const std::string plain_dump = dumped(fresh, path().resolve());
   const bool german_c_locale = become_german(folder.path());
   const std::int64_t before = statistics().kernels_compiled;
   EXPECT_EQ(files(path().options()), plain);
   EXPECT_EQ(statistics().kernels_compiled, before);
 
-  const Graph fresh = Graph::parse("input x: f32[1234]\ny = mul(x, 1234.5)\noutput y");
+  EXPECT_TRUE(dumped(fresh, path().resolve()) == plain_dump);
   EXPECT_TRUE(matches(compile(fresh, path().options())({{"x", Tensor::full(f32, {1234}, 2)}})["y"],
                       Tensor::full(f32, {1234}, 2469)));
   if (!german_c_locale) GTEST_SKIP() << "only the C++ locale was German: there is none for C";

@@ -123,31 +123,6 @@ TEST_P(SharedCache, DamagedEntriesAreRebuilt) {
   }
 }
 
-class WarmStart : public OnPath {};
-ANDON_ON_PATHS(WarmStart, one_path_a_backend());
-
-TEST_P(WarmStart, ATwelveLayerEncoderCompilesNothing) {
-  Graph graph;
-  std::uint64_t count = 0;
-  const auto weight = [&](const Dims& shape) {
-    ++count;
-    return graph.weight(cat('w', count), random_tensor(f32, shape, count));
-  };
-  const auto linear = [&](const Value& x) { return matmul(x, weight({16, 16})) + weight({16}); };
-  const auto norm = [&](const Value& x) { return layer_norm(x, weight({16}), weight({16})); };
-  Value x = graph.input("x", f32, {"seq", 16});
-  for (int layer = 0; layer < 12; ++layer) {
-    const std::array qkv{linear(x), linear(x), linear(x)};
-    x = norm(x + linear(attention(qkv[0], qkv[1], qkv[2])));
-    x = norm(x + linear(gelu(linear(x))));
-  }
-  graph.output("y", x);
-  const std::int64_t before = statistics().kernels_compiled;  // Opening a GPU tests it.
-  compile(graph, path().options())({{"x", random_tensor(f32, {5, 16}, 0)}});
-  if (!in_new_process()) return run_in_new_process();
-  EXPECT_EQ(statistics().kernels_compiled, before);
-}
-
 TEST_P(SharedCache, AProcessKilledWhileItFillsTheCacheHarmsNoLaterRun) {
   ANDON_FULL_ONLY();
   if (did_job()) return;

@@ -1,5 +1,9 @@
 // Andon leaves the state of its host's process as it found it, and doesn't depend on that state.
+#include <sys/time.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <atomic>
 #include <cfenv>
 #include <csignal>
 
@@ -7,6 +11,7 @@
 #include <xmmintrin.h>
 #endif
 
+#include "andon/andon.hpp"
 #include "tests/host/encoder.hpp"
 #include "tests/host/process.hpp"
 #include "tests/support/environment.hpp"
@@ -114,6 +119,46 @@ TEST(SignalHandlers, AreUntouchedByCompilingRunningAndFailing) {
   layer({{"x", random_tensor(f32, {100, 64}, 1)}});
   EXPECT_TRUE(fails([&] { layer({{"x", Tensor::full(f32, {100, 64}, kNan)}}); }, ErrorKind::guard));
   EXPECT_EQ(signal_handlers(), before);
+}
+
+TEST(SignalHandlers, MayInterruptAnySystemCallAndReapChildren) {
+  if (!in_new_process()) return run_in_new_process();
+  static std::atomic<int> interruptions = 0;
+  // Without SA_RESTART, as a profiler or a Python interpreter installs its own.
+  struct sigaction counting{};
+  counting.sa_handler = [](int) { ++interruptions; };
+  ASSERT_EQ(sigaction(SIGALRM, &counting, nullptr), 0);
+  ASSERT_NE(std::signal(SIGCHLD, SIG_IGN), SIG_ERR);
+  const itimerval often{.it_interval = {0, 500}, .it_value = {0, 500}};
+  ASSERT_EQ(setitimer(ITIMER_REAL, &often, nullptr), 0);
+
+  const TemporaryFolder folder;
+  const ScopedEnvironment cache("ANDON_CACHE_DIR", folder.path() + "/cache");
+  const Graph graph = encoder(1, 100, 64, 2);
+  save_npy(folder.path() + "/x.npy", random_tensor(f32, {100, 64}, 1));
+  const TensorMap inputs{{"x", load_npy(folder.path() + "/x.npy")}};
+  const Executable layer = compile(graph, {.device = "cpu", .threads = 3});
+  const Tensor y = layer(inputs)["y"];
+  dump(layer, inputs, folder.path() + "/dump");
+  const itimerval never{};
+  ASSERT_EQ(setitimer(ITIMER_REAL, &never, nullptr), 0);
+
+  EXPECT_GT(interruptions, 0);
+  EXPECT_TRUE(matches(y, reference_outputs(graph, inputs).at("y"), 1e-4));
+  EXPECT_GT(cache_info().entries, 0);
+  EXPECT_NE(folder.text_of(".html").find("cluster0"), std::string::npos) << "it has no drawing";
+}
+
+TEST(Signals, ThatTheHostWaitsForNeverGoToAWorker) {
+  if (!in_new_process()) return run_in_new_process();
+  const Executable layer = compile(encoder(1, 300, 64, 2), {.device = "cpu", .threads = 3});
+  layer({{"x", random_tensor(f32, {300, 64}, 1)}});
+  sigset_t awaited;
+  sigemptyset(&awaited);
+  sigaddset(&awaited, SIGUSR1);
+  ASSERT_EQ(pthread_sigmask(SIG_BLOCK, &awaited, nullptr), 0);
+  kill(getpid(), SIGUSR1);  // This ends the process if any thread would take it.
+  EXPECT_EQ(sigwaitinfo(&awaited, nullptr), SIGUSR1);
 }
 
 TEST(Symbols, OnlyAndonsOwnAreExported) {

@@ -1,5 +1,7 @@
 #include "ir/limits.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 
 #include "andon/inspect.hpp"
@@ -73,6 +75,25 @@ TEST(Limits, AHugeTensorIsRefusedWhereverItsSizeBecomesKnown) {
       };
       EXPECT_TRUE(is_refused(outer_product, ir::kMaxTensorBytes)) << device;
     }
+  }
+}
+
+TEST(Limits, RunningOutOfHostMemoryIsAnErrorAndTheExecutableRunsAgain) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer reserves more address space than this allows";
+  if (!in_new_process()) return run_in_new_process();
+  const rlimit room{.rlim_cur = rlim_t{8} << 30, .rlim_max = rlim_t{8} << 30};
+  ASSERT_EQ(setrlimit(RLIMIT_AS, &room), 0);
+  for (const bool as_scratch : {false, true}) {
+    Graph graph;
+    const Value x = graph.input("x", f32, {"n", 1});
+    const Value square = cumsum(x * transpose(x), 1);
+    graph.output("y", as_scratch ? max(square, 0, keepdims) : square);
+    const Executable executable = compile(graph, {.device = "cpu", .threads = 1});
+    const auto call = [&](std::int64_t n) {
+      return executable({{"x", Tensor::full(f32, {n, 1}, 1)}})["y"];
+    };
+    EXPECT_TRUE(fails([&] { call(1 << 16); }, ErrorKind::out_of_memory, {"bytes"}));
+    EXPECT_EQ(call(3).at({0, 2}), 3);
   }
 }
 

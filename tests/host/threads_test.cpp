@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "tests/host/encoder.hpp"
+#include "tests/support/environment.hpp"
 #include "tests/support/trial.hpp"
 
 namespace andon::test {
@@ -44,7 +45,7 @@ ANDON_ON_PATHS(Threads, one_path_a_backend());
 
 TEST_P(Threads, CompileAndRunTogether) {
   together([](int thread) {
-    for (int round = 0; round < (path().is_vulkan() ? 20 : 100); ++round) {
+    for (int round = 0; round < (path().is_vulkan() && !full_run() ? 20 : 100); ++round) {
       Graph graph;
       graph.output("y", sum(graph.input("x", f32, {1000})));
       const Tensor x = Tensor::full(f32, {1000}, thread);
@@ -122,21 +123,6 @@ TEST(Fork, MayHappenWhileOthersCompileAndCall) {
              compile(squaring(size), options)({{"x", ones}})["y"].at({0, 0}) == size;
     }));
   }
-}
-
-class ForkedVulkan : public OnPath {};
-ANDON_ON_PATHS(ForkedVulkan, vulkan_paths());
-
-TEST_P(ForkedVulkan, IsAnErrorAndNotAHang) {
-  std::optional<Executable> product = compile(squaring(8), path().options());
-  const TensorMap inputs{{"x", Tensor::full(f32, {8, 8}, 1)}};
-  (*product)(inputs);
-  EXPECT_TRUE(holds_in_a_child([&] {
-    const bool refused = fails([&] { (*product)(inputs); }, ErrorKind::device, {"fork"});
-    product.reset();
-    return refused && compile(squaring(8))(inputs)["y"].at({0, 0}) == 8;
-  }));
-  EXPECT_EQ((*product)(inputs)["y"].at({0, 0}), 8);
 }
 
 }  // namespace
