@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +17,7 @@ namespace andon::python {
 namespace nb = nanobind;
 
 void bind_tensor(nb::module_& module);
+void bind_files(nb::module_& module);
 nb::class_<Graph> bind_graph(nb::module_& module);
 void bind_executable(nb::module_& module, nb::class_<Graph>& graph);
 
@@ -43,6 +45,13 @@ enum class Library : std::uint8_t { andon, numpy, torch };
 Library library_of(nb::handle object);
 /// Shares the memory of `tensor`. What `library` can't hold stays an andon.Tensor.
 nb::object export_tensor(Tensor tensor, Library library);
+
+/// The methods of andon.Tensor that hand it to another library.
+nb::object to_numpy(const PyTensor& self);
+nb::object to_torch(const PyTensor& self);
+nb::object dlpack_capsule(const PyTensor& self, nb::handle stream, nb::handle max_version,
+                          nb::handle device, std::optional<bool> copy);
+nb::tuple dlpack_device(const PyTensor& self);
 
 /// An int for a constant size.
 nb::object from_size(const Size& size);

@@ -113,6 +113,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate);
   module.attr("__version__") = ANDON_VERSION;
   bind_tensor(module);
+  bind_files(module);
   auto graph = bind_graph(module);
   bind_executable(module, graph);
   bind_process(module);
