@@ -22,6 +22,10 @@ _BY_NAME = {
 }
 
 
+def is_float(dtype: DType) -> bool:
+    return dtype in (f32, f16, bf16)
+
+
 def as_dtype(dtype: Any) -> DType:
     """The DType for one of Andon's, NumPy's or PyTorch's types, or for its name."""
     if isinstance(dtype, DType):

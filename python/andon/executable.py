@@ -80,6 +80,7 @@ class Executable:
 
     def _in_order(self, inputs: Mapping[str, Any] | None, named: Mapping[str, Any]) -> list[Any]:
         if inputs is not None:
+            # The test for a dict is much the quicker.
             if not isinstance(inputs, dict) and not isinstance(inputs, Mapping):
                 raise InputTypeError(
                     f"inputs go by name ({', '.join(self._input_names)}); "

@@ -1,9 +1,10 @@
-"""The real functions that the front ends need and Andon's op table doesn't, for f32 values."""
+"""The functions that the front ends need and Andon's op table lacks, written in its ops."""
 
 import math
 from collections.abc import Sequence
 
 from andon import ops
+from andon.dtypes import is_float
 from andon.graph import Operand, Value
 
 # Past this, 1 is lost beside the square of an f32.
@@ -15,7 +16,7 @@ def at_least(x: Value, bound: Operand) -> Value:
     return ops.maximum(x, bound) == x
 
 
-def with_sign_of(magnitude: Value, x: Value) -> Value:
+def _with_sign_of(magnitude: Value, x: Value) -> Value:
     return ops.where(_sign_bit(x), -magnitude, magnitude)
 
 
@@ -29,6 +30,24 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     for coefficient in reversed(coefficients[1:-1]):
         total = (total + coefficient) * x
     return total + coefficients[0]
+
+
+def _floors_lower(a: Value, b: Value) -> Value:
+    """Where Andon's integer division, which floors, differs from one that truncates."""
+    return (a % b != 0) & ((a < 0) != (b < 0))
+
+
+def truncated_div(a: Value, b: Value) -> Value:
+    if is_float(a.dtype):
+        return ops.trunc(a / b)
+    return a // b + _floors_lower(a, b).astype(a.dtype)
+
+
+def fmod(a: Value, b: Value) -> Value:
+    """The remainder of `truncated_div`, which has the sign of `a`."""
+    if is_float(a.dtype):
+        return _with_sign_of(abs(a) % abs(b), a)
+    return ops.where(_floors_lower(a, b), a % b - b, a % b)
 
 
 def expm1(x: Value) -> Value:
@@ -48,6 +67,10 @@ def log2(x: Value) -> Value:
     return ops.where(ops.pow(2, whole) == x, whole, near)  # Exact at the powers of two.
 
 
+def tan(x: Value) -> Value:
+    return ops.sin(x) / ops.cos(x)
+
+
 def atan2(y: Value, x: Value) -> Value:
     low, high = ops.minimum(abs(x), abs(y)), ops.maximum(abs(x), abs(y))
     tangent = ops.where(high == 0, 0, ops.where(low == high, 1, low / high))
@@ -55,7 +78,7 @@ def atan2(y: Value, x: Value) -> Value:
     half = tangent / (ops.sqrt(tangent * tangent + 1) + 1)
     angle = half * _polynomial(half * half, [2 * (-1) ** n / (2 * n + 1) for n in range(9)])
     angle = ops.where(high == abs(x), angle, math.pi / 2 - angle)
-    return with_sign_of(ops.where(_sign_bit(x), math.pi - angle, angle), y)
+    return _with_sign_of(ops.where(_sign_bit(x), math.pi - angle, angle), y)
 
 
 def atan(x: Value) -> Value:
@@ -81,7 +104,9 @@ def sinh(x: Value) -> Value:
 
 def asinh(x: Value) -> Value:
     near = log1p(abs(x) + x * x / (ops.sqrt(x * x + 1) + 1))
-    return with_sign_of(ops.where(at_least(abs(x), _LARGE), ops.log(abs(x)) + math.log(2), near), x)
+    return _with_sign_of(
+        ops.where(at_least(abs(x), _LARGE), ops.log(abs(x)) + math.log(2), near), x
+    )
 
 
 def acosh(x: Value) -> Value:
@@ -91,3 +116,38 @@ def acosh(x: Value) -> Value:
 
 def atanh(x: Value) -> Value:
     return (log1p(x) - log1p(-x)) * 0.5
+
+
+def prod(x: Value, axis: int) -> Value:
+    """Along an axis of constant size, which stays. With no such primitive, it multiplies halves."""
+    size = x.shape[axis]
+    assert isinstance(size, int)
+    if size == 0:
+        shape = list(x.shape)
+        shape[axis] = 1
+        return ops.broadcast_to(x.graph.scalar(1, x.dtype), shape)
+    left_over = []
+    while size > 1:
+        if size % 2:
+            left_over.append(ops.narrow(x, axis, size - 1, 1))
+        size //= 2
+        x = ops.narrow(x, axis, 0, size) * ops.narrow(x, axis, size, size)
+    for factor in left_over:
+        x = x * factor
+    return x
+
+
+def standardised(x: Value, axes: Sequence[int], eps: Operand) -> tuple[Value, Value, Value]:
+    """A layer norm with no weight or bias; then the mean and the reciprocal of the deviation."""
+    mean = ops.mean(x, axes, keepdims=True)
+    centred = x - mean
+    scale = ops.rsqrt(ops.mean(centred * centred, axes, keepdims=True) + eps)
+    return centred * scale, mean, scale
+
+
+def gather(x: Value, indices: Value, axis: int, *, wrap: bool) -> Value:
+    """`take_along_axis`, but on the other axes `indices` may be shorter, and never broadcasts."""
+    for other, size in enumerate(indices.shape):
+        if other != axis % x.ndim and size != x.shape[other]:
+            x = ops.narrow(x, other, 0, size)
+    return ops.take_along_axis(x, indices, axis, wrap=wrap)

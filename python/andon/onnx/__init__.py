@@ -1,4 +1,4 @@
-"""Imports ONNX models. It needs the `onnx` package: `pip install andon[onnx]`."""
+"""Imports ONNX models. It needs the `onnx` package."""
 
 from andon.onnx.backend import Backend
 from andon.onnx.errors import UnsupportedError

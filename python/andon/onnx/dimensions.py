@@ -5,7 +5,7 @@ from typing import Any
 
 from andon import Size
 from andon.errors import Error, InputError
-from andon.onnx.known import Dim
+from andon.sizes import Dim
 
 # Exporters write these where they have no name to give. Two such axes need not be equal.
 _NAMELESS = {"", "?", "-1", "None", "*"}

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from andon.onnx.known import Array, Dim, Known, greatest, least
+from andon.onnx.known import Array, Known
+from andon.sizes import Dim, greatest, least
 
 
 def _less(a: Dim, b: Dim) -> Dim:

@@ -15,10 +15,11 @@ from andon.onnx import schemas
 from andon.onnx.dimensions import input_shapes
 from andon.onnx.errors import RefusalError, UnsupportedError
 from andon.onnx.folding import fold
-from andon.onnx.known import MOST_FOLDED, Dim, Entry, Known, andon_type, numpy_type
+from andon.onnx.known import MOST_FOLDED, Entry, Known, andon_type, numpy_type
 from andon.onnx.model_file import ModelFile
 from andon.onnx.node import Node
 from andon.onnx.ops import DEFINITIONS
+from andon.sizes import Dim
 
 _DEEPEST = 50  # Of functions within functions.
 # What an op's definition raises when a node's attributes or inputs make no sense.

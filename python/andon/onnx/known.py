@@ -12,7 +12,6 @@ from andon import DType, Graph, Size, Tensor, Value
 from andon.onnx.errors import RefusalError
 
 Array: TypeAlias = NDArray[Any]
-Dim: TypeAlias = int | Size
 
 # Shape arithmetic is on a few elements. Anything larger is left to the compiler.
 MOST_FOLDED = 64
@@ -39,10 +38,6 @@ def andon_type(dtype: np.dtype[Any]) -> DType:
         code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
         raise RefusalError(f"the type {onnx.TensorProto.DataType.Name(code)}")
     return _ANDON_TYPES[dtype]
-
-
-def is_float(dtype: DType) -> bool:
-    return dtype in (andon.f32, andon.f16, andon.bf16)
 
 
 def to_tensor(array: Array) -> Tensor:
@@ -113,22 +108,3 @@ Entry: TypeAlias = Value | Known
 
 def type_of(entry: Entry) -> np.dtype[Any]:
     return entry.dtype if isinstance(entry, Known) else _NUMPY_TYPES[entry.dtype]
-
-
-def least(a: Dim, b: Dim) -> Dim:
-    return Size(a).min(b)
-
-
-def greatest(a: Dim, b: Dim) -> Dim:
-    return Size(a).max(b)
-
-
-def ceil_div(a: Dim, b: Dim) -> Dim:
-    return (a + b - 1) // b
-
-
-def product(sizes: Any) -> Dim:
-    total: Dim = 1
-    for size in sizes:
-        total = total * size
-    return total

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 from andon import DType, Graph, Size, Value
 from andon.errors import InputError
 from andon.onnx.errors import RefusalError
-from andon.onnx.known import Array, Dim, Entry, Known, andon_type, type_of
+from andon.onnx.known import Array, Entry, Known, andon_type, type_of
+from andon.sizes import Dim
 
 Results: TypeAlias = Entry | Sequence[Entry]
 Attributes: TypeAlias = Mapping[str, Any]

@@ -10,8 +10,9 @@ from torch import fx
 
 from andon._core import Size
 from andon.graph import Graph, Value
+from andon.sizes import Dim
 from andon.torch.lowerings import Op, dtype_of, find_lowering
-from andon.torch.sizes import Dim, Sizes, UnsupportedError
+from andon.torch.sizes import Sizes, UnsupportedError
 from andon.torch.sources import source_of
 
 # A larger constant is read in place, as an input.

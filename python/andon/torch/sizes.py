@@ -13,29 +13,20 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from andon._core import Size
-
-Dim = Size | int
+from andon.sizes import Dim, greatest, least
 
 
 class UnsupportedError(Exception):
     """Andon can't compute a node, for the reason given, so PyTorch will."""
 
 
-def minimum(a: Dim, b: Dim) -> Dim:
-    return Size(a).min(b)
-
-
-def maximum(a: Dim, b: Dim) -> Dim:
-    return Size(a).max(b)
-
-
 _OPERATORS: dict[type, Callable[[Any, Any], Dim]] = {
     sympy.Add: operator.add,
     sympy.Mul: operator.mul,
-    sympy.Min: minimum,
-    sympy.Max: maximum,
-    functions.Min: minimum,
-    functions.Max: maximum,
+    sympy.Min: least,
+    sympy.Max: greatest,
+    functions.Min: least,
+    functions.Max: greatest,
     functions.FloorDiv: operator.floordiv,
     functions.CleanDiv: operator.floordiv,
     functions.Mod: operator.mod,

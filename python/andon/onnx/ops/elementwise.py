@@ -4,11 +4,11 @@ import functools
 import math
 
 import andon
-from andon import Value
-from andon.functions import log1p
+from andon import Value, functions
+from andon.dtypes import is_float
 from andon.onnx.errors import RefusalError
 from andon.onnx.folding import fold_cast
-from andon.onnx.known import Entry, andon_type, is_float, numpy_type, type_of
+from andon.onnx.known import Entry, andon_type, numpy_type, type_of
 from andon.onnx.node import Attributes, Node, Results, define
 
 _SAME = {
@@ -26,7 +26,9 @@ define(*_SAME)(lambda node: node.graph.apply(_SAME[node.op], *node.tensors()))
 define("Identity")(lambda node: node.entry(0))
 define("Reciprocal")(lambda node: 1 / node.tensor())
 define("BitwiseNot")(lambda node: ~node.tensor())
-define("Tan")(lambda node: andon.sin(node.tensor()) / andon.cos(node.tensor()))
+define("Tan")(lambda node: functions.tan(node.tensor()))
+define("Sinh")(lambda node: functions.sinh(node.tensor().astype(andon.f32)).astype(node.dtype()))
+define("Cosh")(lambda node: functions.cosh(node.tensor().astype(andon.f32)).astype(node.dtype()))
 define("Gelu")(lambda node: andon.gelu(node.tensor(), node["approximate"] == "tanh"))
 
 
@@ -37,25 +39,16 @@ def _chained(node: Node) -> Value:
     return total / len(operands) if node.op == "Mean" else total
 
 
-def _rounded_down(a: Value, b: Value) -> Value:
-    """Where Andon's integer division, which floors, differs from one that truncates."""
-    return (a % b != 0) & ((a < 0) != (b < 0))
-
-
 @define("Div")
 def _div(node: Node) -> Value:
     a, b = node.tensors()
-    return a / b if is_float(a.dtype) else a // b + _rounded_down(a, b).astype(a.dtype)
+    return a / b if is_float(a.dtype) else functions.truncated_div(a, b)
 
 
 @define("Mod")
 def _mod(node: Node) -> Value:
     a, b = node.tensors()
-    if not node["fmod"]:
-        return a % b
-    if is_float(a.dtype):
-        return andon.where(a < 0, -(abs(a) % abs(b)), abs(a) % abs(b))
-    return andon.where(_rounded_down(a, b), a % b - b, a % b)
+    return functions.fmod(a, b) if node["fmod"] else a % b
 
 
 @define("Pow")
@@ -77,19 +70,10 @@ def _sign(node: Node) -> Value:
     return andon.where(x > 0, 1, andon.where(x < 0, -1, x))
 
 
-@define("Sinh", "Cosh")
-def _hyperbolic(node: Node) -> Value:
-    x = node.tensor().astype(andon.f32)
-    half = andon.exp(abs(x) - math.log(2))
-    cosh = half + 0.25 / half
-    # A difference of exponentials would cancel near 0.
-    return (cosh if node.op == "Cosh" else cosh * andon.tanh(x)).astype(node.dtype())
-
-
 @define("Softplus")
 def _softplus(node: Node) -> Value:
     x = node.tensor()
-    return andon.relu(x) + log1p(andon.exp(-abs(x)))  # ONNX's own function overflows.
+    return andon.relu(x) + functions.log1p(andon.exp(-abs(x)))  # ONNX's own function overflows.
 
 
 @define("IsInf")

@@ -3,20 +3,11 @@
 import numpy as np
 
 import andon
-from andon import Size, Value
+from andon import Size, Value, functions
 from andon.errors import InputError
-from andon.onnx.known import (
-    Dim,
-    Entry,
-    Known,
-    andon_type,
-    ceil_div,
-    greatest,
-    least,
-    numpy_type,
-    product,
-)
+from andon.onnx.known import Entry, Known, andon_type, numpy_type
 from andon.onnx.node import Node, Results, define
+from andon.sizes import Dim, ceil_div, greatest, least, product
 
 _TO_THE_END = 2**31 - 1  # Exporters write this, or the largest i64.
 
@@ -84,11 +75,7 @@ def _gather(node: Node) -> Entry:
 @define("GatherElements")
 def _gather_elements(node: Node) -> Value:
     x, indices = node.tensors()
-    along = node.axis(node["axis"])
-    for axis, size in enumerate(indices.shape):
-        if axis != along and size != x.shape[axis]:
-            x = andon.narrow(x, axis, 0, size)
-    return andon.take_along_axis(x, indices, along)
+    return functions.gather(x, indices, node.axis(node["axis"]), wrap=True)
 
 
 @define("GatherND")

@@ -4,10 +4,12 @@ import onnx
 
 import andon
 from andon import Value
+from andon.dtypes import is_float
 from andon.errors import InputError
+from andon.functions import standardised
 from andon.onnx.errors import RefusalError
-from andon.onnx.known import Dim, is_float, product
 from andon.onnx.node import Attributes, Node, Results, define
+from andon.sizes import Dim, product
 
 define("MatMul")(lambda node: node.tensor(0) @ node.tensor(1))
 
@@ -73,20 +75,13 @@ def _wide(node: Node, index: int) -> Value:
     return node.tensor(index).astype(andon.f32)
 
 
-def _standardised(x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value, Value]:
-    mean = andon.mean(x, axes, keepdims=True)
-    centred = x - mean
-    scale = andon.rsqrt(andon.mean(centred * centred, axes, keepdims=True) + epsilon)
-    return centred * scale, mean, scale
-
-
 def _last_axes(node: Node) -> list[int]:
     return list(range(node.axis(node["axis"]), len(node.shape())))
 
 
 @define("LayerNormalization")
 def _layer_norm(node: Node) -> Results:
-    y, mean, scale = _standardised(_wide(node, 0), _last_axes(node), node["epsilon"])
+    y, mean, scale = standardised(_wide(node, 0), _last_axes(node), node["epsilon"])
     y = y * _wide(node, 1) + _wide(node, 2) if node.has(2) else y * _wide(node, 1)
     stash = andon.bf16 if node["stash_type"] == onnx.TensorProto.BFLOAT16 else andon.f32
     return y.astype(node.dtype()), mean.astype(stash), scale.astype(stash)
@@ -105,7 +100,7 @@ def _per_channel(node: Node, index: int) -> Value:
 
 @define("InstanceNormalization")
 def _instance_norm(node: Node) -> Value:
-    y, _, _ = _standardised(_wide(node, 0), list(range(2, len(node.shape()))), node["epsilon"])
+    y, _, _ = standardised(_wide(node, 0), list(range(2, len(node.shape()))), node["epsilon"])
     return (y * _per_channel(node, 1) + _per_channel(node, 2)).astype(node.dtype())
 
 

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 import andon
-from andon import DType, Value
-from andon.onnx.known import Entry, is_float, product
+from andon import DType, Value, functions
+from andon.dtypes import is_float
+from andon.onnx.known import Entry
 from andon.onnx.node import Node, define
 from andon.onnx.ops.indexing import one_hot, padded
+from andon.sizes import product
 
 
 def _limit(dtype: DType, highest: bool) -> float:
@@ -65,13 +67,10 @@ _FOLDED: dict[str, Callable[..., Any]] = {"ReduceSum": np.sum, "ReduceProd": np.
 
 
 def _product(node: Node, axes: list[int]) -> Value:
-    """There is no such primitive, so this multiplies halves."""
     x = node.tensor()
     for axis in axes:
-        while (length := node.fixed(x.shape[axis])) != 1:
-            half = max((length + 1) // 2, 1)
-            x = padded(x, axis, 0, 2 * half - length, node.graph.scalar(1, x.dtype))
-            x = andon.narrow(x, axis, 0, half) * andon.narrow(x, axis, half, half)
+        node.fixed(x.shape[axis])
+        x = functions.prod(x, axis)
     return x
 
 

@@ -10,8 +10,9 @@ import andon
 from andon import Size, Value
 from andon.errors import InputError
 from andon.onnx.errors import RefusalError
-from andon.onnx.known import MOST_FOLDED, Dim, Entry, Known, ceil_div, greatest, product
+from andon.onnx.known import MOST_FOLDED, Entry, Known
 from andon.onnx.node import Node, Results, define
+from andon.sizes import Dim, ceil_div, greatest, product
 
 define("Shape")(lambda node: Known.of(node.shape()[node.get("start") : node.get("end")]))
 define("Size")(lambda node: Known.of(product(node.shape())))

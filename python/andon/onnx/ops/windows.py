@@ -12,9 +12,9 @@ import andon
 from andon import Value
 from andon.errors import InputError
 from andon.onnx.errors import RefusalError
-from andon.onnx.known import Dim, ceil_div, greatest, least, product
 from andon.onnx.node import Attributes, Node, define
 from andon.onnx.ops.indexing import padded
+from andon.sizes import Dim, ceil_div, greatest, least, product
 
 
 @dataclasses.dataclass(frozen=True)

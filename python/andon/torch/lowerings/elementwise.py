@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from andon import functions, ops
-from andon.dtypes import boolean, f32, i64
+from andon.dtypes import boolean, f32, i64, is_float
 from andon.functions import at_least
 from andon.graph import Value
-from andon.torch.lowerings.registry import FLOATS, Op, aten, dtype_of, lowers, prims
+from andon.torch.lowerings.registry import Op, aten, dtype_of, lowers, prims
 
 
 def _promoted(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -18,7 +18,7 @@ def _promoted(function: Callable[..., Value]) -> Callable[..., Value]:
 
 
 def _rounding(function: Callable[[Value], Value]) -> Callable[..., Value]:
-    return lambda op, x: function(op.value(x)) if x.dtype in FLOATS else x
+    return lambda op, x: function(op.value(x)) if is_float(x.dtype) else x
 
 
 def _comparison(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
@@ -40,23 +40,11 @@ def _bitwise(function: Callable[..., Value]) -> Callable[..., Value]:
     return lambda op, *operands: function(*(op.value(each, op.dtype) for each in operands))
 
 
-def _truncated_remainder(a: Value, b: Value) -> Value:
-    if a.dtype in FLOATS:
-        return functions.with_sign_of(abs(a) % abs(b), a)
-    return a - _truncated_quotient(a, b) * b
-
-
-def _truncated_quotient(a: Value, b: Value) -> Value:
-    if a.dtype in FLOATS:
-        return ops.trunc(a / b)
-    return a // b + ((a % b != 0) & ((a < 0) != (b < 0))).astype(a.dtype)
-
-
 _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "mul": ops.mul,
     "pow": ops.pow,
     "remainder": ops.mod,
-    "fmod": _truncated_remainder,
+    "fmod": functions.fmod,
     "floor_divide": ops.floor_div,
     "maximum": ops.maximum,
     "minimum": ops.minimum,
@@ -77,7 +65,7 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "log1p": functions.log1p,
     "sin": ops.sin,
     "cos": ops.cos,
-    "tan": lambda x: ops.sin(x) / ops.cos(x),
+    "tan": functions.tan,
     "asin": functions.asin,
     "acos": functions.acos,
     "atan": functions.atan,
@@ -133,8 +121,8 @@ def _rsub(op: Op, a: Any, b: Any, alpha: Any = 1) -> Value:
 
 @lowers(aten.div)
 def _div(op: Op, a: Any, b: Any, rounding_mode: str | None = None) -> Value:
-    divide = {None: ops.div, "floor": ops.floor_div, "trunc": _truncated_quotient}[rounding_mode]
-    return divide(op.value(a), op.value(b))
+    by_mode = {None: ops.div, "floor": ops.floor_div, "trunc": functions.truncated_div}
+    return by_mode[rounding_mode](op.value(a), op.value(b))
 
 
 @lowers(aten.clamp)
@@ -167,12 +155,12 @@ def _gelu(op: Op, x: Value, approximate: str = "none") -> Value:
 
 @lowers(aten.isnan)
 def _isnan(op: Op, x: Value) -> Value:
-    return ops.isnan(x) if x.dtype in FLOATS else op.full(False)
+    return ops.isnan(x) if is_float(x.dtype) else op.full(False)
 
 
 @lowers(aten.isinf)
 def _isinf(op: Op, x: Value) -> Value:
-    return ops.isinf(x) if x.dtype in FLOATS else op.full(False)
+    return ops.isinf(x) if is_float(x.dtype) else op.full(False)
 
 
 @lowers(aten.where.self)
@@ -221,7 +209,7 @@ def _arange(op: Op, *bounds: Any, **_: Any) -> Value:
     start = bounds[0] if len(bounds) > 1 else 0
     step = bounds[2] if len(bounds) > 2 else 1
     fractional = any(isinstance(each, float | Value) for each in (start, step))
-    dtype = f32 if fractional and op.dtype in FLOATS else i64
+    dtype = f32 if fractional and is_float(op.dtype) else i64
     steps = op.graph.arange(op.shape[0], dtype)
     if not (isinstance(step, int) and step == 1):
         steps = steps * op.value(step, dtype)

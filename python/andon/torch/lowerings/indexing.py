@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from andon import ops
+from andon import functions, ops
 from andon.dtypes import boolean, i64
 from andon.graph import Value
-from andon.torch.lowerings.registry import Op, aten, lowers, product
+from andon.sizes import product
+from andon.torch.lowerings.registry import Op, aten, lowers
 from andon.torch.lowerings.views import positions, with_size
 from andon.torch.sizes import UnsupportedError
 
@@ -27,10 +28,7 @@ def _gather(op: Op, x: Value, dim: int, indices: Value, sparse_grad: bool = Fals
         return op.full(0)
     if x.ndim <= 1:
         return ops.take(x, indices, wrap=False)
-    for axis, size in enumerate(indices.shape):
-        if axis != dim % x.ndim and size != x.shape[axis]:
-            x = ops.narrow(x, axis, 0, size)
-    return ops.take_along_axis(x, indices, dim, wrap=False)
+    return functions.gather(x, indices, dim, wrap=False)
 
 
 @lowers(aten.index.Tensor, aten._unsafe_index.Tensor)

@@ -7,16 +7,14 @@ from andon import ops
 from andon.dtypes import f32
 from andon.graph import Value
 from andon.torch.lowerings.elementwise import scaled
-from andon.torch.lowerings.registry import FLOATS, Op, aten, lowers
+from andon.torch.lowerings.registry import Op, arithmetic_type, aten, lowers
 from andon.torch.lowerings.views import positions
 from andon.torch.sizes import UnsupportedError
 
 
 @lowers(aten.mm.default, aten.bmm.default, aten.mv, aten.dot)
 def _matmul(op: Op, a: Value, b: Value) -> Value:
-    if a.dtype in FLOATS:
-        return ops.matmul(a, b, dtype=f32)
-    return ops.sum(a * b, -1) if b.ndim == 1 else ops.sum(a[..., None] * b[..., None, :, :], -2)
+    return ops.matmul(a, b, dtype=arithmetic_type(a.dtype))
 
 
 @lowers(aten.addmm.default, aten.baddbmm.default, aten.addmv)

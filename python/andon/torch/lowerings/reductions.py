@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from andon import ops
-from andon.dtypes import boolean
+from andon import functions, ops
+from andon.dtypes import boolean, is_float
 from andon.graph import Value
-from andon.torch.lowerings.registry import FLOATS, Op, arithmetic_type, aten, lowers, prims, product
-from andon.torch.sizes import UnsupportedError, maximum
+from andon.sizes import greatest, product
+from andon.torch.lowerings.registry import Op, arithmetic_type, aten, lowers, prims
+from andon.torch.sizes import UnsupportedError
 
 Dims = int | Sequence[int] | None
 
@@ -55,7 +56,7 @@ def _argmax(op: Op, x: Value, dim: int | None = None, keepdim: bool = False) -> 
 @lowers(aten.argmin)
 def _argmin(op: Op, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     # The lowest integer has no negative, but it has a complement.
-    return _argmax(op, -x if x.dtype in FLOATS else ~x, dim)
+    return _argmax(op, -x if is_float(x.dtype) else ~x, dim)
 
 
 @lowers(aten.max.dim)
@@ -70,24 +71,12 @@ def _min(op: Op, x: Value, dim: int, keepdim: bool = False) -> tuple[Value, Valu
 
 @lowers(aten.prod)
 def _prod(op: Op, x: Value, dim: int | None = None, keepdim: bool = False, **_: Any) -> Value:
-    """Andon has no product reduction, so this multiplies halves until one element is left."""
     x = op.value(op.value(x, op.dtype))
     if dim is None or x.ndim == 0:
         x, dim = x.reshape([product(x.shape)]), 0
-    size = x.shape[dim]
-    if not isinstance(size, int):
+    if not isinstance(x.shape[dim], int):
         raise UnsupportedError("over a symbolic size")
-    if size == 0:
-        return op.full(1)
-    left_over = []
-    while size > 1:
-        if size % 2:
-            left_over.append(ops.narrow(x, dim, size - 1, 1))
-        size //= 2
-        x = ops.narrow(x, dim, 0, size) * ops.narrow(x, dim, size, size)
-    for factor in left_over:
-        x = x * factor
-    return x
+    return functions.prod(x, dim)
 
 
 @lowers(aten.var_mean.correction)
@@ -100,7 +89,7 @@ def _var_mean(
     count = product([x.shape[axis] for axis in _axes(x, dim)])
     correction = 1 if correction is None else correction
     if isinstance(correction, int):
-        freedom = op.value(maximum(count - correction, 0))
+        freedom = op.value(greatest(count - correction, 0))
     else:
         freedom = ops.maximum(op.value(count) - op.value(correction), 0)
     return _reduce(ops.sum, centred * centred, dim) / freedom, mean
@@ -145,10 +134,6 @@ def _log_softmax(op: Op, x: Value, dim: int, half_to_float: bool) -> Value:
 def _layer_norm(
     op: Op, x: Value, shape: Sequence[Any], weight: Value | None, bias: Value | None, eps: Any
 ) -> tuple[Value, Value, Value]:
-    x, axes = op.value(x), list(range(-len(shape), 0))
-    mean = ops.mean(x, axes, keepdims=True)
-    centred = x - mean
-    scale = ops.rsqrt(ops.mean(centred * centred, axes, keepdims=True) + op.value(eps))
-    y = centred * scale
+    y, mean, scale = functions.standardised(op.value(x), list(range(-len(shape), 0)), op.value(eps))
     y = y if weight is None else y * op.value(weight)
     return y if bias is None else y + op.value(bias), mean, scale

@@ -1,6 +1,5 @@
 """The table from ATen's ops to the functions that spell them in Andon's."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -9,14 +8,15 @@ from torch import fx
 
 from andon import ops
 from andon._core import DType, Size
-from andon.dtypes import bf16, boolean, f16, f32, i32, i64
+from andon.dtypes import bf16, boolean, f16, f32, i32, i64, is_float
 from andon.graph import Graph, Value
-from andon.torch.sizes import Dim, Sizes, UnsupportedError
+from andon.sizes import Dim
+from andon.torch.sizes import Sizes, UnsupportedError
 
 aten = torch.ops.aten
 prims = torch.ops.prims
 
-DTYPES = {
+_DTYPES = {
     torch.float32: f32,
     torch.float16: f16,
     torch.bfloat16: bf16,
@@ -24,10 +24,9 @@ DTYPES = {
     torch.int64: i64,
     torch.bool: boolean,
 }
-FLOATS = (f32, f16, bf16)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-LOWERINGS: dict[Any, Callable[..., Any]] = {}
+_LOWERINGS: dict[Any, Callable[..., Any]] = {}
 
 
 def lowers(*targets: Any) -> Callable[[Function], Function]:
@@ -37,7 +36,7 @@ def lowers(*targets: Any) -> Callable[[Function], Function]:
     """
 
     def register(function: Function) -> Function:
-        LOWERINGS.update(dict.fromkeys(targets, function))
+        _LOWERINGS.update(dict.fromkeys(targets, function))
         return function
 
     return register
@@ -46,22 +45,18 @@ def lowers(*targets: Any) -> Callable[[Function], Function]:
 def find_lowering(target: Any) -> Callable[..., Any] | None:
     if not isinstance(target, torch._ops.OpOverload) or target._schema.is_mutable:
         return None
-    return LOWERINGS.get(target) or LOWERINGS.get(target.overloadpacket)
+    return _LOWERINGS.get(target) or _LOWERINGS.get(target.overloadpacket)
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
-    if dtype not in DTYPES:
+    if dtype not in _DTYPES:
         raise UnsupportedError(str(dtype).removeprefix("torch."))
-    return DTYPES[dtype]
+    return _DTYPES[dtype]
 
 
 def arithmetic_type(dtype: DType) -> DType:
     """PyTorch computes on halves in f32, and on bools as on integers."""
-    return f32 if dtype in FLOATS else i32 if dtype == boolean else dtype
-
-
-def product(sizes: Sequence[Any]) -> Dim:
-    return math.prod(sizes)
+    return f32 if is_float(dtype) else i32 if dtype == boolean else dtype
 
 
 class Op:
@@ -88,10 +83,10 @@ class Op:
         if isinstance(operand, Value):
             return operand.astype(dtype)
         if isinstance(operand, Size):
-            return self.graph.scalar(operand, f32 if dtype in FLOATS else i64).astype(dtype)
+            return self.graph.scalar(operand, f32 if is_float(dtype) else i64).astype(dtype)
         if dtype == boolean:
             return self.graph.scalar(int(bool(operand)), dtype)
-        return self.graph.scalar(float(operand) if dtype in FLOATS else int(operand), dtype)
+        return self.graph.scalar(float(operand) if is_float(dtype) else int(operand), dtype)
 
     def full(self, number: Any, shape: Sequence[Dim] | None = None) -> Value:
         shape = self.shape if shape is None else shape

@@ -6,8 +6,9 @@ from typing import Any
 from andon import ops
 from andon.dtypes import i64
 from andon.graph import Value
-from andon.torch.lowerings.registry import Op, aten, lowers, prims, product
-from andon.torch.sizes import Dim, UnsupportedError, example, maximum, minimum
+from andon.sizes import Dim, greatest, least, product
+from andon.torch.lowerings.registry import Op, aten, lowers, prims
+from andon.torch.sizes import UnsupportedError, example
 
 
 def with_size(shape: Sequence[Dim], axis: int, *sizes: Dim) -> tuple[Dim, ...]:
@@ -24,7 +25,7 @@ def positions(x: Value, axis: int, shape: Sequence[Dim] | None = None) -> Value:
 
 def _from_start(index: Dim, size: Dim) -> Dim:
     """A negative index counts from the end. The sign of a symbolic one shows only in each call."""
-    return index + size * minimum(maximum(-index, 0), 1)
+    return index + size * least(greatest(-index, 0), 1)
 
 
 def _slice_bound(bound: Dim | None, size: Dim, default: Dim) -> Dim:
@@ -32,7 +33,7 @@ def _slice_bound(bound: Dim | None, size: Dim, default: Dim) -> Dim:
         return default
     if isinstance(bound, int) and abs(bound) >= 2**62:  # How PyTorch writes an open end.
         return size if bound > 0 else 0
-    return minimum(maximum(_from_start(bound, size), 0), size)
+    return least(greatest(_from_start(bound, size), 0), size)
 
 
 @lowers(aten.view.default, aten._unsafe_view, aten._reshape_alias, aten.squeeze, aten.unsqueeze)
@@ -171,12 +172,12 @@ def _cat(op: Op, parts: Sequence[Value], dim: int = 0) -> Value:
 def _pad(op: Op, x: Value, pad: Sequence[Dim], value: Any = 0) -> Value:
     for i in range(len(pad) // 2):
         axis, amounts = x.ndim - 1 - i, pad[2 * i : 2 * i + 2]
-        cut_before, cut_after = (maximum(-amount, 0) for amount in amounts)
+        cut_before, cut_after = (greatest(-amount, 0) for amount in amounts)
         if cut_before != 0 or cut_after != 0:
             x = ops.narrow(x, axis, cut_before, x.shape[axis] - cut_before - cut_after)
         before, after = (
             [op.full(value, with_size(x.shape, axis, size))] if size != 0 else []
-            for size in (maximum(amount, 0) for amount in amounts)
+            for size in (greatest(amount, 0) for amount in amounts)
         )
         if before or after:
             x = ops.concat([*before, x, *after], axis)
