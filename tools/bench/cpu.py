@@ -27,7 +27,7 @@ import torch
 from cpu_peers import Call, native
 from cpu_trial import Trial, race
 from cpu_workloads import Workload
-from report import Results, Row, publish
+from report import Results, Row, add_output_options, write_outputs
 
 import andon
 
@@ -295,8 +295,7 @@ def main() -> None:
     parser.add_argument("--only", metavar="REGEX", help='the rows whose "group: name" it matches')
     parser.add_argument("--seconds", type=float, default=0.35, help="for each contestant of a row")
     parser.add_argument("--seed", type=int, default=1, help="of the random shapes")
-    parser.add_argument("--json", type=Path, help="save the results here")
-    parser.add_argument("--publish", action="store_true", help="rewrite docs/performance.md's part")
+    add_output_options(parser)
     arguments = parser.parse_args()
     if arguments.publish and arguments.only:
         parser.error("--publish needs every row, so it can't go with --only")
@@ -318,10 +317,7 @@ def main() -> None:
     if summary:
         print("# Summary", *summary, sep="\n")
     results = Results("cpu", machine(), "./dev bench cpu --publish", summary + rows)
-    if arguments.json:
-        results.save(arguments.json)
-    if arguments.publish:
-        publish(results)
+    write_outputs(results, arguments)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import bert
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -151,43 +152,6 @@ def attention(heads: int, tokens: int, depth: int) -> Workload:
     )
 
 
-def _andon_encoder(layers: int, heads: int, x: andon.Value, *weights: andon.Value) -> andon.Value:
-    given = iter(weights)
-    depth = x.shape[2] // heads
-    assert isinstance(depth, int)
-
-    def linear(x: andon.Value) -> andon.Value:
-        return x @ next(given).mT + next(given)
-
-    def by_head(x: andon.Value) -> andon.Value:
-        return andon.transpose(x.reshape(*x.shape[:2], heads, depth), [0, 2, 1, 3])
-
-    for _ in range(layers):
-        q, k, v = (by_head(linear(x)) for _ in range(3))
-        mixed = andon.softmax(q @ k.mT * depth**-0.5) @ v
-        mixed = andon.transpose(mixed, [0, 2, 1, 3]).reshape(x.shape)
-        x = andon.layer_norm(linear(mixed) + x, next(given), next(given))
-        x = andon.layer_norm(linear(andon.gelu(linear(x))) + x, next(given), next(given))
-    return x
-
-
-def _pytorch_encoder(layers: int, heads: int, x: Any, *weights: Any, out: Any) -> Any:
-    given = iter(weights)
-
-    def linear(x: Any) -> Any:
-        return F.linear(x, next(given), next(given))
-
-    def normalize(x: Any) -> Any:
-        return F.layer_norm(x, x.shape[2:], next(given), next(given))
-
-    for _ in range(layers):
-        q, k, v = (linear(x).unflatten(2, (heads, -1)).transpose(1, 2) for _ in range(3))
-        mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-        x = normalize(linear(mixed) + x)
-        x = normalize(linear(F.gelu(linear(x))) + x)
-    return x
-
-
 def _onnx_encoder(
     layers: int, heads: int, fused: bool, g: OnnxGraph, x: str, *weights: Array
 ) -> str:
@@ -227,15 +191,11 @@ def _onnx_encoder(
 def encoder(
     layers: int, batch: int, tokens: int, width: int = MINILM_WIDTH, heads: int = MINILM_HEADS
 ) -> Workload:
-    """BERT's layers, with separate Q, K and V weights, as checkpoints hold them."""
-    square, norm = [(width, width), (width,)], [(width,), (width,)]
-    expand = [(4 * width, width), (4 * width,), (width, 4 * width), (width,)]
-    layer: list[Shape] = [*square * 4, *norm, *expand, *norm]
     return Workload(
         f"{layers} MiniLM layer{'s' * (layers > 1)}, {batch}x{tokens} tokens",
         [(batch, tokens, width)],
-        functools.partial(_andon_encoder, layers, heads),
-        functools.partial(_pytorch_encoder, layers, heads),
+        functools.partial(bert.in_andon, layers, heads),
+        lambda *tensors, out: bert.in_pytorch(layers, heads, *tensors),
         [functools.partial(_onnx_encoder, layers, heads, fused) for fused in (False, True)],
-        weights=layer * layers,
+        weights=bert.weight_shapes(layers, width),
     )

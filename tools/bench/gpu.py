@@ -22,7 +22,7 @@ from typing import Any
 
 import torch
 from gpu_workloads import Catalogue, Shape, Workload
-from report import Results, Row, publish
+from report import Results, Row, add_output_options, publish
 
 import andon
 
@@ -228,10 +228,7 @@ def main() -> int:
     parser.add_argument(
         "--only", default="", metavar="REGEX", help="rows whose 'group: name' match"
     )
-    parser.add_argument(
-        "--json", type=Path, help="write the results here, for `./dev bench report`"
-    )
-    parser.add_argument("--publish", action="store_true", help="rewrite docs/performance.md")
+    add_output_options(parser)
     parser.add_argument("--device", default="vulkan")
     parser.add_argument("--seed", type=int, default=1, help="of the random shapes")
     parser.add_argument("--seconds", type=float, default=0.05, help="of calls for each figure")

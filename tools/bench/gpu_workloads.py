@@ -1,11 +1,13 @@
 """What the GPU benchmark runs: each workload as an Andon graph and as PyTorch code."""
 
 import dataclasses
+import functools
 import math
 import random
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
+import bert
 import torch
 import torch.nn.functional as F
 
@@ -140,50 +142,19 @@ class Catalogue:
         )
 
     def encoder(self, layers: int, batch: int, tokens: int) -> Workload:
-        """BERT-base's layers, with separate Q, K and V weights, as checkpoints hold them."""
         name = f"f16 BERT-base encoder, {layers} layer{'s' * (layers > 1)}, {batch} x {tokens}"
         depth = 64
         layers, heads = (1, 2) if self.tiny else (layers, 12)
         width, tokens = heads * depth, self.size(tokens)
-        square, norm = [(width, width), (width,)], [(width,), (width,)]
-        expand = [(4 * width, width), (4 * width,), (width, 4 * width), (width,)]
-        layer: list[Shape] = [*square * 4, *norm, *expand, *norm]
-
-        def ours(x: andon.Value, *weights: andon.Value) -> andon.Value:
-            given = iter(weights)
-
-            def linear(x: andon.Value) -> andon.Value:
-                return x @ next(given).mT + next(given)
-
-            def by_head(x: andon.Value) -> andon.Value:
-                return andon.transpose(x.reshape(*x.shape[:2], heads, depth), [0, 2, 1, 3])
-
-            for _ in range(layers):
-                q, k, v = (by_head(linear(x)) for _ in range(3))
-                mixed = andon.softmax(q @ k.mT * depth**-0.5) @ v
-                mixed = andon.transpose(mixed, [0, 2, 1, 3]).reshape(x.shape)
-                x = andon.layer_norm(linear(mixed) + x, next(given), next(given))
-                x = andon.layer_norm(linear(andon.gelu(linear(x))) + x, next(given), next(given))
-            return x
-
-        def theirs(x: Any, *weights: Any) -> Any:
-            given = iter(weights)
-
-            def linear(x: Any) -> Any:
-                return F.linear(x, next(given), next(given))
-
-            def normalize(x: Any) -> Any:
-                return F.layer_norm(x, (width,), next(given), next(given))
-
-            for _ in range(layers):
-                q, k, v = (linear(x).unflatten(2, (heads, depth)).transpose(1, 2) for _ in range(3))
-                mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-                x = normalize(linear(mixed) + x)
-                x = normalize(linear(F.gelu(linear(x))) + x)
-            return x
-
-        shape = (batch, tokens, width)
-        return Workload("Wall time", name, torch.float16, [shape], ours, theirs, layer * layers)
+        return Workload(
+            "Wall time",
+            name,
+            torch.float16,
+            [(batch, tokens, width)],
+            functools.partial(bert.in_andon, layers, heads),
+            functools.partial(bert.in_pytorch, layers, heads),
+            bert.weight_shapes(layers, width),
+        )
 
     def all(self) -> list[Workload]:
         return [

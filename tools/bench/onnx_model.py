@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from report import Results, Row, publish
+from report import Results, Row, add_output_options, write_outputs
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 SHAPES = [(1, 128), (8, 128)]
@@ -97,8 +97,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, cores}))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.0, help="for each size in each round")
-    parser.add_argument("--json", type=Path, help="saves the results here")
-    parser.add_argument("--publish", action="store_true", help="rewrites docs/performance.md")
+    add_output_options(parser)
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.child:
@@ -117,10 +116,7 @@ def main() -> None:
     for threads in arguments.threads:
         results.rows += compare(path, threads, arguments)
     print(machine, *results.rows, sep="\n")
-    if arguments.json:
-        results.save(arguments.json)
-    if arguments.publish:
-        publish(results)
+    write_outputs(results, arguments)
 
 
 if __name__ == "__main__":

@@ -161,6 +161,19 @@ def publish(results: Results, page: Path = PAGE) -> None:
     page.write_text(f"{before}{opening}\n{body}\n{closing}{after}", encoding="utf-8")
 
 
+def add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", type=Path, help="save the results, for `./dev bench report`")
+    parser.add_argument("--publish", action="store_true", help="rewrite docs/performance.md's part")
+
+
+def write_outputs(results: Results, arguments: argparse.Namespace) -> None:
+    """Those that the options of `add_output_options` ask for."""
+    if arguments.json:
+        results.save(arguments.json)
+    if arguments.publish:
+        publish(results)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Rewrites a part of docs/performance.md.")
     parser.add_argument("results", type=Path, help="the JSON that a benchmark wrote")

@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from report import Results, Row, publish
+from report import Results, Row, add_output_options, write_outputs
 
 import andon
 
@@ -138,8 +138,7 @@ def machine() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--json", type=Path, help="save the results here")
-    parser.add_argument("--publish", action="store_true", help="rewrite docs/performance.md's part")
+    add_output_options(parser)
     parser.add_argument("--first-call", choices=OPTIONS, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     torch.set_grad_enabled(False)
@@ -155,10 +154,7 @@ def main() -> None:
             rows = measure()
             print(rows[0].group, *rows, sep="\n  ", flush=True)
             results.rows += rows
-    if arguments.json:
-        results.save(arguments.json)
-    if arguments.publish:
-        publish(results)
+    write_outputs(results, arguments)
 
 
 if __name__ == "__main__":
