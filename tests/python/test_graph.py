@@ -45,6 +45,7 @@ def test_every_op_of_the_table_is_a_function():
         lambda x: x.reshape(4, -1) + x.reshape((4, 6)),
         lambda x: x[1, ::-1, 1:3],
         lambda x: x[..., None, -1],
+        lambda x: x[np.int64(1), (x[0, 0] > -1.7).astype(np.int64), np.int32(-1)],
         lambda x: x[:, (x[0, 0] > -1.7).astype(np.int64)],
         lambda x: sum(row for row in x),
     ],
@@ -54,6 +55,13 @@ def test_operators_and_indexing_agree_with_numpy(expression):
     result = evaluate(expression, X)
     assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
     np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("zero", [0, np.int64(0)])
+def test_an_integer_apart_from_a_value_of_indices_is_refused(zero):
+    # NumPy would move both axes to the front.
+    with pytest.raises(andon.InputError, match="one Value at a time"):
+        evaluate(lambda x, i: x[zero, :, i], X, np.array([0, 1]))
 
 
 def test_functions_pass_their_attributes_on():

@@ -229,3 +229,12 @@ def test_autocast_matches_eager():
     with torch.autocast("cpu"), torch.no_grad():
         # One rounding to bf16 may differ.
         assert_matches(compiled(model)(x), model(x), 2**-7)
+
+
+def test_the_environment_asks_for_a_dump_that_names_the_models_modules(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANDON_DUMP_DIR", str(tmp_path))
+    with torch.no_grad():
+        compiled(Affine())(torch.randn(3, 8))
+    (folder,) = tmp_path.iterdir()
+    assert "linear.weight" in (folder / "plan.txt").read_text()
+    assert {".ll", ".s", ".andon", ".html"} <= {file.suffix for file in folder.iterdir()}

@@ -160,6 +160,19 @@ def test_real_functions_match_in_relative_terms_and_at_special_values():
         )
 
 
+def test_log2_is_exact_at_the_powers_of_two(device):
+    exponents = torch.arange(-126.0, 128.0)
+    powers = exponents.double().exp2().float()
+    assert torch.equal(compiled(lambda x: x.log2(), device=device)(powers), exponents)
+
+
+def test_an_integer_division_by_zero_gives_zero():
+    def divide(i, j):
+        return torch.stack([i // j, i % j, i.fmod(j), i.div(j, rounding_mode="trunc")])
+
+    assert not compiled(divide)(torch.tensor([7, -7]), torch.tensor([0, 0])).any()
+
+
 def test_elementwise_ops_match():
     check(REAL, *reals(3, 4, 5))
 

@@ -55,6 +55,21 @@ def test_weights_supply_inputs_unless_those_are_given_by_name():
     np.testing.assert_array_equal(np.load("by_name/y.npy"), X @ W)
 
 
+@pytest.mark.parametrize(("saved_as", "warnings"), [(">f4", 0), ("<f8", 1), (">f8", 1)])
+def test_another_byte_order_or_a_wider_type_gives_the_same_result(tmp_path, saved_as, warnings):
+    write(tmp_path / "sum.andon", "input x: f32[3]\ny = sum(x)\noutput y\n")
+    np.save("x.npy", np.array([1, 2, 3], saved_as))
+    result = andon("run", "sum.andon", "x=x.npy")
+    assert result.stdout == "y: f32[] = 6\n"
+    assert result.stderr.count("warning") == warnings
+
+
+@pytest.mark.parametrize("saved_as", ["complex128", "object"])
+def test_a_type_that_cannot_serve_is_named(saved_as):
+    np.save("x.npy", X.astype(saved_as))
+    assert saved_as in andon("run", *GIVEN, status=2).stderr
+
+
 def test_odd_names_are_accepted_and_stay_inside_the_folder(tmp_path):
     write(tmp_path / "g.andon", 'input "a=b": f32[2, 4]\ny = neg("a=b")\noutput y as "../up"\n')
     andon("run", "g.andon", "a=b=x.npy", "-o", "out")
@@ -234,6 +249,17 @@ def test_cache_info_counts_entries_and_clear_removes_them(tmp_path):
     assert int(field("entries")) >= 2
     andon("cache", "clear", env=env)
     assert field("entries") == "0"
+
+
+# Not even root can make a folder in /proc.
+@pytest.mark.parametrize("home", [None, "missing", "/proc"])
+def test_an_unusable_home_costs_at_most_one_warning(home, device, tmp_path, monkeypatch):
+    for name in "ANDON_CACHE_DIR", "XDG_CACHE_HOME", "HOME":
+        monkeypatch.delenv(name, raising=False)
+    result = andon("run", *GIVEN, "--device", device, env={"HOME": tmp_path / home} if home else {})
+    assert result.stdout.endswith("total: f32[] = 552\n")
+    # A driver may make the missing folder, for a cache of its own.
+    assert result.stderr.count("andon: warning") in ((1,) if device == "cpu" else (0, 1))
 
 
 def test_a_long_task_shows_progress_on_a_terminal_alone():

@@ -101,6 +101,14 @@ def test_the_demo_runs_on_both_backends_and_finds_its_planted_nan():
     assert "[2, 100, 7]" in printed.split("guard: NaN")[1]
 
 
+def test_the_c_example_runs_and_reads_a_guard_report():
+    assert run(BUILD / "bin/andon_softmax_c").stdout.splitlines() == [
+        "0.25 0.25 0.25 0.25",
+        "0.50 0.50 0.00 0.00",
+        "NaN made by softmax on line 2, in row 1",
+    ]
+
+
 def test_an_outside_project_finds_the_installed_package_after_it_has_moved(tmp_path):
     run("cmake", "--install", BUILD, "--prefix", tmp_path / "installed")
     prefix = (tmp_path / "installed").rename(tmp_path / "moved")

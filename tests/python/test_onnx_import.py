@@ -180,6 +180,13 @@ def test_einsum_matches_numpy(equation, shapes):
     np.testing.assert_allclose(y, np.einsum(equation, *operands), atol=1e-5, strict=True)
 
 
+def test_softplus_keeps_its_small_values_and_its_large_ones(device):
+    x = np.float32([-80, -30, -17, -1, 0, 30, 100])
+    node = onnx.helper.make_node("Softplus", ["x"], ["y"])
+    (y,) = Backend.run_node(node, [x], device.upper())
+    np.testing.assert_allclose(y, np.logaddexp(0, x.astype(np.float64)), rtol=1e-5)
+
+
 def test_one_error_lists_all_that_is_unsupported_with_counts():
     proto = model("""g (float[2,2] x, double[2] d) => (float y) {
         a = Det(x)
