@@ -131,7 +131,7 @@ TEST_P(SharedCache, AProcessKilledWhileItFillsTheCacheHarmsNoLaterRun) {
   ASSERT_TRUE(succeeds(spawn(job)));
   auto lifetime = std::chrono::steady_clock::now() - before;
   Random random(7);
-  for (int kills = 0; kills < (path().is_vulkan() ? 20 : 100);) {
+  for (int kills = 0; kills < 100;) {
     clear_cache();
     const pid_t victim = spawn(job);
     std::this_thread::sleep_for(lifetime * random.real(0, 1));

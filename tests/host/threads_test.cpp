@@ -5,7 +5,6 @@
 #include <thread>
 
 #include "tests/host/encoder.hpp"
-#include "tests/support/environment.hpp"
 #include "tests/support/trial.hpp"
 
 namespace andon::test {
@@ -45,7 +44,7 @@ ANDON_ON_PATHS(Threads, one_path_a_backend());
 
 TEST_P(Threads, CompileAndRunTogether) {
   together([](int thread) {
-    for (int round = 0; round < (path().is_vulkan() && !full_run() ? 20 : 100); ++round) {
+    for (int round = 0; round < 100; ++round) {
       Graph graph;
       graph.output("y", sum(graph.input("x", f32, {1000})));
       const Tensor x = Tensor::full(f32, {1000}, thread);
