@@ -15,6 +15,9 @@ target_link_libraries(andon PRIVATE
   SPIRV-Tools SPIRV-Tools-opt Vulkan::Headers spdlog::spdlog nlohmann_json::nlohmann_json
   dlpack::dlpack Threads::Threads ${CMAKE_DL_LIBS})
 
+# glslang is built without the type information that this sanitizer check would link against.
+set_source_files_properties(codegen/vulkan/spirv.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
+
 # Drivers and Python packages load LLVMs of their own, so ours is static and hidden. The build ID
 # keys the kernel cache.
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)

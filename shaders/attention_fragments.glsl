@@ -41,8 +41,11 @@ bool any_above(Sum a, Sum b) {
   return above;
 }
 
-Sum weights_of(Sum scores, Sum tops) {
-  [[unroll]] for (int e = 0; e < scores.length(); ++e) scores[e] = weight_of(scores[e], tops[e]);
+// The weights, times two to the power of `lift`.
+Sum weights_of(Sum scores, Sum tops, float lift) {
+  [[unroll]] for (int e = 0; e < scores.length(); ++e) {
+    scores[e] = exp2(log_weight_of(scores[e], tops[e]) + lift);
+  }
   return scores;
 }
 

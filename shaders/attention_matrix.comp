@@ -5,7 +5,7 @@
 // passes it. All other work is element by element.
 const int MIDI_QUERIES = ROWS * FRAGMENT_M, KEY_FRAGMENTS = TILE_KEYS / FRAGMENT_N;
 const int DEPTH_FRAGMENTS = (int(DEPTH) + FRAGMENT_K - 1) / FRAGMENT_K;
-const float MARGIN = 3.0 / (LOG2_E * SCORE_SCALE);  // Weights lose three bits of their range.
+const float MARGIN = 3.0 / (LOG2_E * SCORE_SCALE);  // A factor of eight in the weights.
 
 Left queries[ROWS][DEPTH_FRAGMENTS];
 Sum scores[ROWS][KEY_FRAGMENTS];
@@ -86,7 +86,7 @@ bool passes_top() {
 void raise_tops() {
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
     Sum raised = larger_of(top[i], row_maximum(largest_scores(i)) + Sum(MARGIN));
-    Sum shrink = weights_of(top[i], raised);
+    Sum shrink = weights_of(top[i], raised, 0.0);
     top[i] = raised;
     total[i] = total[i] * shrink;
     UNROLL for (int c = 0; c < COLUMNS; ++c) sum[i][c] = sum[i][c] * shrink;
@@ -99,7 +99,7 @@ void add_values(bool in_place) {
     [[unroll]] for (int i = 0; i < ROWS; ++i) {
       Sum exact[SPAN / FRAGMENT_N];
       [[unroll]] for (int j = 0; j < SPAN / FRAGMENT_N; ++j) {
-        exact[j] = weights_of(scores[i][key / FRAGMENT_N + j], top[i]);
+        exact[j] = weights_of(scores[i][key / FRAGMENT_N + j], top[i], WEIGHT_LIFT);
       }
       to_operands(exact, weights[i], in_place);
     }

@@ -1,10 +1,12 @@
 // The online softmax. A row's state is `top`, which no score so far exceeds, and `total`, the sum
 // of its weights. `top` starts at the lowest finite float, so that a score of -Inf weighs 0 and one
 // of the lowest float still counts. A score of NaN or +Inf makes `total` NaN.
-float weight_of(float score, float top) {
+float log_weight_of(float score, float top) {
   precise float below = score - top;  // Scaling first would overflow near the lowest float.
-  return exp2(below * (LOG2_E * SCORE_SCALE));
+  return below * (LOG2_E * SCORE_SCALE);
 }
+
+float weight_of(float score, float top) { return exp2(log_weight_of(score, top)); }
 
 // A finished row's element, given the row's total.
 float settle(float value, float total) {

@@ -117,6 +117,9 @@ class AttentionWriter : public ProductWriter {
     flag("NV_MATRIX2", choices_.nv_matrix2);
     flag("MAY_CONVERT_IN_PLACE",
          !choices_.nv_matrix2 && shape.n == shape.k && !planner::wants_compact_code(target()));
+    // Weights of at most 1 would leave f16's upper half unused, and small ones would lose their
+    // digits among its subnormals. The factor is in a row's total too, and so cancels.
+    define("WEIGHT_LIFT", shape.operand == f16 ? "15.0" : "0.0");
     define("SIGNAL", choices_.signal);
     define("PLACES_START", choices_.places_start);
     // Rows past the last query are never stored, so a hook that touches nothing may score them.
