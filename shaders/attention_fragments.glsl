@@ -49,6 +49,22 @@ Sum weights_of(Sum scores, Sum tops, float lift) {
   return scores;
 }
 
+// A conversion to the operands' type may round in any direction, and NVIDIA's truncates to bf16. So
+// it is given nothing to round.
+Sum rounded(Sum weights) {
+#if BF16_WEIGHTS
+  [[unroll]] for (int e = 0; e < weights.length(); ++e) {
+    // A sum with 2^16 times the weight has no room for its low 16 bits.
+    precise float sum = fma(weights[e], 65536.0, weights[e]);
+    precise float high = fma(weights[e], -65536.0, sum);
+    weights[e] = high;
+  }
+#elif !ROUNDS_F16_TO_EVEN
+  [[unroll]] for (int e = 0; e < weights.length(); ++e) weights[e] = round_f16(weights[e]);
+#endif
+  return weights;
+}
+
 #if NV_MATRIX2
 float larger(const in float a, const in float b) { return max(a, b); }
 
@@ -58,8 +74,8 @@ Sum row_maximum(Sum fragment) {
   return reduced;
 }
 
-void to_operands(Sum exact[1], out Left operands[1], bool in_place) {
-  operands[0] = Left(exact[0]);
+void to_operands(Sum wide[1], out Left operands[1], bool in_place) {
+  operands[0] = Left(wide[0]);
 }
 #else
 int scratch() { return SCRATCH_START + int(gl_SubgroupID) * SCRATCH_CHUNKS; }
@@ -107,19 +123,19 @@ bool places_agree() {
 }
 #endif
 
-void to_operands(Sum exact[SPAN / FRAGMENT_N], out Left operands[SPAN / FRAGMENT_K],
+void to_operands(Sum wide[SPAN / FRAGMENT_N], out Left operands[SPAN / FRAGMENT_K],
                  bool in_place) {
   Left operand = Left(Operand(0.0));
 #if MAY_CONVERT_IN_PLACE
   if (in_place) {
-    Sum sums = exact[0];
+    Sum sums = wide[0];
     [[unroll]] for (int e = 0; e < operand.length(); ++e) operand[e] = Operand(sums[e]);
     operands[0] = operand;
     return;
   }
 #endif
   [[unroll]] for (int j = 0; j < SPAN / FRAGMENT_N; ++j) {
-    coopMatStore(exact[j], tile, scratch() + j * FRAGMENT_N / 4, SPAN / 4,
+    coopMatStore(wide[j], tile, scratch() + j * FRAGMENT_N / 4, SPAN / 4,
                  gl_CooperativeMatrixLayoutRowMajor);
   }
   subgroup_sync();

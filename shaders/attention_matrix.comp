@@ -97,11 +97,11 @@ void add_values(bool in_place) {
   [[unroll]] for (int key = 0; key < TILE_KEYS; key += SPAN) {
     Left weights[ROWS][SPAN / FRAGMENT_K];
     [[unroll]] for (int i = 0; i < ROWS; ++i) {
-      Sum exact[SPAN / FRAGMENT_N];
+      Sum wide[SPAN / FRAGMENT_N];
       [[unroll]] for (int j = 0; j < SPAN / FRAGMENT_N; ++j) {
-        exact[j] = weights_of(scores[i][key / FRAGMENT_N + j], top[i], WEIGHT_LIFT);
+        wide[j] = rounded(weights_of(scores[i][key / FRAGMENT_N + j], top[i], WEIGHT_LIFT));
       }
-      to_operands(exact, weights[i], in_place);
+      to_operands(wide, weights[i], in_place);
     }
     [[unroll]] for (int k = 0; k < SPAN / FRAGMENT_K; ++k) {
       // The matrix unit adds up each row too, from the same rounded weights.

@@ -10,7 +10,7 @@ Work find_work() {
   Index batch, tile_number;
 #if CAUSAL
   // The longest tiles of several batch entries go first, so that none is left running alone.
-  banded(number, BATCHES, tiles, BAND, batch, tile_number);
+  banded(number, BATCHES, tiles, batch, tile_number);
   tile_number = tiles - 1 - tile_number;
 #else
   batch = quotient(number, tiles);

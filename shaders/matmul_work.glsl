@@ -11,8 +11,7 @@ Work find_work() {
   Index split = quotient(work.slice, BATCHES);
   work.batch = work.slice - split * BATCHES;
   // Workgroups that run together cover a patch that is nearly square, and so share the most loads.
-  banded(workgroup - work.slice * rows * columns, rows, columns, BAND, work.tile_row,
-         work.tile_column);
+  banded(workgroup - work.slice * rows * columns, rows, columns, work.tile_row, work.tile_column);
   work.first_block = split * blocks_per_split;
   work.end_block = min(work.first_block + blocks_per_split, ceil_div(K, TILE_K));
   work.corner = origin();

@@ -87,19 +87,3 @@ void write_i32(uint64_t address, int x) { WriteI32(address).value = x; }
 void write_i64(uint64_t address, int64_t x) { WriteI64(address).value = x; }
 
 void write_bool(uint64_t address, bool x) { WriteU8(address).value = uint8_t(uint(x)); }
-
-// Numbers a grid down the columns of each band of `height` rows.
-void banded(Index number, Index rows, Index columns, Index height, out Index row,
-            out Index column) {
-  Index first = quotient(number, height * columns) * height, within = number - first * columns;
-  height = min(height, rows - first);
-  column = quotient(within, height);
-  row = first + within - column * height;
-}
-
-// The block that a workgroup takes at this step, out of `count`. Workgroups that share an operand
-// would all wait for memory at every step if they took its blocks in the same order. With orders
-// that differ within each group of eight, the first step brings the whole group into the cache.
-Index staggered(Index step, Index count, Index place) {
-  return step < (count & ~7) ? step ^ (place & 7) : step;
-}

@@ -21,7 +21,6 @@ std::int64_t known_factor(const ir::Expr& expr, ir::ExprId id, int depth = 0) {
     case ir::ScalarOp::add:
     case ir::ScalarOp::sub: return std::min(factor(0), factor(1));
     case ir::ScalarOp::mul: return std::min<std::int64_t>(factor(0) * factor(1), kWidestAccess);
-    case ir::ScalarOp::where: return std::min(factor(1), factor(2));
     default: return 1;
   }
 }

@@ -52,7 +52,6 @@ class AttentionWriter : public ProductWriter {
          body_.score.effects.empty() && planner::has_loads(kernel.expr, body_.score));
     flag("CAUSAL", body_.causal_offset.has_value());
     if (body_.causal_offset) define("CAUSAL_OFFSET", dim(*body_.causal_offset));
-    define("BAND", 16);
     define("SCORE_SCALE", ir::cat(scale_.value_or(1.0F)));
   }
 
@@ -120,6 +119,7 @@ class AttentionWriter : public ProductWriter {
     // Weights of at most 1 would leave f16's upper half unused, and small ones would lose their
     // digits among its subnormals. The factor is in a row's total too, and so cancels.
     define("WEIGHT_LIFT", shape.operand == f16 ? "15.0" : "0.0");
+    flag("BF16_WEIGHTS", shape.operand == bf16);
     define("SIGNAL", choices_.signal);
     define("PLACES_START", choices_.places_start);
     // Rows past the last query are never stored, so a hook that touches nothing may score them.

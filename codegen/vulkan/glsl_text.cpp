@@ -10,7 +10,8 @@ namespace {
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
-bool is_alphanumeric(char c) { return is_digit(c) || is_upper(c) || (c >= 'a' && c <= 'z'); }
+bool is_letter(char c) { return is_upper(c) || (c >= 'a' && c <= 'z'); }
+bool is_alphanumeric(char c) { return is_digit(c) || is_letter(c); }
 bool is_name_part(char c) { return is_alphanumeric(c) || c == '_'; }
 
 // Removes the text up to the next `separator` from `rest`, and gives it.
@@ -21,10 +22,11 @@ std::string_view take_until(std::string_view& rest, std::string_view separator) 
   return part;
 }
 
-std::string_view leading_name(std::string_view text) {
-  return text.substr(
-      0, static_cast<std::size_t>(std::ranges::find_if_not(text, is_name_part) - text.begin()));
+std::string_view leading(std::string_view text, bool (*belongs)(char)) {
+  return {text.begin(), std::ranges::find_if_not(text, belongs)};
 }
+
+std::string_view leading_name(std::string_view text) { return leading(text, is_name_part); }
 
 // Empty for a paragraph of comments.
 std::string_view defined_name(std::string_view paragraph) {
@@ -87,12 +89,14 @@ std::string capitals(std::string_view word) {
   return text;
 }
 
-std::string instantiate(std::string_view glsl, std::string_view word) {
+std::string filled(std::string_view glsl, Fillings fillings) {
   std::string text(take_until(glsl, "$"));
   while (!glsl.empty()) {
-    text += glsl.front() == 'T' ? capitals(word) : std::string(word);
-    glsl.remove_prefix(1);
-    text += take_until(glsl, "$");
+    const std::string_view name = leading(glsl, is_letter);
+    const auto* found = std::ranges::find(fillings, name, &Fillings::value_type::first);
+    ir::ensure(found != fillings.end(), "a shader's $", name, " has no value");
+    glsl.remove_prefix(name.size());
+    text += ir::cat(found->second, take_until(glsl, "$"));
   }
   return text;
 }

@@ -2,15 +2,18 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <map>
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace andon::codegen {
 
 using Numbers = std::map<std::string, std::int64_t, std::less<>>;
+using Fillings = std::initializer_list<std::pair<std::string_view, std::string>>;
 using Names = std::set<std::string, std::less<>>;
 
 /// An identifier made from a user's label, or from `fallback` when nothing of that is left. It ends
@@ -20,8 +23,8 @@ std::string identifier(std::string_view label, std::string_view fallback, std::s
 std::string comment_text(std::string_view text);
 std::string indented(std::string_view lines);
 std::string capitals(std::string_view word);
-/// Replaces `$t` by `word`, and `$T` by it in capitals.
-std::string instantiate(std::string_view glsl, std::string_view word);
+/// Replaces each `$` and the letters after it by their filling.
+std::string filled(std::string_view glsl, Fillings fillings);
 /// Adds the identifiers of `glsl`, comments aside.
 void collect_names(std::string_view glsl, Names& names);
 /// Resolves each `#if` whose condition is one of `numbers`, maybe after `!`.

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "codegen/planner/gpu_map.hpp"
+#include "codegen/vulkan/scalar_glsl.hpp"
 #include "codegen/vulkan/shader_writer.hpp"
 #include "ir/strings.hpp"
 

@@ -27,7 +27,6 @@ class MatmulWriter : public ProductWriter {
     define("TILE_M", tiling_.macro.m);
     define("TILE_N", tiling_.macro.n);
     define("TILE_K", tiling_.macro.k);
-    define("BAND", 16);
     for (std::size_t i = 0; i < kOperandNames.size(); ++i) {
       schedule_value(ir::cat(kOperandNames[i], "_packed_at"),
                      MatmulChoices::kPackedAt + static_cast<int>(i));

@@ -5,6 +5,7 @@
 
 #include "codegen/planner/gpu_reduce.hpp"
 #include "codegen/vulkan/glsl_text.hpp"
+#include "codegen/vulkan/scalar_glsl.hpp"
 #include "codegen/vulkan/teams.hpp"
 #include "ir/embedded.hpp"
 #include "ir/graph.hpp"
@@ -18,22 +19,6 @@ using ir::ExprId;
 using ir::Reduction;
 using ir::Type;
 using planner::Sweep;
-using Fillings = std::initializer_list<std::pair<std::string_view, std::string>>;
-
-std::string filled(std::string_view text, Fillings fillings) {
-  std::string result;
-  for (std::size_t mark = 0; (mark = text.find('$')) != std::string_view::npos;) {
-    result += text.substr(0, mark);
-    text.remove_prefix(mark + 1);
-    const std::string_view name =
-        text.substr(0, text.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ"));
-    const auto* found = std::ranges::find(fillings, name, &Fillings::value_type::first);
-    ir::ensure(found != fillings.end(), "a shader's $", name, " has no value");
-    result += found->second;
-    text.remove_prefix(name.size());
-  }
-  return result += text;
-}
 
 std::string_view name_of(Reduction reduction) {
   if (reduction == Reduction::sum) return "sum";

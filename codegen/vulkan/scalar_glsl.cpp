@@ -7,7 +7,6 @@
 #include <limits>
 #include <utility>
 
-#include "codegen/vulkan/shader_writer.hpp"
 #include "ir/approximations.hpp"
 #include "ir/graph.hpp"
 #include "ir/strings.hpp"

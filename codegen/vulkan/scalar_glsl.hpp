@@ -9,6 +9,9 @@
 
 namespace andon::codegen {
 
+/// "float", "int", "int64_t", "bool" or "Index".
+std::string_view glsl_type(ir::Type type);
+
 class ScalarPrinter {
  public:
   /// The approximations that it uses are added to `library`.

@@ -1,4 +1,5 @@
 // The scan skeleton's shader.
+#include "codegen/vulkan/scalar_glsl.hpp"
 #include "codegen/vulkan/teams.hpp"
 
 namespace andon::codegen {

@@ -118,7 +118,8 @@ ShaderWriter::ShaderWriter(const Target& target, const ir::Kernel& kernel,
   define("Index", schedule.wide_offsets ? "int64_t" : "int");
   define("Position", "Index[RANK]");
   define("ROUNDS_F16_TO_EVEN", target.gpu.rounds_f16_to_even ? 1 : 0);
-  for (const std::string_view path : {"shaders/common.glsl", "shaders/scalar.glsl"}) {
+  for (const std::string_view path :
+       {"shaders/common.glsl", "shaders/scalar.glsl", "shaders/work_order.glsl"}) {
     state_->library.add_paragraphs(resolve_conditionals(ir::embedded_file(path), state_->numbers));
   }
   const ArgumentTable table(kernel);
@@ -212,7 +213,9 @@ void ShaderWriter::text(std::string_view glsl) {
 }
 
 void ShaderWriter::file(std::string_view path, std::string_view operand) {
-  text(resolve_conditionals(instantiate(ir::embedded_file(path), operand), state_->numbers));
+  const std::string glsl =
+      filled(ir::embedded_file(path), {{"t", std::string(operand)}, {"T", capitals(operand)}});
+  text(resolve_conditionals(glsl, state_->numbers));
 }
 
 Shader ShaderWriter::finish(std::string name, int threads) {

@@ -7,7 +7,8 @@
 //   SUBGROUP_SIZE            the Target's; only after `use_subgroups`
 //   Index workgroup, int pass, uint64_t workspace
 //   Position origin()        all zeros
-// and all that shaders/common.glsl defines. Only what a shader uses is printed in it.
+// and all that common.glsl, scalar.glsl and work_order.glsl define. Only what a shader uses is
+// printed in it.
 #pragma once
 
 #include <cstdint>
@@ -49,9 +50,6 @@ struct Function {
   bool edges_only = false;
 };
 
-/// "float", "int", "int64_t", "bool" or "Index".
-std::string_view glsl_type(ir::Type type);
-
 class ShaderWriter {
  public:
   ShaderWriter(const Target& target, const ir::Kernel& kernel, const planner::Schedule& schedule);
@@ -83,7 +81,7 @@ class ShaderWriter {
   Operand value(ir::ExprId id, bool per_lane = true) const;
 
   void function(const Function& function);
-  /// `void name(inout Position at, Index flat)`, which sets these axes' coordinates from their
+  /// `void name(inout Position at, Index number)`, which sets these axes' coordinates from their
   /// row-major number.
   void unflatten(std::string_view name, std::span<const int> axes);
   /// `uint64_t name(Position at)`: the address that a load with no `offset()` reads, or a store

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "codegen/vulkan/scalar_glsl.hpp"
 #include "codegen/vulkan/shader_writer.hpp"
 #include "ir/strings.hpp"
 

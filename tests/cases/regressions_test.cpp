@@ -1,4 +1,6 @@
 // Faults that random graphs found, reduced.
+#include <cmath>
+
 #include "tests/support/trial.hpp"
 
 namespace andon::test {
@@ -30,6 +32,32 @@ TEST_P(Regressions, AttentionTakesWeightsAmongTheSubnormalsOfF16) {
   const Value x = trial.input({32, 24}, f16, -3, 3);
   trial.check(matmul(softmax(matmul(x, trial.input({24, 32}, f16, -3, 3))), x));
   trial.run();
+}
+
+/// Attention of one query over two keys, whose second score is `gap` below the first.
+Value second_weight_times(Trial& trial, float gap, float value) {
+  const auto given = [&](const std::vector<float>& values) {
+    return trial.given(Tensor::from(values, {std::ssize(values), 1}));
+  };
+  return matmul(softmax(matmul(given({1}), transpose(given({0, -gap})))), given({0, value}));
+}
+
+TEST_P(Regressions, AttentionRoundsItsWeightsToTheNearestBf16) {
+  Trial trial(path());
+  trial.options.precision = Precision::bf16;
+  // This weight is 0.07% below one bf16, and 0.5% above the next.
+  trial.expect(second_weight_times(trial, 8, 4096), {4096 / (1 + std::exp(8.0))}, 0x1p-8);
+  trial.run();
+  EXPECT_EQ(trial.kernels(), "attention");
+}
+
+TEST_P(Regressions, ATinyWeightKeepsItsDigitsInF16) {
+  Trial trial(path());
+  trial.options.precision = Precision::f16;
+  // The reference rounds the probability as the graph says, so it can't be the judge here.
+  trial.graph.output("y", second_weight_times(trial, 16, 32768));
+  const double answer = 32768 / (1 + std::exp(16.0));
+  EXPECT_NEAR(trial.executable()(trial.inputs())["y"].to_floats()[0], answer, answer * 0x1p-11);
 }
 
 TEST_P(Regressions, ASizeBesideF16KeepsItsValue) {
