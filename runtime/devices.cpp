@@ -57,6 +57,12 @@ void check_backend(DeviceId id, const Target& target) {
   }
 }
 
+void check_matrix2(DeviceId id, const Target& wanted, const GpuTarget& has) {
+  if (wanted.gpu.matrix2 && !has.matrix2) {
+    cannot_run(id, wanted, "it lacks features of NV_cooperative_matrix2");
+  }
+}
+
 /// The device's own limits and shapes, with only the matrix paths that `path` has.
 Target narrowed_gpu(DeviceId id, const Target& path) {
   Target target = open_vulkan_device(id.index);
@@ -67,11 +73,8 @@ Target narrowed_gpu(DeviceId id, const Target& path) {
   } else if (gpu.matrix_shapes.empty()) {
     cannot_run(id, path, "it has no usable cooperative-matrix shape");
   }
-  if (path.gpu.workgroup_matrices.empty()) {
-    gpu.workgroup_matrices.clear();
-  } else if (gpu.workgroup_matrices.empty()) {
-    cannot_run(id, path, "it lacks features of NV_cooperative_matrix2");
-  }
+  check_matrix2(id, path, gpu);
+  gpu.matrix2 = path.gpu.matrix2;
   return target;
 }
 
@@ -143,13 +146,13 @@ ChosenDevice choose_device(std::string_view device, const Target& target) {
   if (id.backend != Backend::vulkan) return {id, target};
   const GpuTarget has = open_vulkan_device(id.index).gpu;
   const GpuTarget& wants = target.gpu;
-  const auto offered = [](const auto& wanted, const auto& all) {
-    return std::ranges::all_of(wanted, [&](const auto& x) { return std::ranges::count(all, x); });
+  const auto offered = [&](const MatrixShape& shape) {
+    return std::ranges::count(has.matrix_shapes, shape) > 0;
   };
-  if (!offered(wants.matrix_shapes, has.matrix_shapes) ||
-      !offered(wants.workgroup_matrices, has.workgroup_matrices)) {
+  if (!std::ranges::all_of(wants.matrix_shapes, offered)) {
     cannot_run(id, target, "it lacks one of its matrix shapes");
   }
+  check_matrix2(id, target, has);
   if (wants.subgroup_size != has.subgroup_size) {
     cannot_run(id, target, ir::cat("its subgroup size is ", has.subgroup_size));
   }

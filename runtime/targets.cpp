@@ -59,10 +59,7 @@ Target vulkan_coopmat() {
 
 Target vulkan_coopmat2() {
   Target target = vulkan_coopmat();
-  for (const DType operand : {f16, bf16}) {
-    target.gpu.workgroup_matrices.push_back({{32, 16, 16, operand}, 128});
-    target.gpu.workgroup_matrices.push_back({{32, 32, 16, operand}, 256});
-  }
+  target.gpu.matrix2 = true;
   return target;
 }
 

@@ -49,11 +49,6 @@ void fields(auto& field, MatrixShape& shape) {
   field("operand", shape.operand);
 }
 
-void fields(auto& field, WorkgroupMatrix& matrix) {
-  fields(field, matrix.unit);
-  field("threads", matrix.threads, Range{1, 1 << 16});
-}
-
 void fields(auto& field, GpuTarget& gpu) {
   field("vulkan_minor", gpu.vulkan_minor, Range{2, 99});
   field("subgroup_size", gpu.subgroup_size, Range{1, 128, true});
@@ -70,7 +65,7 @@ void fields(auto& field, GpuTarget& gpu) {
   field("preserves_inf_nan", gpu.preserves_inf_nan);
   field("rounds_f16_to_even", gpu.rounds_f16_to_even);
   field("matrix_shapes", gpu.matrix_shapes);
-  field("workgroup_matrices", gpu.workgroup_matrices);
+  field("matrix2", gpu.matrix2);
 }
 
 void fields(auto& field, Target& target) {

@@ -107,7 +107,7 @@ class AttentionScheduler {
     const Side value_depth{axes_.value_depth, rounded_up(value_depth_, shape.n)};
     const int midi = rows * shape.m;
     c.fragment = shape;
-    c.nv_matrix2 = !gpu_.workgroup_matrices.empty() && shape.n == shape.k;
+    c.nv_matrix2 = gpu_.matrix2 && shape.n == shape.k;
     c.threads = subgroups * gpu_.subgroup_size;
     c.k = stage(body_.k, {axes_.key, keys}, depth);
     c.v = stage(body_.v, {axes_.key, keys}, value_depth);

@@ -33,13 +33,6 @@ struct MatrixShape {
   bool operator==(const MatrixShape&) const = default;
 };
 
-/// NV_cooperative_matrix2 at workgroup scope: a workgroup of `threads` takes multiples of `unit`.
-struct WorkgroupMatrix {
-  MatrixShape unit;
-  int threads = 0;
-  bool operator==(const WorkgroupMatrix&) const = default;
-};
-
 struct GpuTarget {
   int vulkan_minor = 3;  ///< Vulkan 1.2 takes SPIR-V 1.5, and later versions 1.6.
   int subgroup_size = 32;
@@ -57,8 +50,8 @@ struct GpuTarget {
   /// f16 arithmetic exists, and RoundingModeRTE can be requested for it.
   bool rounds_f16_to_even = false;
   std::vector<MatrixShape> matrix_shapes;
-  /// Empty unless the device has every NV_cooperative_matrix2 feature that the kernels use.
-  std::vector<WorkgroupMatrix> workgroup_matrices;
+  /// NV_cooperative_matrix2 can reduce a fragment's rows, and turn an accumulator into an operand.
+  bool matrix2 = false;
   bool operator==(const GpuTarget&) const = default;
 };
 

@@ -54,7 +54,6 @@ class Survey {
     describe_subgroups();
     choose_features();
     describe_matrices();
-    describe_workgroup_matrices();
     adapter_.info.unusable = choose_queue() ? missing_feature() : "it has no compute queue";
   }
 
@@ -171,15 +170,15 @@ class Survey {
     wanted.maintenance4 = offered_.maintenance4;
     wanted.size_control = offered_.size_control;
     wanted.matrix.cooperativeMatrix = offered_.matrix.cooperativeMatrix;
-    wanted.matrix2 = offered_.matrix2;
+    wanted.matrix2.cooperativeMatrixReductions = offered_.matrix2.cooperativeMatrixReductions;
+    wanted.matrix2.cooperativeMatrixConversions = offered_.matrix2.cooperativeMatrixConversions;
     wanted.bfloat16 = offered_.bfloat16;
     wanted.statistics = offered_.statistics;
   }
 
   /// The operand type of a listed product, if it is one that kernels use.
-  template <typename Product>
-  std::optional<DType> operand_of(const Product& product, VkScopeKHR scope) const {
-    if (product.scope != scope || product.AType != product.BType ||
+  std::optional<DType> operand_of(const VkCooperativeMatrixPropertiesKHR& product) const {
+    if (product.scope != VK_SCOPE_SUBGROUP_KHR || product.AType != product.BType ||
         product.CType != VK_COMPONENT_TYPE_FLOAT32_KHR ||
         product.ResultType != VK_COMPONENT_TYPE_FLOAT32_KHR) {
       return {};
@@ -193,14 +192,14 @@ class Survey {
     return {};
   }
 
-  /// These entry points are newer than some releases of volk.
-  template <typename Product, typename Entry>
-  std::vector<Product> products(const char* entry_name, VkStructureType type) const {
-    const auto entry = reinterpret_cast<Entry>(vkGetInstanceProcAddr(instance_, entry_name));
+  std::vector<VkCooperativeMatrixPropertiesKHR> products() const {
+    // The entry point is newer than some releases of volk.
+    const auto entry = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
+        vkGetInstanceProcAddr(instance_, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
     if (entry == nullptr) return {};
-    return enumerate<Product>(
-        [&](std::uint32_t* count, Product* items) { entry(adapter_.handle, count, items); },
-        Product{type});
+    return enumerate<VkCooperativeMatrixPropertiesKHR>(
+        [&](std::uint32_t* count, auto items) { entry(adapter_.handle, count, items); },
+        {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR});
   }
 
   void describe_matrices() {
@@ -208,38 +207,16 @@ class Survey {
         offered_.v12.vulkanMemoryModel == 0 || !gpu_.pins_subgroup_size) {
       return;
     }
-    for (const auto& product : products<VkCooperativeMatrixPropertiesKHR,
-                                        PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
-             "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR",
-             VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR)) {
-      if (const auto operand = operand_of(product, VK_SCOPE_SUBGROUP_KHR)) {
+    for (const auto& product : products()) {
+      if (const auto operand = operand_of(product)) {
         gpu_.matrix_shapes.push_back({static_cast<int>(product.MSize),
                                       static_cast<int>(product.NSize),
                                       static_cast<int>(product.KSize), *operand});
       }
     }
-  }
-
-  void describe_workgroup_matrices() {
-    const auto& has = offered_.matrix2;
-    if (gpu_.matrix_shapes.empty() || has.cooperativeMatrixWorkgroupScope == 0 ||
-        has.cooperativeMatrixFlexibleDimensions == 0 || has.cooperativeMatrixReductions == 0 ||
-        has.cooperativeMatrixConversions == 0 || has.cooperativeMatrixPerElementOperations == 0 ||
-        has.cooperativeMatrixTensorAddressing == 0 || has.cooperativeMatrixBlockLoads == 0) {
-      return;
-    }
-    for (const auto& product :
-         products<VkCooperativeMatrixFlexibleDimensionsPropertiesNV,
-                  PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV>(
-             "vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV",
-             VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_FLEXIBLE_DIMENSIONS_PROPERTIES_NV)) {
-      if (const auto operand = operand_of(product, VK_SCOPE_WORKGROUP_KHR)) {
-        const MatrixShape unit{static_cast<int>(product.MGranularity),
-                               static_cast<int>(product.NGranularity),
-                               static_cast<int>(product.KGranularity), *operand};
-        gpu_.workgroup_matrices.push_back({unit, static_cast<int>(product.workgroupInvocations)});
-      }
-    }
+    gpu_.matrix2 = !gpu_.matrix_shapes.empty() &&
+                   offered_.matrix2.cooperativeMatrixReductions != 0 &&
+                   offered_.matrix2.cooperativeMatrixConversions != 0;
   }
 
   bool choose_queue() {

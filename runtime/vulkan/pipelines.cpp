@@ -144,8 +144,11 @@ OwnedPipeline PipelineLibrary::create_pipeline(const Spirv& spirv, const codegen
   if (wants_statistics()) info.flags = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
 
   VkPipeline handle = VK_NULL_HANDLE;
-  check(driver.vkCreateComputePipelines(driver.device, cache.get(), 1, &info, nullptr, &handle),
-        "vkCreateComputePipelines");
+  check(
+      device_.strikes(Fault::refused_shader)
+          ? VK_ERROR_UNKNOWN
+          : driver.vkCreateComputePipelines(driver.device, cache.get(), 1, &info, nullptr, &handle),
+      "vkCreateComputePipelines");
   OwnedPipeline pipeline(driver, handle);
   ++device_.counts().pipelines;
   if (saved.empty()) save_cache(driver, cache.get(), cache_key);

@@ -13,10 +13,11 @@ bool validation_active();
 
 enum class Fault : std::uint8_t {
   none,
-  out_of_memory,   ///< At an allocation.
-  lost_at_submit,  ///< The device is lost, as are those below.
+  out_of_memory,  ///< At an allocation.
+  lost_at_submit,
   lost_at_wait,
-  wrong_product,  ///< In the self-test of a matrix path.
+  refused_shader,  ///< When a pipeline is made.
+  wrong_product,   ///< In the self-test of a matrix path.
 };
 /// Makes the device fail once, after `skip` chances to do so have passed.
 void inject_fault(int device, Fault fault, int skip = 0);

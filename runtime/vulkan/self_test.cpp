@@ -81,9 +81,8 @@ std::string try_matmul(Device& device, const Target& target, DType type) {
   return compare(run(device, target, graph, inputs), product(a, b, kDepth), 0);
 }
 
-/// Attention uses the features of NV_cooperative_matrix2 that a product leaves out. Each query is
-/// one of the keys, and its score for that key is so far above the rest that it gets that key's
-/// row.
+/// Attention reduces and converts fragments, which a product doesn't. Each query is one of the
+/// keys, and its score for that key is so far above the rest that it gets that key's row.
 std::string try_attention(Device& device, const Target& target, DType type) {
   std::vector<float> keys = pattern(kColumns * kDepth, 3);
   for (float& value : keys) value = value > 0 ? 2.0F : -2.0F;
@@ -111,12 +110,13 @@ bool passes(Device& device, const Target& target, std::string_view path, DType t
   if (!verdict) {
     try {
       verdict = trial(device, target, type);
+      cache_store(key, *verdict);
     } catch (const Error& error) {
-      // A driver that refuses the shader has failed. Other errors say nothing of the path.
+      // A driver that refuses the shader has failed, though perhaps only this once, so that is not
+      // remembered. Other errors say nothing of the path.
       if (error.kind() != ErrorKind::device || device.lost()) throw;
       verdict = error.what();
     }
-    cache_store(key, *verdict);
   }
   if (*verdict == kPassed) return true;
   log(LogLevel::warn,
@@ -131,18 +131,18 @@ Target tested_target(Device& device) {
   Target target = device.adapter().info.target;
   GpuTarget& gpu = target.gpu;
   for (const DType type : {f16, bf16}) {
-    const auto subgroup_shape = [&](const MatrixShape& shape) { return shape.operand == type; };
-    const auto workgroup_shape = [&](const WorkgroupMatrix& m) { return m.unit.operand == type; };
-    Target subgroup_only = target;
-    subgroup_only.gpu.workgroup_matrices.clear();
-    const bool subgroups = std::ranges::any_of(gpu.matrix_shapes, subgroup_shape) &&
-                           passes(device, subgroup_only, "cooperative matrix", type, try_matmul);
-    if (!subgroups) std::erase_if(gpu.matrix_shapes, subgroup_shape);
-    const bool workgroups = subgroups &&
-                            std::ranges::any_of(gpu.workgroup_matrices, workgroup_shape) &&
-                            passes(device, target, "cooperative matrix 2", type, try_attention);
-    if (!workgroups) std::erase_if(gpu.workgroup_matrices, workgroup_shape);
+    const auto of_type = [&](const MatrixShape& shape) { return shape.operand == type; };
+    if (std::ranges::none_of(gpu.matrix_shapes, of_type)) continue;
+    const auto passed = [&](std::string_view path, Trial trial) {
+      return passes(device, target, path, type, trial);
+    };
+    if (passed("cooperative matrix", try_matmul)) {
+      gpu.matrix2 = gpu.matrix2 && passed("cooperative matrix 2", try_attention);
+      if (gpu.matrix2 || passed("cooperative matrix in attention", try_attention)) continue;
+    }
+    std::erase_if(gpu.matrix_shapes, of_type);
   }
+  if (gpu.matrix_shapes.empty()) gpu.matrix2 = false;
   return target;
 }
 

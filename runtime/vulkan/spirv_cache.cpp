@@ -14,15 +14,11 @@ std::string target_key(const GpuTarget& target) {
            target.compute_units, target.max_workgroup_threads, target.shared_bytes,
            target.max_workgroups[0], target.max_workgroups[1], target.max_workgroups[2],
            target.max_binding_bytes, target.max_allocation_bytes, target.max_loop_iterations,
-           target.preserves_inf_nan, target.rounds_f16_to_even}) {
+           target.preserves_inf_nan, target.rounds_f16_to_even, target.matrix2}) {
     key += ir::cat(number, ' ');
   }
-  const auto text = [](const MatrixShape& shape) {
-    return ir::cat(shape.operand, ':', shape.m, 'x', shape.n, 'x', shape.k, ' ');
-  };
-  for (const MatrixShape& shape : target.matrix_shapes) key += text(shape);
-  for (const WorkgroupMatrix& matrix : target.workgroup_matrices) {
-    key += ir::cat(matrix.threads, '/', text(matrix.unit));
+  for (const MatrixShape& shape : target.matrix_shapes) {
+    key += ir::cat(shape.operand, ':', shape.m, 'x', shape.n, 'x', shape.k, ' ');
   }
   return key;
 }

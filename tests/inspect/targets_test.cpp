@@ -55,7 +55,7 @@ TEST(Targets, AVersion1FileGivesItsHardwareGpuUnlessAnotherDeviceIsNamed) {
   EXPECT_EQ(gpu.shared_bytes, 48 << 10);
   EXPECT_EQ(gpu.max_workgroups[1], 65535);
   EXPECT_EQ(std::ranges::count(gpu.matrix_shapes, MatrixShape{16, 16, 16, bf16}), 1);
-  EXPECT_FALSE(gpu.workgroup_matrices.empty());
+  EXPECT_TRUE(gpu.matrix2);
   EXPECT_TRUE(find_target(kVersion1 + "#vulkan:0").gpu == gpu);
   EXPECT_EQ(find_target(kVersion1 + "#cpu").cpu.arch, "x86-64");
   EXPECT_TRUE(fails([] { find_target(kVersion1 + "#vulkan:7"); }, ErrorKind::input,

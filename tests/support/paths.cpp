@@ -25,7 +25,7 @@ bool must_run_in_ci(const Path& path) {
   if (path.target == "x86-64-v3") return __builtin_cpu_supports("x86-64-v3") != 0;
   if (path.target == "x86-64-v4") return __builtin_cpu_supports("x86-64-v4") != 0;
 #endif
-  return path.target != "vulkan-coopmat2";  // Lavapipe lacks it.
+  return true;
 }
 
 std::vector<Path> all_but(bool (*unwanted)(const Path&)) {

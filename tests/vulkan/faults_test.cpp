@@ -149,40 +149,6 @@ TEST_P(Faults, StaticObjectsMayOutliveTheDriver) {
   EXPECT_TRUE(increments(*lasting_executable));
 }
 
-TEST_P(Faults, AWrongSelfTestWarnsFallsBackAndIsRemembered) {
-  if (device_target("vulkan").gpu.matrix_shapes.empty()) GTEST_SKIP() << "no cooperative matrix";
-  const auto reopen = [] {
-    inject_fault(device(), Fault::lost_at_submit);
-    EXPECT_TRUE(fails([] { Tensor::full(f32, {1}, 0).to("vulkan"); }, ErrorKind::device));
-  };
-  const auto has_f16_units = [] {
-    const auto shapes = device_target("vulkan").gpu.matrix_shapes;
-    return std::ranges::find(shapes, f16, &MatrixShape::operand) != shapes.end();
-  };
-  std::vector<std::string> warnings;
-  set_log_sink([&](LogLevel, std::string_view message) { warnings.emplace_back(message); });
-  {
-    const TemporaryFolder cache;
-    const ScopedEnvironment private_cache("ANDON_CACHE_DIR", cache.path());
-    reopen();
-    inject_fault(device(), Fault::wrong_product);
-    EXPECT_FALSE(has_f16_units());
-
-    Trial trial(Path{"fallback", "vulkan", ""});
-    trial.check(matmul(trial.input({40, 32}, f16), trial.input({32, 40}, f16)));
-    trial.run();
-
-    reopen();
-    EXPECT_FALSE(has_f16_units());
-    EXPECT_EQ(activity().submits, 0) << "the verdict came from the cache";
-  }
-  reopen();
-  EXPECT_TRUE(has_f16_units());
-  set_log_sink({});
-  ASSERT_EQ(warnings.size(), 2U);
-  EXPECT_NE(warnings[0].find("failed the self-test of cooperative matrix"), std::string::npos);
-}
-
 void expect_only_the_cpu(const std::string& reason) {
   const Executable automatic = compile(increment_graph());
   EXPECT_EQ(automatic.device(), "cpu");

@@ -140,7 +140,7 @@ std::string abilities(const DeviceInfo& device) {
     text << (device.hardware_gpu ? "hardware" : "software") << ", subgroups of "
          << gpu.subgroup_size << ", " << (gpu.shared_bytes >> 10) << " KiB shared; vulkan-plain"
          << (gpu.matrix_shapes.empty() ? "" : ", vulkan-coopmat")
-         << (gpu.workgroup_matrices.empty() ? "" : ", vulkan-coopmat2");
+         << (gpu.matrix2 ? ", vulkan-coopmat2" : "");
   }
   return text.str();
 }
