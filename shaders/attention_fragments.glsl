@@ -54,9 +54,9 @@ Sum weights_of(Sum scores, Sum tops, float lift) {
 Sum rounded(Sum weights) {
 #if BF16_WEIGHTS
   [[unroll]] for (int e = 0; e < weights.length(); ++e) {
-    // A sum with 2^16 times the weight has no room for its low 16 bits.
-    precise float sum = fma(weights[e], 65536.0, weights[e]);
-    precise float high = fma(weights[e], -65536.0, sum);
+    // Taking the weight from 2^16 times itself leaves no room for its low 16 bits.
+    precise float rest = weights[e] * 65535.0;
+    precise float high = fma(weights[e], 65536.0, -rest);
     weights[e] = high;
   }
 #elif !ROUNDS_F16_TO_EVEN

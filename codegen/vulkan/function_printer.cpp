@@ -181,12 +181,12 @@ class FunctionPrinter::Body {
     switch (instr.form) {
       case Form::scalar:
       case Form::round:
-        return ScalarPrinter::declaration(kernel_.expr, instr, value_name(kernel_, id),
+        return ScalarPrinter::declaration(instr, value_name(kernel_, id),
                                           printer_.scalars_.expression(kernel_.expr, instr, args));
       case Form::load: {
         std::string read = cat("read_", kernel_.buffer(id).dtype, '(', address(id, lane), ')');
         if (!args[2].empty()) read = cat(args[2], " ? ", read, " : ", zero(instr.type));
-        return ScalarPrinter::declaration(kernel_.expr, instr, value_name(kernel_, id), read);
+        return ScalarPrinter::declaration(instr, value_name(kernel_, id), read);
       }
       case Form::store:
         if (wide_.contains(id)) return cat(value(id, lane), " = ", args[0], ";\n");

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -97,19 +98,11 @@ std::string_view spelling(ScalarOp op, Type type) {
   return "";
 }
 
-bool is_sum(const ir::Instr& instr) {
-  return instr.form == ir::Form::scalar &&
-         (instr.op == ScalarOp::add || instr.op == ScalarOp::sub || instr.op == ScalarOp::fma);
-}
-
-/// A driver may turn (x - c) * k into x * k - c * k, which cancels, even when the sum is precise.
-bool scales_a_sum(const ir::Expr& expr, const ir::Instr& instr) {
-  if (instr.form != ir::Form::scalar || (instr.op != ScalarOp::mul && instr.op != ScalarOp::div)) {
-    return false;
-  }
-  const ir::Instr& a = expr[instr.args[0]];
-  const ir::Instr& b = expr[instr.args[1]];
-  return (is_sum(a) && b.form == ir::Form::constant) || (a.form == ir::Form::constant && is_sum(b));
+bool may_be_regrouped(const ir::Instr& instr) {
+  constexpr std::array kOps{ScalarOp::add, ScalarOp::sub, ScalarOp::mul, ScalarOp::div,
+                            ScalarOp::fma};
+  return instr.form == ir::Form::scalar && instr.type == Type::f32 &&
+         std::ranges::count(kOps, instr.op) > 0;
 }
 
 }  // namespace
@@ -181,7 +174,7 @@ std::string ScalarPrinter::approximation(ScalarOp op, Type type) {
         if (instr.args[i] != ir::kNoExpr) args[i] = values[static_cast<std::size_t>(instr.args[i])];
       }
       values.push_back(ir::cat('t', values.size()));
-      body += declaration(*expr, instr, values.back(), expression(*expr, instr, args));
+      body += declaration(instr, values.back(), expression(*expr, instr, args));
     }
   }
   native_exp_ = outer_native_exp;
@@ -192,12 +185,13 @@ std::string ScalarPrinter::approximation(ScalarOp op, Type type) {
   return name;
 }
 
-std::string ScalarPrinter::declaration(const ir::Expr& expr, const ir::Instr& instr,
-                                       std::string_view name, std::string_view value) {
-  // Were a driver to regroup a sum, or fuse a product into it, `x * s - max(x * s)` could be far
-  // from zero, and a reduction of an argument could cancel.
-  const bool precise = instr.type == Type::f32 && (is_sum(instr) || scales_a_sum(expr, instr));
-  return ir::cat(precise ? "precise " : "", glsl_type(instr.type), ' ', name, " = ", value, ";\n");
+std::string ScalarPrinter::declaration(const ir::Instr& instr, std::string_view name,
+                                       std::string_view value) {
+  // Left to itself, a driver turns (x - c) * k into x * k - c * k, which cancels, and a / b / c
+  // into a / (b * c), which overflows. With a fused product, x * s - max(x * s) can be far from
+  // zero.
+  return ir::cat(may_be_regrouped(instr) ? "precise " : "", glsl_type(instr.type), ' ', name, " = ",
+                 value, ";\n");
 }
 
 std::string ScalarPrinter::guard_test(const ir::Instr& guard, Type type, std::string_view value) {

@@ -22,8 +22,8 @@ class ScalarPrinter {
   std::string expression(const ir::Expr& expr, const ir::Instr& instr,
                          std::span<const std::string> args);
   /// The line that gives an instruction's value a name.
-  static std::string declaration(const ir::Expr& expr, const ir::Instr& instr,
-                                 std::string_view name, std::string_view value);
+  static std::string declaration(const ir::Instr& instr, std::string_view name,
+                                 std::string_view value);
   /// Whether `value` trips a guard.
   static std::string guard_test(const ir::Instr& guard, ir::Type type, std::string_view value);
 

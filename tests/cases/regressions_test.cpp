@@ -34,19 +34,31 @@ TEST_P(Regressions, AttentionTakesWeightsAmongTheSubnormalsOfF16) {
   trial.run();
 }
 
-/// Attention of one query over two keys, whose second score is `gap` below the first.
+TEST_P(Regressions, ProductsAndQuotientsAreNotRegrouped) {
+  Trial trial(path());
+  const auto filled = [&](double value) { return trial.input({64}, f32, value, value); };
+  trial.expect(filled(1e30) / filled(1e25) / filled(1e25) > 1e-21, {1});
+  trial.expect(filled(1e-30) / filled(1e-25) / filled(1e-25), {1e20}, 1e-6);
+  trial.expect(filled(1e-30) * 1e25 * 1e25, {1e20}, 1e-6);
+  trial.run();
+}
+
+/// Attention over two keys: the first has the scores 0 to 63 and no value, and the second scores
+/// `gap` less.
 Value second_weight_times(Trial& trial, float gap, float value) {
-  const auto given = [&](const std::vector<float>& values) {
-    return trial.given(Tensor::from(values, {std::ssize(values), 1}));
-  };
-  return matmul(softmax(matmul(given({1}), transpose(given({0, -gap})))), given({0, value}));
+  std::vector<float> queries;
+  for (int score = 0; score < 64; ++score)
+    queries.insert(queries.end(), {static_cast<float>(score), 1});
+  const Value q = trial.given(Tensor::from(queries, {64, 2}));
+  const Value k = trial.given(Tensor::from({1, 0, 1, -gap}, {2, 2}));
+  return matmul(softmax(matmul(q, transpose(k))), trial.given(Tensor::from({0, value}, {2, 1})));
 }
 
 TEST_P(Regressions, AttentionRoundsItsWeightsToTheNearestBf16) {
   Trial trial(path());
   trial.options.precision = Precision::bf16;
-  // This weight is 0.07% below one bf16, and 0.5% above the next.
-  trial.expect(second_weight_times(trial, 8, 4096), {4096 / (1 + std::exp(8.0))}, 0x1p-8);
+  // The second weight is 0.07% below one bf16, and 0.5% above the next.
+  trial.expect(second_weight_times(trial, 8, 4096), {4096 / (1 + std::exp(8.0))}, 2e-3);
   trial.run();
   EXPECT_EQ(trial.kernels(), "attention");
 }
@@ -57,7 +69,9 @@ TEST_P(Regressions, ATinyWeightKeepsItsDigitsInF16) {
   // The reference rounds the probability as the graph says, so it can't be the judge here.
   trial.graph.output("y", second_weight_times(trial, 16, 32768));
   const double answer = 32768 / (1 + std::exp(16.0));
-  EXPECT_NEAR(trial.executable()(trial.inputs())["y"].to_floats()[0], answer, answer * 0x1p-11);
+  for (const float y : trial.executable()(trial.inputs())["y"].to_floats()) {
+    EXPECT_NEAR(y, answer, answer * 0x1p-11);
+  }
 }
 
 TEST_P(Regressions, ASizeBesideF16KeepsItsValue) {
