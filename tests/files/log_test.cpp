@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "tests/files/samples.hpp"
+#include "tests/support/environment.hpp"
 
 namespace andon::test {
 namespace {
@@ -45,6 +46,7 @@ TEST(LogLevels, TheEnvironmentGivesTheDefault) {
 }
 
 TEST_F(Log, AChildForkedWhileAThreadLogsCanLog) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer's allocator may stay locked in the child";
   set_log_sink([](LogLevel, std::string_view) {});
   const std::jthread chatter([](const std::stop_token& stop) {
     while (!stop.stop_requested()) runtime::log(LogLevel::warn, "busy");

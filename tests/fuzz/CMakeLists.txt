@@ -10,7 +10,8 @@ find_package(nlohmann_json REQUIRED)
 
 add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined
   -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
-add_link_options(-fsanitize=fuzzer,address,undefined)
+# The library finds its own dependencies when it is loaded; this toolchain's linker doesn't.
+add_link_options(-fsanitize=fuzzer,address,undefined LINKER:--allow-shlib-undefined)
 
 file(GLOB sources CONFIGURE_DEPENDS
   ${root}/ir/text/*.cpp ${root}/ir/ops/*.cpp ${root}/ir/graph*.cpp ${root}/ir/size*.cpp

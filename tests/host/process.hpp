@@ -7,12 +7,6 @@
 
 namespace andon::test {
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-inline constexpr bool kSanitized = true;
-#else
-inline constexpr bool kSanitized = false;
-#endif
-
 /// Calls of malloc and its kin so far, on any thread. They are not counted under a sanitizer.
 std::int64_t allocations();
 std::int64_t resident_bytes();

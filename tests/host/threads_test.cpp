@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "tests/host/encoder.hpp"
+#include "tests/support/environment.hpp"
 #include "tests/support/trial.hpp"
 
 namespace andon::test {
@@ -106,6 +107,7 @@ TEST(Fork, TheChildRunsAndCompilesOnItsOwnPool) {
 }
 
 TEST(Fork, MayHappenWhileOthersCompileAndCall) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer's allocator may stay locked in the child";
   const Options options{.device = "cpu", .threads = 2};
   const Executable product = compile(squaring(200), options);
   const TensorMap inputs{{"x", Tensor::full(f32, {200, 200}, 1)}};

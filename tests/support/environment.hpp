@@ -12,6 +12,12 @@
 
 namespace andon::test {
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
 /// Empty when the variable is not set.
 std::string environment(const char* name);
 bool full_run();
