@@ -32,6 +32,12 @@ std::string atom_text(const SizeAtom& atom, bool alone) {
 }
 
 void append_term(std::string& text, const SizeTerm& term) {
+  // The lowest integer's magnitude could not be read back.
+  if (term.coefficient == INT64_MIN) {
+    append_term(text, {INT64_MIN + 1, term.factors});
+    append_term(text, {-1, term.factors});
+    return;
+  }
   const bool negative = term.coefficient < 0;
   const bool signed_first = negative && text.empty();
   if (!text.empty()) text += negative ? " - " : " + ";

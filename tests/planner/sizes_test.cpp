@@ -60,6 +60,13 @@ TEST(Sizes, TheNormalFormKeepsTheValueReadsBackAndProvesOnlyWhatIsTrue) {
   EXPECT_GT(proofs, 1000);
 }
 
+TEST(Sizes, TheLowestIntegerReadsBack) {
+  const Size a = Size::named("a");
+  for (const Size& size : {Size(INT64_MIN), a + INT64_MIN, a * INT64_MIN, min(a - 1, INT64_MIN)}) {
+    EXPECT_EQ(Size(size.to_string()), size);
+  }
+}
+
 TEST(Sizes, EqualExpressionsHaveOneForm) {
   EXPECT_EQ(Size("(past + 1) * 2 - 2"), Size("2 * past"));
   EXPECT_EQ(Size("(64 * n + 70) // 32"), Size("2 * n + 2"));
