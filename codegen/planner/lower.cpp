@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/planner/lower_group.hpp"
+#include "codegen/planner/passes.hpp"
 
 namespace andon::planner {
 namespace {
@@ -60,6 +61,7 @@ class Assembler {
       if (!own.written && buffer.kind >= BufferKind::output) refuse(step, group, buffer.node);
     }
     for (const NodeId id : step.nodes) {
+      if (roundings_[static_cast<std::size_t>(id)]) continue;
       const std::string& op = graph_.source_of(id).op;
       if (std::ranges::count(built.kernel.ops, op) == 0) built.kernel.ops.push_back(op);
     }
@@ -88,6 +90,7 @@ class Assembler {
 
   LowerContext& context_;
   const ir::Graph& graph_;
+  const std::vector<bool> roundings_ = find_roundings(graph_);
   std::unordered_map<NodeId, std::string_view> refused_;
   std::unordered_map<std::string, std::shared_ptr<ir::Kernel>> kernels_;
 };

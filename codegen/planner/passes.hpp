@@ -10,6 +10,9 @@ namespace andon::planner {
 
 /// Rounds the operands of every f32 product to the type that `precision` names.
 ir::Graph apply_precision(const ir::Graph& graph, Precision precision);
+/// For each node, whether it only rounds an operand of a product. Such a node carries the product's
+/// source but mostly runs in another kernel, so showing it would misplace the product.
+std::vector<bool> find_roundings(const ir::Graph& graph);
 
 /// Folds constants, composes views, merges equal nodes and drops dead ones. Guards lose their
 /// users; only the user's own stay, and only when `keep_guards`.

@@ -1,3 +1,4 @@
+#include "codegen/planner/mask_paths.hpp"
 #include "codegen/planner/passes.hpp"
 
 namespace andon::planner {
@@ -26,6 +27,21 @@ ir::Graph apply_precision(const ir::Graph& graph, Precision precision) {
     renamed.push_back(add(std::move(node)));
   }
   return with_nodes(graph, std::move(nodes), renamed);
+}
+
+std::vector<bool> find_roundings(const ir::Graph& graph) {
+  std::vector<bool> roundings(graph.nodes.size());
+  for (const ir::Node& product : graph.nodes) {
+    if (product.kind != ir::NodeKind::contract) continue;
+    for (ir::NodeId id : product.operands) {
+      id = behind_views(graph, id);
+      const ir::Node& node = graph[id];
+      if (is_map(node, ir::ScalarOp::cast) && node.source == product.source) {
+        roundings[static_cast<std::size_t>(id)] = true;
+      }
+    }
+  }
+  return roundings;
 }
 
 }  // namespace andon::planner

@@ -4,7 +4,7 @@
 #include <set>
 #include <tuple>
 
-#include "codegen/planner/mask_paths.hpp"
+#include "codegen/planner/passes.hpp"
 #include "ir/float_state.hpp"
 #include "ir/limits.hpp"
 #include "ir/strings.hpp"
@@ -118,21 +118,6 @@ std::string checks_text(std::uint8_t checks) {
 
 }  // namespace
 
-std::vector<bool> find_roundings(const ir::Graph& graph) {
-  std::vector<bool> roundings(graph.nodes.size());
-  for (const ir::Node& product : graph.nodes) {
-    if (product.kind != ir::NodeKind::contract) continue;
-    for (ir::NodeId id : product.operands) {
-      id = planner::behind_views(graph, id);
-      const ir::Node& node = graph[id];
-      if (is_map(node, ir::ScalarOp::cast) && node.source == product.source) {
-        roundings[static_cast<std::size_t>(id)] = true;
-      }
-    }
-  }
-  return roundings;
-}
-
 std::string describe_guard(const ir::Graph& graph, ir::NodeId guard) {
   const ir::Node& node = graph[guard];
   const std::string checks = checks_text(node.guard.checks);
@@ -189,7 +174,7 @@ PlanInfo describe_plan(const planner::SizedPlan& sized, const Target& target) {
     for (int axis = 0; axis < ir::kMaxRank; ++axis)
       info.sizes.erase(planner::stride_name(port, axis));
   }
-  const Roundings roundings = find_roundings(graph);
+  const Roundings roundings = planner::find_roundings(graph);
   // Launch sizes are part of a dump, so files are shared only where the parameters agree too.
   std::map<std::tuple<const ir::Kernel*, std::string, Dims>, std::string> stems;
   for (std::size_t i = 0; i < sized.steps.size(); ++i) {

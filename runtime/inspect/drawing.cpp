@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "codegen/planner/passes.hpp"
 #include "ir/strings.hpp"
 #include "runtime/inspect/inspection.hpp"
 
@@ -41,7 +42,7 @@ class Drafter {
  public:
   Drafter(const planner::SizedPlan& sized, bool every_op)
       : sized_(sized), plan_(*sized.plan), graph_(plan_.graph), every_op_(every_op) {
-    const std::vector<bool> roundings = find_roundings(graph_);
+    const std::vector<bool> roundings = planner::find_roundings(graph_);
     for (ir::NodeId id = 0; id < graph_.size(); ++id) {
       const bool passes = ir::is_view(graph_[id].kind) || graph_[id].kind == ir::NodeKind::guard ||
                           roundings[static_cast<std::size_t>(id)];

@@ -21,10 +21,6 @@ OfflinePlan plan_offline(const ir::Graph& graph, const Target& target, const Opt
 
 PlanInfo describe_plan(const planner::SizedPlan& sized, const Target& target);
 
-/// For each node, whether it only rounds an operand of a product. Such a node carries the product's
-/// source but mostly runs in another kernel, so showing it would misplace the product.
-std::vector<bool> find_roundings(const ir::Graph& graph);
-
 /// "NaN or Inf in output 'y'".
 std::string describe_guard(const ir::Graph& graph, ir::NodeId guard);
 

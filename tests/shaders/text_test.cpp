@@ -30,6 +30,15 @@ TEST(Glsl, NamesValuesAfterTheGraphsAndSaysWhatItFuses) {
   }
 }
 
+TEST(Glsl, RoundingForALaterProductIsNotCalledAProduct) {
+  Graph graph;
+  graph.output("y",
+               matmul(softmax(graph.input("x", f32, {64, 64})), graph.input("w", f32, {64, 8})));
+  const ir::Plan plan = planner::make_plan(
+      planner::prepare_graph(*ir::GraphAccess::graph(graph), {.precision = Precision::f16}));
+  EXPECT_EQ(plan.steps.at(0).kernel->ops, std::vector<std::string>{"softmax"});
+}
+
 TEST(Glsl, AnyLabelCompiles) {
   const Target target = find_target("vulkan-plain");
   for (const std::string& label :
