@@ -180,12 +180,6 @@ TEST_P(Methods, KeysAndValuesMayBeStoredTransposed) {
   EXPECT_EQ(trial.kernels(), "attention");
 }
 
-std::vector<Path> matrix_paths() {
-  std::vector<Path> paths = vulkan_paths();
-  std::erase_if(paths, [](const Path& path) { return !path.is_cooperative(); });
-  return paths;
-}
-
 class MatrixMethods : public Methods {};
 ANDON_ON_PATHS(MatrixMethods, matrix_paths());
 
@@ -197,7 +191,7 @@ TEST_P(MatrixMethods, UnalignedOperandsOfLargeTilesArePacked) {
 }
 
 class Rounding : public OnPath {};
-ANDON_ON_PATHS(Rounding, std::vector{vulkan_paths().front()});
+ANDON_ON_PATHS(Rounding, plain_vulkan_path());
 
 // Every finite f16, the point halfway to the next, and the f32 on each side of that.
 std::vector<float> f16_boundaries() {

@@ -8,6 +8,8 @@
 #include <cstring>
 #include <system_error>
 
+#include "ir/checked.hpp"
+#include "runtime/strided.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace andon::test {
@@ -27,10 +29,6 @@ std::uint64_t poison(DType dtype) {
   }
 }
 
-std::int64_t round_up(std::int64_t value, std::int64_t unit) {
-  return (value + unit - 1) / unit * unit;
-}
-
 /// Whole pages between two unreadable ones.
 Tensor between_unreadable_pages(DType dtype, std::int64_t bytes, std::int64_t page) {
   const std::shared_ptr<std::byte> mapping = sparse_mapping(bytes + 2 * page);
@@ -40,14 +38,6 @@ Tensor between_unreadable_pages(DType dtype, std::int64_t bytes, std::int64_t pa
     }
   }
   return Tensor::wrap(mapping.get() + page, dtype, {bytes / size_of(dtype)}, {}, mapping);
-}
-
-Dims row_major(const Dims& shape) {
-  Dims strides(shape.size(), 1);
-  for (std::size_t axis = shape.size(); axis-- > 1;) {
-    strides[axis - 1] = strides[axis] * std::max<std::int64_t>(shape[axis], 1);
-  }
-  return strides;
 }
 
 TensorMap run_once(const Executable& executable, const TensorMap& inputs, const TensorMap& like,
@@ -88,7 +78,8 @@ std::shared_ptr<std::byte> sparse_mapping(std::int64_t bytes) {
 }
 
 Fenced::Fenced(DType dtype, const Dims& shape, const Dims& strides, Fence fence, bool shifted) {
-  place(dtype, shape, strides.empty() ? row_major(shape) : strides, nullptr, fence, shifted);
+  place(dtype, shape, strides.empty() ? runtime::row_major_strides(shape) : strides, nullptr, fence,
+        shifted);
 }
 
 Fenced::Fenced(const Tensor& source, Fence fence, bool shifted) {
@@ -105,7 +96,7 @@ void Fenced::place(DType dtype, const Dims& shape, const Dims& strides, const Te
 
   const std::int64_t page = sysconf(_SC_PAGESIZE);
   const std::int64_t margin = fence == Fence::device ? kDeviceMargin : 0;
-  const std::int64_t bytes = round_up(below + above + 2 * (kAlignment + margin), page);
+  const std::int64_t bytes = ir::round_up(below + above + 2 * (kAlignment + margin), page);
   std::int64_t first = fence == Fence::after ? bytes - above : margin + below;
   while ((first % kAlignment != 0) != shifted) first += fence == Fence::after ? -width : width;
 

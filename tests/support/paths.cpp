@@ -66,6 +66,14 @@ std::vector<Path> vulkan_paths() {
   return all_but([](const Path& path) { return !path.is_vulkan(); });
 }
 
+std::vector<Path> plain_vulkan_path() {
+  return all_but([](const Path& path) { return path.name != "vulkan_plain"; });
+}
+
+std::vector<Path> matrix_paths() {
+  return all_but([](const Path& path) { return !path.is_cooperative(); });
+}
+
 std::vector<Path> one_path_a_backend() {
   return all_but(
       [](const Path& path) { return path.name != "cpu_host" && path.name != "vulkan_plain"; });

@@ -36,6 +36,9 @@ std::ostream& operator<<(std::ostream& stream, const Path& path);
 std::vector<Path> all_paths();
 std::vector<Path> cpu_paths();
 std::vector<Path> vulkan_paths();
+/// For what doesn't depend on the matrix units.
+std::vector<Path> plain_vulkan_path();
+std::vector<Path> matrix_paths();
 /// cpu_host and vulkan_plain, for what doesn't depend on the generated code.
 std::vector<Path> one_path_a_backend();
 

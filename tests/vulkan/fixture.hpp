@@ -10,13 +10,6 @@
 
 namespace andon::test {
 
-/// Nothing here depends on the matrix units.
-inline std::vector<Path> plain_vulkan_path() {
-  std::vector<Path> paths = vulkan_paths();
-  std::erase_if(paths, [](const Path& each) { return each.is_cooperative(); });
-  return paths;
-}
-
 class OnDevice : public OnPath {
  protected:
   /// The number of the device that "vulkan" stands for.
