@@ -135,13 +135,15 @@ Index first_key_of(Work work, uint number) {
   return work.first_key + block * TILE_KEYS;
 }
 
-// Stages block `number` of K and V, and scores it. Gives whether any of the workgroup's scores has
-// passed its row's top. Fetches that would pass the last block read it again, to save a branch.
-bool begin_block(Work work, Position at, uint number, uint last, bool all_visible) {
+void fetch_keys(Work work, Position at, uint number) {
   at[KEY_AXIS] = first_key_of(work, number);
-#if COMPACT
   fetch_k(at);
-#endif
+}
+
+// Stages block `number` of K, which has been fetched, and of V, and scores it. Gives whether any of
+// the workgroup's scores has passed its row's top.
+bool begin_block(Work work, Position at, uint number, bool all_visible) {
+  at[KEY_AXIS] = first_key_of(work, number);
 #if !V_START
   barrier();
 #endif
@@ -155,10 +157,6 @@ bool begin_block(Work work, Position at, uint number, uint last, bool all_visibl
   barrier();
 #endif
   stage_v(V_START);
-#if !COMPACT
-  at[KEY_AXIS] = first_key_of(work, min(number + 1, last));
-  fetch_k(at);
-#endif
   barrier();
   return tile[SIGNAL].x == number;
 }
@@ -167,23 +165,25 @@ void visit_keys(Work work, Position at, bool in_place) {
   uint last = uint(quotient(work.end_key - work.first_key - 1, TILE_KEYS));
 #if COMPACT
   [[dont_unroll]] for (uint number = 0; number <= last; ++number) {
-    if (begin_block(work, at, number, last, !SCORE_EDGES)) raise_tops();
+    fetch_keys(work, at, number);
+    if (begin_block(work, at, number, !SCORE_EDGES)) raise_tops();
     add_values(in_place);
   }
 #else
-  at[KEY_AXIS] = first_key_of(work, 0);
-  fetch_k(at);
   uint number = 0, whole = SCORE_EDGES ? whole_blocks(work) : last + 1;
   [[dont_unroll]] do {
-    begin_block(work, at, number, last, !SCORE_EDGES);
+    fetch_keys(work, at, number);
+    begin_block(work, at, number, !SCORE_EDGES);
     [[dont_unroll]] while (true) {
       raise_tops();
       if (number + 1 >= whole) break;
       // Most blocks pass through this loop. It has no branch, around which sums would be copied.
       bool passed;
       [[dont_unroll]] do {
+        // Fetched in the round that stages them, or the driver would copy them between rounds.
+        fetch_keys(work, at, ++number);
         add_values(in_place);
-        passed = begin_block(work, at, ++number, last, true);
+        passed = begin_block(work, at, number, true);
       } while (!passed && number + 1 < whole);
     }
     add_values(in_place);
