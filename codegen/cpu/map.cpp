@@ -7,6 +7,8 @@ namespace andon::codegen::cpu {
 
 namespace {
 
+using planner::kLineWords;
+
 /// A tile's runs are too short for the hardware to see them coming. So each run of this tile asks
 /// for as much of the next one: the same place in the output, and the mirrored one in the input.
 void prefetch_next_tile(Routine& routine, const planner::CpuMap& map, const Regs& origin,
@@ -24,25 +26,28 @@ void prefetch_next_tile(Routine& routine, const planner::CpuMap& map, const Regs
   }
 }
 
-/// Covers one row: the cache lines that it fills by streaming runs, and the ends by ordinary ones.
+/// Covers one row's share of a task. The share moves on to the edges of cache lines, since one
+/// ordinary store among streaming ones costs as much as many lines. Only a row's ends take those.
 void for_streaming_runs(Routine& routine, ir::ExprId store, const Regs& place, const Range& columns,
                         const std::function<void(const Run&)>& body) {
-  constexpr std::int64_t kLineWords = 16;
-  const Reg first = Site(routine, place).address(store);
-  const Reg begin = min(columns.begin + (negate(address_bits(first)) & 63) / 4, columns.end);
-  const Reg end = columns.end - (columns.end - begin) % kLineWords;
-  routine.b.loop(begin, end, kLineWords, [&](const Reg& start) {
+  const Reg length = routine.extent(columns.axis);
+  const Reg shift = (negate(address_bits(Site(routine, place).address(store))) & 63) / 4;
+  const Reg begin = min(columns.begin + shift, length);
+  const Reg end = min(columns.end + shift, length);
+  const Reg lines_end = end - (end - begin) % kLineWords;
+  routine.b.loop(begin, lines_end, kLineWords, [&](const Reg& start) {
     body({.axis = columns.axis,
           .start = start,
           .copies = static_cast<int>(kLineWords) / routine.lanes,
           .aligned = false,
           .streams = true});
   });
-  routine.b.loop(0, 2, 1, [&](const Reg& side) {
+  routine.b.loop(select(equal(columns.begin, 0), 0, 1), 2, 1, [&](const Reg& side) {
     const Reg head = equal(side, 0);
-    routine.for_runs(
-        {columns.axis, select(head, columns.begin, end), select(head, begin, columns.end), 1}, 1,
-        body);
+    // A lane at a time, since a masked store would still fetch the streamed line beside it.
+    routine.b.loop(select(head, 0, lines_end), select(head, begin, end), 1, [&](const Reg& column) {
+      body({.axis = columns.axis, .start = column, .count = 1, .aligned = false});
+    });
   });
 }
 
@@ -54,7 +59,11 @@ void generate_map(Routine& routine) {
   routine.for_tasks([&](const Task& task) {
     const Range& columns = task.ranges.back();
     const Range rows = map.row_axis < 0 ? Range{-1, 0, 1} : task.ranges[map.row_axis];
-    fill_staged(routine, map.staged, task.origin, rows, columns);
+    const Range staged = map.streamed == ir::kNoExpr
+                             ? columns
+                             : routine.whole(columns.axis)
+                                   .part(columns.begin, columns.size() + kLineWords, kLineWords);
+    fill_staged(routine, map.staged, task.origin, rows, staged);
     routine.b.loop(rows.begin, rows.end, 1, [&](const Reg& row) {
       const Regs place = moved(task.origin, rows.axis, row);
       const auto visit = [&](const Run& run) {

@@ -10,6 +10,9 @@
 
 namespace andon::planner {
 
+inline constexpr std::int64_t kCacheLine = 64;
+inline constexpr std::int64_t kLineWords = kCacheLine / 4;
+
 /// 32-bit words in a thread's memory, `row` words from one row to the next.
 struct CpuBuffer {
   ir::Dim at{};

@@ -10,9 +10,6 @@
 
 namespace andon::planner {
 
-inline constexpr std::int64_t kCacheLine = 64;
-inline constexpr std::int64_t kLineWords = kCacheLine / 4;
-
 /// Every number that reaches the code goes through `fixed` or `sized`, which write the variant.
 class CpuDraft {
  public:

@@ -15,7 +15,7 @@ constexpr std::int64_t kTile = 64;
 constexpr std::int64_t kStreamingTile = 256;
 
 /// When a transposition's two sides overflow the last cache, reading each line of the output
-/// before it is overwritten would be a third of the traffic.
+/// before it is overwritten would be a third of the traffic. Short rows have too few whole lines.
 ir::ExprId store_to_stream(const CpuDraft& draft, const ir::Hook& body) {
   const ir::Kernel& kernel = draft.kernel;
   const auto is_store = [&](ir::ExprId id) { return kernel.expr[id].form == ir::Form::store; };
@@ -26,7 +26,7 @@ ir::ExprId store_to_stream(const CpuDraft& draft, const ir::Hook& body) {
                         kernel.access(store).strides.back().is(1);
   const bool is_large =
       4 * draft.outer(kernel.rank()) > static_cast<double>(draft.target.l3_bytes) / 3 &&
-      draft.extent(kernel.rank() - 1) >= kTile;
+      draft.extent(kernel.rank() - 1) >= kStreamingTile;
   return is_dense && is_large ? store : ir::kNoExpr;
 }
 
@@ -52,7 +52,8 @@ Schedule schedule_cpu_map(CpuDraft& draft) {
   const bool streams = map.streamed != ir::kNoExpr;
   std::int64_t rows = streams ? kStreamingTile : kTile;
   std::int64_t columns = streams ? kStreamingTile : kTile;
-  map.staged = draft.stage(loads, rows, columns + (streams ? draft.lanes : 0));
+  // A streaming task's share of a row reaches up to a line past its tile.
+  map.staged = draft.stage(loads, rows, columns + (streams ? kLineWords + draft.lanes : 0));
   if (loads.empty()) {
     columns = even_block(draft.extent(last), kTaskElements, 64);
     rows = last == 0 ? 1 : even_block(draft.extent(map.row_axis), kTaskElements / columns, 1);

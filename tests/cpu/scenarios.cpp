@@ -32,7 +32,7 @@ void add_maps(std::vector<Scenario>& all) {
                    t.check(transpose(t.input({2, 37, 3, 21}, f16), {2, 3, 0, 1}));
                    t.check(where(transpose(t.input({"m", "n"}, boolean)), t.input({"n", "m"}), 0));
                  },
-                 runs({"m", "n"}, {{2, 3}, {67, 70}, {301, 67}}),
+                 runs({"m", "n"}, {{2, 3}, {67, 70}, {301, 67}, {259, 83}, {531, 35}}),
                  {"transposed", "streamed"}});
   all.push_back({"GathersAndConcats",
                  [](Trial& t) {
