@@ -170,9 +170,10 @@ Schedule schedule_cpu_rows(CpuDraft& draft) {
   // With several passes, memory would otherwise idle while the middle ones compute. A long row
   // leaves little room in L2 for the next, which is worth taking only beside much arithmetic.
   if (!rows.across && !rows.split && passes.size() > 2) {
-    rows.prefetches_stores = draft.fixed(4 * length <= draft.target.l2_bytes / 8);
-    rows.prefetches_loads = rows.prefetches_stores || !rows.cached.empty() ||
-                            ir::cost(kernel.expr, ir::Hook{.effects = passes[1]}) >= 12;
+    const bool is_heavy =
+        !rows.cached.empty() || ir::cost(kernel.expr, ir::Hook{.effects = passes[1]}) >= 12;
+    rows.prefetches_stores = draft.fixed(4 * length <= draft.target.l2_bytes / (is_heavy ? 3 : 8));
+    rows.prefetches_loads = rows.prefetches_stores || is_heavy;
   }
   rows.array_bytes = rows.across ? draft.sized(array_bytes, kCacheLine) : draft.baked(array_bytes);
   // Two for each stage, and at most one for each instruction.

@@ -99,6 +99,7 @@ class Benchmark:
         yield "Latency", "the same on two threads", functools.partial(self.cold_compile, 2)
         yield "Latency", "a warm start of 12 layers, weights aside", self.warm_start
         yield "Latency", "planning 500 nodes for a new length", self.replan
+        yield "Planning", "400 encoder layers, 57,000 nodes", self.deep_plan
 
     def _contest(self, trial: Trial, ceilings: list[Call]) -> tuple[dict[str, float], str, float]:
         """Gives all the times, the fastest peer, and the best time of the ceilings."""
@@ -238,6 +239,17 @@ class Benchmark:
             call = functools.partial(executable.run, [trial.inputs[0][:, :length]])
             extra.append(_seconds(call) - _seconds(call))
         return Row(group, name, "ms", 1e3 * statistics.median(extra), goal=2)
+
+    def deep_plan(self, group: str, name: str) -> Row:
+        """Beside ten plans of a tenth the size, which take as long if planning is linear."""
+
+        def planner(layers: int) -> Call:
+            trial = Trial(workloads.encoder(layers, 1, 100, width=16, heads=2))
+            return functools.partial(trial.graph(weights_as_inputs=True).plan, device="cpu")
+
+        times = race({"whole": planner(400), "tenth": planner(40)}, self.seconds)
+        tenths = 10 * times["tenth"]
+        return Row(group, name, "s", times["whole"], tenths, "ten of 40 layers", goal=1.5 * tenths)
 
 
 def _seconds(call: Call) -> float:
