@@ -1,6 +1,7 @@
 #include "codegen/cpu/site.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 #include <utility>
 
@@ -25,6 +26,28 @@ bool follows_max(const ir::Kernel& kernel, ExprId id) {
 }
 
 const Reg& pick(const Bundle& bundle, int copy) { return bundle[bundle.size() == 1 ? 0 : copy]; }
+
+/// Up to this step, the vectors that a run spans are cheaper to load and shuffle than a gather.
+constexpr std::int64_t kMostShuffledStep = 4;
+
+/// Every `step`-th element from `first`. It reads nothing beyond the lowest and the highest one.
+Reg load_stepping(const Reg& first, Type vector, int step) {
+  const int lanes = vector.lanes;
+  const int lowest = std::min(0, step * (lanes - 1));
+  const int highest = std::max(0, step * (lanes - 1));
+  std::optional<Reg> result;
+  for (int reach = lowest; reach <= highest; reach += lanes) {
+    const int start = std::min(reach, highest + 1 - lanes);
+    const Reg part = load_invariant(at(first, vector.kind, start), vector);
+    std::vector<int> picks(lanes);
+    for (int lane = 0; lane < lanes; ++lane) {
+      const int place = lane * step - start;
+      picks[lane] = place >= 0 && place < lanes ? lanes + place : lane;
+    }
+    result = pick_lanes(result.value_or(part), part, picks);
+  }
+  return result.value_or(0);
+}
 
 }  // namespace
 
@@ -255,6 +278,13 @@ Reg Site::emit_load(ExprId id, Shape shape, int copy) {
   const Type vector = b_.vector(stored_kind(dtype));
   const ExprId predicate = expr_[id].predicate();
   if (shape == kVector && steps_.is_scattered(id)) {
+    const std::optional<std::int64_t> step = steps_.of_access(id);
+    const ExprId offset = expr_[id].offset();
+    if (step && std::abs(*step) <= kMostShuffledStep && !run_.count && predicate == kNoExpr &&
+        (offset == kNoExpr || natural_shape(offset) == kScalar)) {
+      return from_stored(load_stepping(first_address(id, copy), vector, static_cast<int>(*step)),
+                         dtype);
+    }
     const Reg addresses = lane_addresses(id, copy);
     return from_stored(load_masked(addresses, vector, live_lanes(id, copy).value_or(1)), dtype);
   }
@@ -266,8 +296,9 @@ Reg Site::emit_load(ExprId id, Shape shape, int copy) {
   }
   if (shape == kScalar) return from_stored(load_invariant(address, {vector.kind}), dtype);
   if (steps_.of_access(id) == 0) {
-    const Reg addresses = b_.as(address, b_.vector(Kind::ptr));
-    return from_stored(load_masked(addresses, vector, live_lanes(id, copy).value_or(1)), dtype);
+    const Reg live = b_.as(live_lanes(id, copy).value_or(1), b_.vector(Kind::i1));
+    const Reg element = load_invariant(select(any_lane(live), address, b_.zeros()), {vector.kind});
+    return from_stored(select(live, b_.as(element, vector), b_.as(0, vector)), dtype);
   }
   const Reg count = run_.count.value_or(vector.lanes);
   if (by_lane || !count.is_literal()) {

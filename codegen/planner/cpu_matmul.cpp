@@ -101,18 +101,22 @@ Orientation orient(const CpuDraft& draft, bool swapped) {
   }
 
   // In cycles for each vector: two multiply-adds a cycle, two for a copy, and more to transpose.
+  // Pairs halve the multiply-adds, and take a second pass to pack.
   const auto m = static_cast<double>(problem.m);
   const auto k = static_cast<double>(problem.k);
   const auto vectors = static_cast<double>(ir::ceil_div(problem.n, draft.lanes));
   way.cycles = std::max(m, 4.0) * vectors * k * (matmul.tile.vectors == 1 ? 0.6 : 0.5);
+  if (matmul.pairs) way.cycles /= 2;
+  const double pairing = matmul.pairs ? 2 : 0;
   if (way.streams_b) way.cycles += vectors * k;
   if (matmul.b_source == OperandSource::packed) {
     way.cycles +=
-        vectors * k * (prefers(kernel, *view.b, view.depth, view.columns, draft.lanes) ? 4 : 2);
+        vectors * k *
+        (pairing + (prefers(kernel, *view.b, view.depth, view.columns, draft.lanes) ? 4 : 2));
   }
   if (matmul.a_source == OperandSource::packed) {
     const double times = std::max(1.0, static_cast<double>(problem.n) / 128);
-    way.cycles += m * k / draft.lanes * times * (way.transposes_a ? 4 : 2);
+    way.cycles += m * k / draft.lanes * times * (pairing + (way.transposes_a ? 4 : 2));
   }
   if (matmul.transposes_store) way.cycles += m * vectors * 6;
   return way;

@@ -34,6 +34,17 @@ void add_maps(std::vector<Scenario>& all) {
                  },
                  runs({"m", "n"}, {{2, 3}, {67, 70}, {301, 67}, {259, 83}, {531, 35}}),
                  {"transposed", "streamed"}});
+  all.push_back({"SmallSteps",
+                 [](Trial& t) {
+                   // Each length makes the last lane of the last vector an input's last element.
+                   t.check(slice(t.input({2, 64}), 1, {}, {}, -1));
+                   t.check(slice(t.input({2, 127}, f16), 1, {}, {}, 2));
+                   t.check(slice(t.input({2, 190}, i64, -99, 99), 1, {}, {}, -3));
+                   t.check(slice(t.input({2, 253}, boolean), 1, {}, {}, 4));
+                   t.check(sum(slice(t.input({3, "n"}), 1, {}, {}, 2), 1));
+                   t.check(concat({t.input({"n", 1}), t.input({"n", 1})}, 1));
+                 },
+                 runs({"n"}, {{3}, {131}})});
   all.push_back({"GathersAndConcats",
                  [](Trial& t) {
                    const Value x = t.input({9, "n"});

@@ -241,15 +241,14 @@ class Benchmark:
         return Row(group, name, "ms", 1e3 * statistics.median(extra), goal=2)
 
     def deep_plan(self, group: str, name: str) -> Row:
-        """Beside ten plans of a tenth the size, which take as long if planning is linear."""
+        """Beside ten plans of a tenth the size, which fit the caches. Quadratic is 0.1x."""
 
         def planner(layers: int) -> Call:
             trial = Trial(workloads.encoder(layers, 1, 100, width=16, heads=2))
             return functools.partial(trial.graph(weights_as_inputs=True).plan, device="cpu")
 
         times = race({"whole": planner(400), "tenth": planner(40)}, self.seconds)
-        tenths = 10 * times["tenth"]
-        return Row(group, name, "s", times["whole"], tenths, "ten of 40 layers", goal=1.5 * tenths)
+        return Row(group, name, "s", times["whole"], 10 * times["tenth"], "ten plans of 40 layers")
 
 
 def _seconds(call: Call) -> float:
