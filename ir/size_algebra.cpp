@@ -88,11 +88,11 @@ Shape contiguous_strides(std::span<const Size> shape) {
   return strides;
 }
 
-bool provably_nonnegative(const Size& size) {
+bool provably_le(const Size& a, const Size& b) {
   try {
-    return Prover().nonnegative(size);
+    return Prover().nonnegative(b - a);
   } catch (const Error&) {
-    return false;  // A proof scales the size, and may pass a limit that the size itself doesn't.
+    return false;  // A proof subtracts and scales, and may pass a limit that the sizes don't.
   }
 }
 

@@ -14,8 +14,8 @@ namespace andon::ir {
 Size product(std::span<const Size> sizes);
 /// Row-major strides.
 Shape contiguous_strides(std::span<const Size> shape);
-bool provably_nonnegative(const Size& size);
-inline bool provably_le(const Size& a, const Size& b) { return provably_nonnegative(b - a); }
+bool provably_le(const Size& a, const Size& b);
+inline bool provably_nonnegative(const Size& size) { return provably_le(0, size); }
 /// The q with a == q * b, if it can be found.
 std::optional<Size> exact_div(const Size& a, const Size& b);
 /// The largest integer that divides every term, and so every value; 0 for the size 0.

@@ -67,6 +67,10 @@ TEST(Sizes, TheLowestIntegerReadsBack) {
   }
 }
 
+TEST(Sizes, ABoundMayBeTheLargestInteger) {
+  EXPECT_EQ(min(Size("n - 2"), INT64_MAX).evaluate({{"n", 7}}), 5);
+}
+
 TEST(Sizes, EqualExpressionsHaveOneForm) {
   EXPECT_EQ(Size("(past + 1) * 2 - 2"), Size("2 * past"));
   EXPECT_EQ(Size("(64 * n + 70) // 32"), Size("2 * n + 2"));
