@@ -111,7 +111,17 @@ class MatmulScheduler {
   Tiling pick_tiling() const {
     if (request_.forced)
       return TileCalculator(request_.target, problem_, *request_.forced).tiling();
-    const std::vector<Tiling> tilings = candidate_tilings(gpu_, body_.operand, choices_.fixed);
+    constexpr std::int64_t kSmallSide = 32;
+    const auto is_small = [&](int axis) {
+      return extent(axis).is_constant() && extent(axis).value <= kSmallSide;
+    };
+    if (std::ranges::all_of(std::array{axes_.m, axes_.n, axes_.k}, is_small)) {
+      // Only a large batch of these takes any time, so every batch gets that one's tiling.
+      TileProblem many = problem_;
+      many.batch = 1 << 16;
+      return choose_gpu_tiling(gpu_, many);
+    }
+    const std::vector<Tiling> tilings = candidate_tilings(gpu_, problem_, choices_.fixed);
     if (request_.wide_offsets && !choices_.fixed) return tilings.back();
     return cheapest_tiling(gpu_, problem_, tilings);
   }

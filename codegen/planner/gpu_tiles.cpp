@@ -15,6 +15,7 @@ namespace {
 constexpr std::int64_t kMostSums = 256;
 // Keeps the arithmetic below small, and the unrolled code finite.
 constexpr std::int64_t kLongestSide = 4096;
+constexpr std::int64_t kShortSum = 32;
 
 // What one stage of both operands takes, whichever way round they lie; or one fragment of sums for
 // each subgroup, which later takes their place.
@@ -74,7 +75,7 @@ std::optional<Tiling> shrunk_to_fit(const GpuTarget& target, DType operand, Tili
     if (!crowded && macro.k > least_depth) {
       tiling.midi.k = macro.k /= 2;
     } else if (macro.n > tiling.midi.n && (macro.n >= macro.m || macro.m == tiling.midi.m)) {
-      macro.n /= 2;
+      macro.n = macro.n / tiling.midi.n / 2 * tiling.midi.n;
     } else if (macro.m > tiling.midi.m) {
       macro.m /= 2;
     } else {
@@ -84,7 +85,8 @@ std::optional<Tiling> shrunk_to_fit(const GpuTarget& target, DType operand, Tili
   return tiling;
 }
 
-std::vector<Tiling> matrix_tilings(const GpuTarget& target, const MatrixShape& shape, bool all) {
+std::vector<Tiling> matrix_tilings(const GpuTarget& target, const MatrixShape& shape, bool all,
+                                   bool shallow) {
   const auto tiling = [&](std::int64_t midi_m, std::int64_t midi_n, int down, int across,
                           std::int64_t depth) {
     const TileSize midi{std::max<std::int64_t>(midi_m, shape.m),
@@ -98,9 +100,17 @@ std::vector<Tiling> matrix_tilings(const GpuTarget& target, const MatrixShape& s
     std::vector tilings{tiling(1, 16, 1, 4, 128), tiling(32, 32, 2, 2, 64),
                         tiling(32, 32, 4, 2, 64), tiling(64, 64, 2, 2, 32),
                         tiling(64, 64, 2, 4, 32)};
-    if (all)
-      tilings.insert(tilings.end(), {tiling(64, 64, 4, 2, 32), tiling(16, 16, 2, 2, 128),
-                                     tiling(1, 16, 1, 4, 256)});
+    if (all) {
+      tilings.insert(
+          tilings.end(),
+          {tiling(64, 64, 4, 2, 32), tiling(16, 16, 2, 2, 128), tiling(1, 16, 1, 4, 256),
+           tiling(1, 16, 1, 2, 256), tiling(16, 16, 2, 2, 256), tiling(32, 16, 1, 4, 128),
+           tiling(32, 32, 2, 2, 128), tiling(32, 32, 2, 3, 128), tiling(64, 32, 2, 4, 64)});
+    }
+    if (shallow) {
+      tilings.insert(tilings.end(), {tiling(16, 16, 1, 1, 16), tiling(32, 32, 1, 1, 32),
+                                     tiling(32, 32, 2, 2, 16)});
+    }
     return tilings;
   }
   // Elsewhere a thread holds at most 32 sums.
@@ -108,7 +118,7 @@ std::vector<Tiling> matrix_tilings(const GpuTarget& target, const MatrixShape& s
   return {tiling(1, 1, 1, 4, 32), tiling(16, 16, 2, 2, 16), tiling(16, wide, 4, 4, 16)};
 }
 
-std::vector<Tiling> plain_tilings(const GpuTarget& target) {
+std::vector<Tiling> plain_tilings(const GpuTarget& target, bool all, bool shallow) {
   // A subgroup's lanes form a grid that is nearly square, so that most reads are broadcasts.
   const int lanes_m = 1 << (std::bit_width(static_cast<unsigned>(target.subgroup_size)) - 1) / 2;
   const int lanes_n = target.subgroup_size / lanes_m;
@@ -120,6 +130,14 @@ std::vector<Tiling> plain_tilings(const GpuTarget& target) {
   if (has_many_registers(target)) {
     tilings = {tiling(32, 32, 32, {4, 4, 1}), tiling(64, 64, 16, {8, 4, 1}),
                tiling(64, 128, 16, {8, 8, 1}), tiling(128, 128, 16, {8, 16, 1})};
+    if (all) {
+      tilings.insert(tilings.end(),
+                     {tiling(16, 128, 32, {4, 4, 1}), tiling(32, 64, 32, {4, 4, 1})});
+    }
+    if (shallow) {
+      tilings.insert(tilings.end(), {tiling(16, 32, 16, {4, 4, 1}), tiling(32, 32, 8, {4, 4, 1}),
+                                     tiling(64, 64, 4, {8, 4, 1})});
+    }
   }
   return tilings;
 }
@@ -160,7 +178,11 @@ std::int64_t thread_count(const GpuTarget& target, DType operand, const Tiling& 
          (matrices ? target.subgroup_size : 1);
 }
 
-std::vector<Tiling> candidate_tilings(const GpuTarget& target, DType operand, bool all) {
+std::vector<Tiling> candidate_tilings(const GpuTarget& target, const TileProblem& problem,
+                                      bool all) {
+  const DType operand = problem.operand;
+  // A short sum would leave most of a deep tile empty.
+  const bool shallow = all && problem.k <= kShortSum;
   std::vector<Tiling> fitting;
   const auto add = [&](const std::vector<Tiling>& tilings) {
     for (const Tiling& wanted : tilings) {
@@ -169,8 +191,8 @@ std::vector<Tiling> candidate_tilings(const GpuTarget& target, DType operand, bo
     }
   };
   if (const auto shape = best_matrix_shape(target, operand))
-    add(matrix_tilings(target, *shape, all));
-  if (fitting.empty()) add(plain_tilings(target));
+    add(matrix_tilings(target, *shape, all, shallow));
+  if (fitting.empty()) add(plain_tilings(target, all, shallow));
   if (fitting.empty()) {
     ir::fail(ErrorKind::limit, "no matmul tile fits ", target.shared_bytes,
              " bytes of shared memory and ", target.max_workgroup_threads, " threads a workgroup");
@@ -231,7 +253,7 @@ Tiling cheapest_tiling(const GpuTarget& target, const TileProblem& problem,
 }
 
 Tiling choose_gpu_tiling(const GpuTarget& target, const TileProblem& problem) {
-  return cheapest_tiling(target, problem, candidate_tilings(target, problem.operand, /*all=*/true));
+  return cheapest_tiling(target, problem, candidate_tilings(target, problem, /*all=*/true));
 }
 
 void check_gpu_tiling(const GpuTarget& target, const TileProblem& problem, const Tiling& tiling) {

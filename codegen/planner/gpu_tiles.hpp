@@ -15,8 +15,9 @@ std::optional<MatrixShape> fragment_of(const GpuTarget& target, DType operand,
 std::int64_t thread_count(const GpuTarget& target, DType operand, const Tiling& tiling);
 
 /// Tilings that fit the Target: at most five, smallest first. With `all`, for a kernel that will
-/// only ever have one size, a few more may follow.
-std::vector<Tiling> candidate_tilings(const GpuTarget& target, DType operand, bool all);
+/// only ever have one size, more may follow.
+std::vector<Tiling> candidate_tilings(const GpuTarget& target, const TileProblem& problem,
+                                      bool all);
 
 struct TiledCost {
   std::int64_t splits = 1;  ///< The best number of splits of K.

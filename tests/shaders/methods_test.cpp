@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "andon/inspect.hpp"
+#include "codegen/planner/gpu_tiles.hpp"
 #include "ir/number.hpp"
 #include "tests/support/environment.hpp"
 #include "tests/support/trial.hpp"
@@ -102,6 +103,19 @@ TEST_P(Methods, ForcedTilesNeedNotBePowersOfTwo) {
   trial.check(transpose(matmul(a, transpose(integers({45, 70})), {.dtype = f32})), 0);
   trial.run();
   EXPECT_EQ(describe(trial.executable(), trial.inputs()).kernels[0].tiles, trial.options.tiling);
+}
+
+TEST_P(Methods, EveryTilingThatThePlannerMayChooseIsExact) {
+  ANDON_FULL_ONLY();
+  for (const Tiling& candidate :
+       planner::candidate_tilings(gpu(), {1, 1, 1, operand()}, /*all=*/true)) {
+    SCOPED_TRACE(to_string(candidate));
+    trial = Trial(path());
+    trial.options.tiling = candidate;
+    check_product(136, 200, 328);
+    check_product(67, 131, 75, /*transposed=*/true);
+    trial.run();
+  }
 }
 
 TEST_P(Methods, AThreadsBlockMayHaveAnyShape) {

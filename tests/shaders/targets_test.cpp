@@ -28,7 +28,8 @@ ANDON_ON_OTHER_GPUS(OtherGpus);
 
 TEST_P(OtherGpus, EachSubgroupTakesOneTileAndTogetherTheyCoverTheWorkgroupsOnce) {
   for (const DType operand : {f32, f16, bf16}) {
-    for (const Tiling& tiling : planner::candidate_tilings(target.gpu, operand, /*all=*/true)) {
+    for (const Tiling& tiling :
+         planner::candidate_tilings(target.gpu, {1, 1, 1, operand}, /*all=*/true)) {
       SCOPED_TRACE(to_string(tiling));
       const auto [m, n, k] = tiling.macro;
       const TileCalculator tiles(target, {m, n, k, operand}, tiling);
