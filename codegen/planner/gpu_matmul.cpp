@@ -108,6 +108,22 @@ class MatmulScheduler {
     return std::min(ceil_div(wanted, tile_count()), blocks() / kLeastBlocks);
   }
 
+  // Such an operand comes in pieces, several loads to a chunk.
+  bool is_misaligned(const ir::Hook& hook, int outer) const {
+    const int axis = faster_axis(kernel_, hook, axes_.k, outer);
+    const ir::ExprId load = copyable_load(kernel_, hook, body_.operand, axis);
+    return load != ir::kNoExpr &&
+           run_alignment(kernel_, load, axis, kOperandsInChunk).bytes < kChunkBytes;
+  }
+
+  // Whether a tile is so deep that a thread has too many chunks in flight to take them in pieces.
+  bool has_long_fetches(const Tiling& tiling) const {
+    constexpr std::int64_t kMostChunks = 10;
+    const auto [m, n, k] = tiling.macro;
+    return k > 64 &&
+           (m + n) * k / kOperandsInChunk > kMostChunks * thread_count(gpu_, body_.operand, tiling);
+  }
+
   Tiling pick_tiling() const {
     if (request_.forced)
       return TileCalculator(request_.target, problem_, *request_.forced).tiling();
@@ -121,7 +137,10 @@ class MatmulScheduler {
       many.batch = 1 << 16;
       return choose_gpu_tiling(gpu_, many);
     }
-    const std::vector<Tiling> tilings = candidate_tilings(gpu_, problem_, choices_.fixed);
+    std::vector<Tiling> tilings = candidate_tilings(gpu_, problem_, choices_.fixed);
+    if (is_misaligned(body_.a, axes_.m) || is_misaligned(body_.b, axes_.n)) {
+      std::erase_if(tilings, [&](const Tiling& tiling) { return has_long_fetches(tiling); });
+    }
     if (request_.wide_offsets && !choices_.fixed) return tilings.back();
     return cheapest_tiling(gpu_, problem_, tilings);
   }
