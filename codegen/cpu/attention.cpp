@@ -31,6 +31,7 @@ class Attention {
         body_(std::get<ir::AttentionBody>(routine.kernel.body)),
         choice_(std::get<planner::CpuAttention>(routine.choices.body)),
         axes_(routine.kernel),
+        task_(task),
         origin_(task.origin),
         queries_(task.ranges[axes_.query]),
         depth_(routine.whole(axes_.depth)),
@@ -80,17 +81,20 @@ class Attention {
                   score);
   }
 
-  void for_key_blocks(const std::function<void(const Range&)>& body) {
+  Range visible_keys() {
     Range keys = routine_.whole(axes_.key);
-    Reg seen = keys.end;
     if (body_.causal_offset) {
       // Whole vectors of keys keep the edges that the other loops know.
       const Reg visible = max(queries_.end + routine_.dim(*body_.causal_offset), 0);
       const std::int64_t unit = std::max(routine_.lanes, kMostStreams);
-      keys.end = seen = min(keys.end, (visible + (unit - 1)) / unit * unit);
+      keys.end = min(keys.end, (visible + (unit - 1)) / unit * unit);
       keys.unit = unit;
     }
-    b_.loop(0, seen, choice_.keys,
+    return keys;
+  }
+
+  void for_blocks(const Range& keys, const std::function<void(const Range&)>& body) {
+    b_.loop(0, keys.end, choice_.keys,
             [&](const Reg& start) { body(keys.part(start, choice_.keys, choice_.keys)); });
   }
 
@@ -163,6 +167,38 @@ class Attention {
     });
   }
 
+  /// The part of `range` that falls to the strip at `row`, of a product with `rows` rows.
+  Range share(const Range& range, const Reg& row, const Reg& rows) {
+    const int height = choice_.tile.rows;
+    const Reg each = ceil_div(range.size() * height, rows);
+    return range.part(min(range.begin + ceil_div(row, height) * each, range.end), each, 1);
+  }
+
+  /// While a strip of keys is scored, asks for their values, and for some of the memory that this
+  /// task ends with and the next one starts with.
+  void fetch_during_scores(const Range& strip, const Range& visible, const Task& next) {
+    // The later queries find V in the cache.
+    b_.when(equal(queries_.begin, 0),
+            [&] { prefetch_block(routine_, body_.v, origin_, strip, value_depth_); });
+    const Range stored = share(queries_, strip.begin, visible.end);
+    prefetch_block(routine_, body_.store, origin_, stored, value_depth_);
+    const Range later = share(next.ranges[axes_.query], strip.begin, visible.end);
+    prefetch_block(routine_, body_.q, next.origin, later, depth_);
+  }
+
+  /// While the sums from `row` are made, asks for some of the block of K that comes after `keys`.
+  void fetch_during_values(const Reg& row, const Range& keys, const Range& visible,
+                           const Task& next) {
+    const Reg is_last = keys.end >= visible.end;
+    Regs origin = origin_;
+    for (int axis = 0; axis < axes_.query; ++axis) {
+      origin[axis] = select(is_last, next.origin[axis], origin[axis]);
+    }
+    const Range block =
+        routine_.whole(axes_.key).part(select(is_last, 0, keys.end), choice_.keys, 1);
+    prefetch_block(routine_, body_.k, origin, share(block, row, value_depth_.end), depth_);
+  }
+
   void by_tiles() {
     const std::vector<ir::Dim>& extents = routine_.kernel.extents;
     fill(routine_, body_.q, origin_, depth_, queries_, q_);
@@ -176,7 +212,10 @@ class Attention {
                              .all_columns = extents[axes_.query],
                              .b_panel = std::int64_t{choice_.tile.vectors} * routine_.lanes,
                              .columns = queries_.size()};
-    for_key_blocks([&](const Range& keys) {
+    const Range visible = visible_keys();
+    const Task next = routine_.task_after(task_);
+    const Reg fetches = routine_.dim(choice_.fetches) > 0;
+    for_blocks(visible, [&](const Range& keys) {
       const Matrix k = operand(body_.k, choice_.k_in_place, choice_.k, keys, depth_);
       TileProduct scores = common;
       scores.all_rows = {1, 0};  // Blocks of keys come in every size.
@@ -187,6 +226,10 @@ class Attention {
       scores.c = scores_;
       scores.rows = keys.size();
       scores.depth = depth_.end;
+      scores.before_strip = [&](const Reg& row, const Reg& height) {
+        const Range strip = keys.part(keys.begin + row, height, 1);
+        b_.when(fetches, [&] { fetch_during_scores(strip, visible, next); });
+      };
       multiply_tiles(b_, scores);
       score_block(keys);
       weigh_block(keys);
@@ -204,6 +247,9 @@ class Attention {
       values.depth = keys.size();
       values.adds = 1;
       values.scales = state_.at(kScale, 0);
+      values.before_strip = [&](const Reg& row, const Reg&) {
+        b_.when(fetches, [&] { fetch_during_values(row, keys, visible, next); });
+      };
       multiply_tiles(b_, values);
     });
     for_query_vectors([&](const Reg& column) {
@@ -263,7 +309,7 @@ class Attention {
     store(state_.at(kMax, 0), b_.as(lowest_, b_.vector()));
     store(state_.at(kSum, 0), b_.real(0, b_.vector()));
     for_sums([&](const Reg&, const Reg&) { return b_.real(0, b_.vector()); });
-    for_key_blocks([&](const Range& keys) {
+    for_blocks(visible_keys(), [&](const Range& keys) {
       multiply_skinny(routine_, {choice_.scores_method, most, rows, q_, &body_.k, origin_, depth_,
                                  keys, scores_});
       b_.loop(0, rows, 1, [&](const Reg& row) { weigh_row(row, keys); });
@@ -289,6 +335,7 @@ class Attention {
   const ir::AttentionBody& body_;
   const planner::CpuAttention& choice_;
   ir::AttentionAxes axes_;
+  const Task& task_;
   const Regs& origin_;
   const Range& queries_;
   Range depth_;

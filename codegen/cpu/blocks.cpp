@@ -139,6 +139,30 @@ void prefetch_run(Routine& routine, ir::ExprId access, const Reg& address, const
   for (int byte = 0; byte < bytes; byte += 64) prefetch(at(address, Kind::i8, byte));
 }
 
+void prefetch_block(Routine& routine, const ir::Hook& hook, const Regs& origin, const Range& rows,
+                    const Range& columns) {
+  const ir::Kernel& kernel = routine.kernel;
+  const Regs corner = moved(moved(origin, rows.axis, rows.begin), columns.axis, columns.begin);
+  for (const ir::ExprId id : ir::needed(kernel.expr, hook)) {
+    if (!planner::is_access(kernel.expr[id]) ||
+        !planner::walks_by_strides(kernel, id, rows.axis, columns.axis))
+      continue;
+    const std::vector<ir::Dim>& strides = kernel.access(id).strides;
+    if (!strides[columns.axis].is(1) || strides[rows.axis].is(0)) continue;
+    const int bytes = size_of(kernel.buffer(id).dtype);
+    const Reg first = Site(routine, corner).address(id);
+    const Reg width = columns.size() * bytes;
+    routine.b.loop(0, rows.size(), 1, [&](const Reg& row) {
+      const Reg start = at(first, Kind::i8, row * routine.dim(strides[rows.axis]) * bytes);
+      if (width.is_literal()) {
+        for (int byte = 0; byte < width.literal; byte += 64) prefetch(at(start, Kind::i8, byte));
+      } else {
+        routine.b.loop(0, width, 64, [&](const Reg& byte) { prefetch(at(start, Kind::i8, byte)); });
+      }
+    });
+  }
+}
+
 void fill(Routine& routine, const ir::Hook& hook, const Regs& origin, const Range& rows,
           const Range& columns, const Matrix& to) {
   const ir::Kernel& kernel = routine.kernel;

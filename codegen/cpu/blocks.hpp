@@ -13,6 +13,10 @@ void store_run(const Reg& address, const Bundle& values);
 
 /// Asks for the cache lines of a run of `access`'s elements.
 void prefetch_run(Routine& routine, ir::ExprId access, const Reg& address, const Run& run);
+/// The same for a block of each matrix that a hook reads or writes along `columns`. Only `origin`'s
+/// other axes need lie inside the kernel.
+void prefetch_block(Routine& routine, const ir::Hook& hook, const Regs& origin, const Range& rows,
+                    const Range& columns);
 
 /// Writes a hook's values over `rows` by `columns` to `to`, each row up to a whole vector. The hook
 /// is read along whichever axis suits it.

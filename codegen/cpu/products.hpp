@@ -1,6 +1,7 @@
 // The inner loops of matmul and attention.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "codegen/cpu/site.hpp"
@@ -53,6 +54,8 @@ struct TileProduct {
   /// Memory in c's shape that is needed next. Each tile fetches its part before it starts.
   std::vector<Matrix> used_later{};
   bool fetches_a = false;  ///< Each panel also fetches one row of the next strip of A.
+  /// Runs before each strip, with its first row and its height.
+  std::function<void(const Reg& row, const Reg& height)> before_strip{};
 };
 
 /// How many of `remaining` rows the next tile takes. Eight rows are better cut as 4 + 4 than as

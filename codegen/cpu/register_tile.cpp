@@ -232,6 +232,7 @@ void multiply_tiles(Builder& b, const TileProduct& product) {
     strip.rows = only_low    ? min(remaining, tile.low_rows)
                  : only_tall ? tile.rows
                              : strip_height(tile, remaining);
+    if (product.before_strip) product.before_strip(row, strip.rows);
     strip.a = at(product.a, Kind::f32, row * product.a_row);
     strip.c = product.c.from(row, 0);
     if (strip.direct) {

@@ -83,31 +83,42 @@ const planner::LaneSteps& Routine::steps(int axis, bool aligned) {
   return steps_.try_emplace({axis, aligned}, kernel, axis, aligned ? lanes : 0).first->second;
 }
 
-void Routine::for_tasks(const std::function<void(const Task&)>& body) {
-  Regs counts;
-  for (int axis = 0; axis < kernel.rank(); ++axis) counts.push_back(tasks_along(axis));
-  const int outermost = static_cast<int>(
-      std::ranges::find_if(counts, [](const Reg& count) { return !count.is(1); }) - counts.begin());
-  const auto run = [&](const Reg& index) {
-    Task task{index, std::vector<Range>(counts.size()), Regs(counts.size())};
-    Reg rest = index;
-    for (int axis = kernel.rank() - 1; axis >= 0; --axis) {
-      task.ranges[axis] = whole(axis);
-      if (counts[axis].is(1) || counts[axis].is(0)) continue;
-      const ir::Dim& block = choices.block[axis];
-      task.origin[axis] = (axis == outermost ? rest : rest % counts[axis]) * dim(block);
-      task.ranges[axis] = whole(axis).part(task.origin[axis], dim(block), block.value);
-      if (block.is_constant() && kernel.extents[axis].is_multiple_of(block.value)) {
-        task.ranges[axis].end = task.origin[axis] + block.value;
-      }
-      rest = rest / counts[axis];
+Task Routine::task(const Reg& index) const {
+  const int rank = kernel.rank();
+  Task task{index, std::vector<Range>(rank), Regs(rank)};
+  int outermost = 0;
+  while (outermost < rank && tasks_along(outermost).is(1)) ++outermost;
+  Reg rest = index;
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    task.ranges[axis] = whole(axis);
+    const Reg count = tasks_along(axis);
+    if (count.is(1) || count.is(0)) continue;
+    const ir::Dim& block = choices.block[axis];
+    task.origin[axis] = (axis == outermost ? rest : rest % count) * dim(block);
+    task.ranges[axis] = whole(axis).part(task.origin[axis], dim(block), block.value);
+    if (block.is_constant() && kernel.extents[axis].is_multiple_of(block.value)) {
+      task.ranges[axis].end = task.origin[axis] + block.value;
     }
-    body(task);
-  };
-  if (outermost == kernel.rank()) {
-    run(0);
+    rest = rest / count;
+  }
+  return task;
+}
+
+Reg Routine::task_count() const {
+  Reg count = 1;
+  for (int axis = 0; axis < kernel.rank(); ++axis) count = count * tasks_along(axis);
+  return count;
+}
+
+Task Routine::task_after(const Task& earlier) const {
+  return task(min(earlier.index + 1, task_count() - 1));
+}
+
+void Routine::for_tasks(const std::function<void(const Task&)>& body) {
+  if (task_count().is(1)) {
+    body(task(0));
   } else {
-    b.loop(first_task_, end_task_, 1, run);
+    b.loop(first_task_, end_task_, 1, [&](const Reg& index) { body(task(index)); });
   }
 }
 

@@ -74,6 +74,8 @@ class Routine {
 
   /// Runs the tasks that the caller asked for.
   void for_tasks(const std::function<void(const Task&)>& body);
+  /// The task that this thread is likely to run next. The last one follows itself.
+  Task task_after(const Task& earlier) const;
   /// Covers `range` with runs of `unroll` vectors, then single ones, then one that is not full.
   void for_runs(const Range& range, int unroll, const std::function<void(const Run&)>& body);
   /// How many vectors to run a hook on at once.
@@ -97,6 +99,9 @@ class Routine {
   const int lanes;
 
  private:
+  Task task(const Reg& index) const;
+  Reg task_count() const;
+
   Regs pointers_;
   Regs arguments_;
   Reg local_;

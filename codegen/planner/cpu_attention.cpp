@@ -65,6 +65,10 @@ Schedule schedule_cpu_attention(CpuDraft& draft) {
   // A tile walks down V's columns, which fall in a few of L1's sets when its rows lie far apart.
   attention.v_in_place = reads_in_place(kernel, body.v, axes.key, axes.value_depth) &&
                          !kernel.access(body.v.value).strides[axes.key].is_multiple_of(128);
+  // A head's rows lie apart, where no hardware prefetcher follows them.
+  const double q_bytes = 4 * draft.outer(axes.query + 1) * static_cast<double>(depth);
+  const bool passes_l2 = q_bytes > static_cast<double>(draft.target.l2_bytes) / 2;
+  attention.fetches = draft.sized(passes_l2 ? 1 : 0, 1);
   attention.q = draft.matrix(depth, most, true);
   if (!attention.k_in_place) attention.k = draft.matrix(kKeys, depth, true);
   if (!attention.v_in_place) attention.v = draft.matrix(kKeys, value_depth, true);

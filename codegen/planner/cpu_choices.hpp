@@ -106,6 +106,8 @@ struct CpuAttention {
   bool k_in_place = false;
   bool v_in_place = false;
   bool transposes_store = false;
+  /// 1 to ask for operands ahead of their use, else 0. As an argument, it makes no more variants.
+  ir::Dim fetches{};
   CpuBuffer q{};
   CpuBuffer k{};
   CpuBuffer v{};

@@ -95,14 +95,17 @@ std::vector<ExprId> transposed_loads(const ir::Kernel& kernel, const ir::Hook& h
   return loads;
 }
 
-ExprId matrix_load(const ir::Kernel& kernel, const ir::Hook& hook, int first, int second) {
-  const ir::Instr& instr = kernel.expr[hook.value];
-  if (!hook.effects.empty() || instr.form != Form::load || instr.predicate() != kNoExpr) {
-    return kNoExpr;
-  }
-  if (instr.offset() == kNoExpr) return hook.value;
+bool walks_by_strides(const ir::Kernel& kernel, ExprId access, int first, int second) {
+  const ir::Instr& instr = kernel.expr[access];
+  if (instr.predicate() != kNoExpr) return false;
+  if (instr.offset() == kNoExpr) return true;
   const ir::Instr& offset = kernel.expr[instr.offset()];
-  return offset.varies_along(first) || offset.varies_along(second) ? kNoExpr : hook.value;
+  return !offset.varies_along(first) && !offset.varies_along(second);
+}
+
+ExprId matrix_load(const ir::Kernel& kernel, const ir::Hook& hook, int first, int second) {
+  const bool is_load = hook.effects.empty() && kernel.expr[hook.value].form == Form::load;
+  return is_load && walks_by_strides(kernel, hook.value, first, second) ? hook.value : kNoExpr;
 }
 
 }  // namespace andon::planner

@@ -41,6 +41,8 @@ bool prefers(const ir::Kernel& kernel, const ir::Hook& hook, int axis, int other
 /// The loads of a hook that are scattered along `axis` and contiguous along `other`.
 std::vector<ir::ExprId> transposed_loads(const ir::Kernel& kernel, const ir::Hook& hook, int axis,
                                          int other, int lanes);
+/// Whether an access has no predicate, and walks these two axes by strides alone.
+bool walks_by_strides(const ir::Kernel& kernel, ir::ExprId access, int first, int second);
 /// The load that is all of a hook and that walks these two axes by strides alone; else kNoExpr.
 ir::ExprId matrix_load(const ir::Kernel& kernel, const ir::Hook& hook, int first, int second);
 

@@ -152,6 +152,16 @@ void add_attention(std::vector<Scenario>& all) {
                                      t.input({2, "k", 32}, f16), causal));
                  },
                  lengths});
+  // Asking for the next task's Q reads an index, and the last task has no next one. Eight indices
+  // are a cache line, so they end right at a fence.
+  all.push_back({"AttentionOfChosenQueries",
+                 [](Trial& t) {
+                   const Value queries = t.input({5, "q", 24});
+                   const Value q = take(queries, t.input({8}, i64, 0, 4), 0);
+                   const Value k = t.input({8, "k", 24});
+                   t.check(attention(q, k, t.input({8, "k", 10})));
+                 },
+                 runs({"q", "k"}, {{70, 101}, {40, 3}})});
 }
 
 }  // namespace
