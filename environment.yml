@@ -24,6 +24,7 @@ dependencies:
   - spdlog
   - nlohmann_json
   - xxhash
+  - libboost-headers
   - cli11
   - dlpack
   # Optional at run time: lays out the graph in a dump's page

@@ -1,22 +1,40 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ir/*.cpp codegen/*.cpp runtime/*.cpp)
-add_library(andon SHARED ${sources} ${VOLK_DIR}/volk.c)
-add_library(andon::andon ALIAS andon)
+include(cmake/Layers.cmake)
 
+add_library(andon_llvm INTERFACE)
+target_include_directories(andon_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(andon_llvm INTERFACE ${ANDON_LLVM_LIBRARIES})
+
+add_library(andon_vulkan INTERFACE)
+target_compile_definitions(andon_vulkan INTERFACE VK_NO_PROTOTYPES)
+target_include_directories(andon_vulkan SYSTEM INTERFACE ${VOLK_DIR} ${VMA_INCLUDE_DIR})
+target_link_libraries(andon_vulkan INTERFACE Vulkan::Headers ${CMAKE_DL_LIBS})
+
+andon_layer(support FOLDERS support LIBRARIES spdlog::spdlog)
+andon_layer(types FOLDERS ir/types USES support)
+andon_layer(module FOLDERS ir/module USES types)
+andon_layer(ir FOLDERS ir/graph ir/ops ir/text ir/kernel USES types)
+andon_layer(codegen FOLDERS codegen USES ir module
+  LIBRARIES andon_llvm nlohmann_json::nlohmann_json glslang::glslang glslang::SPIRV
+            glslang::glslang-default-resource-limits SPIRV-Tools SPIRV-Tools-opt)
+andon_layer(runtime FOLDERS runtime USES module
+  LIBRARIES andon_llvm andon_vulkan nlohmann_json::nlohmann_json)
+andon_layer(engine FOLDERS engine USES codegen runtime
+  LIBRARIES andon_vulkan nlohmann_json::nlohmann_json dlpack::dlpack)
+target_include_directories(andon_support SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+set_source_files_properties(runtime/vulkan/allocator.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_sources(andon_runtime PRIVATE ${VOLK_DIR}/volk.c)
+
+set(runtime_layers andon_support andon_types andon_module andon_runtime)
+set(layers ${runtime_layers} andon_ir andon_codegen andon_engine)
+add_library(andon SHARED)
+add_library(andon::andon ALIAS andon)
 target_compile_features(andon PUBLIC cxx_std_20)
-target_compile_options(andon PRIVATE -fno-semantic-interposition)
-target_compile_definitions(andon PRIVATE VK_NO_PROTOTYPES)
 target_include_directories(andon
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
-  PRIVATE ${PROJECT_SOURCE_DIR})
-target_include_directories(andon SYSTEM PRIVATE
-  ${VOLK_DIR} ${VMA_INCLUDE_DIR} ${LLVM_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIR})
-target_link_libraries(andon PRIVATE
-  ${ANDON_LLVM_LIBRARIES} glslang::glslang glslang::SPIRV glslang::glslang-default-resource-limits
-  SPIRV-Tools SPIRV-Tools-opt Vulkan::Headers spdlog::spdlog nlohmann_json::nlohmann_json
-  dlpack::dlpack Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_link_libraries(andon PRIVATE ${layers})
 
 # glslang is built without the type information that this sanitizer check would link against.
-set_source_files_properties(codegen/vulkan/spirv.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
+target_compile_options(andon_codegen PRIVATE -fno-sanitize=vptr)
 
 # Drivers and Python packages load LLVMs of their own, so ours is static and hidden. The build ID
 # keys the kernel cache.
@@ -26,13 +44,13 @@ target_link_options(andon PRIVATE
   LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 set_target_properties(andon PROPERTIES LINK_DEPENDS ${exports})
 
-# Files that the library carries; ir/embedded.hpp finds them by their path in the source tree.
+# Files that the library carries; support/embedded.hpp finds them by their path in the source tree.
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
-  shaders/*.glsl shaders/*.comp runtime/*.html runtime/*.css runtime/*.js)
+  shaders/*.glsl shaders/*.comp engine/*.html engine/*.css engine/*.js)
 list(TRANSFORM embedded PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE embedded_paths)
 add_custom_command(OUTPUT embedded.cpp
   COMMAND ${CMAKE_COMMAND} "-DFILES=${embedded}" -DOUTPUT=${PROJECT_BINARY_DIR}/embedded.cpp
           -P cmake/Embed.cmake
   DEPENDS ${embedded_paths} cmake/Embed.cmake
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} VERBATIM)
-target_sources(andon PRIVATE ${PROJECT_BINARY_DIR}/embedded.cpp)
+target_sources(andon_support PRIVATE ${PROJECT_BINARY_DIR}/embedded.cpp)

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen/planner/schedule.hpp"
+#include "codegen/schedule.hpp"
 
 namespace andon::codegen {
 
@@ -15,9 +15,8 @@ struct Artifact {
 };
 
 std::vector<Artifact> cpu_artifacts(const Target& target, const ir::Kernel& kernel,
-                                    const planner::Schedule& schedule, ir::Parameters parameters);
+                                    const Schedule& schedule, ir::Parameters parameters);
 std::vector<Artifact> vulkan_artifacts(const Target& target, const ir::Kernel& kernel,
-                                       const planner::Schedule& schedule,
-                                       ir::Parameters parameters);
+                                       const Schedule& schedule, ir::Parameters parameters);
 
 }  // namespace andon::codegen

@@ -8,6 +8,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding CONFIGURE_DEPENDS binding/*.cpp)
 nanobind_add_module(andon_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN andon ${binding})
+andon_unity_build(andon_python)
 target_link_libraries(andon_python PRIVATE andon::andon dlpack::dlpack)
 target_compile_definitions(andon_python PRIVATE ANDON_VERSION="${PROJECT_VERSION}")
 set(package ${CMAKE_CURRENT_BINARY_DIR}/andon)

@@ -1,64 +1,70 @@
-// What the runtime asks of the CPU and of Vulkan.
+// What the runtime offers on the CPU and on Vulkan: to load a Module, and to run it.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "andon/target.hpp"
 #include "andon/tensor.hpp"
-#include "codegen/planner/planner.hpp"
+#include "ir/module/module.hpp"
 
 namespace andon::runtime {
 
 struct Timings {
-  bool per_step = false;  ///< Asks for `steps` too, which may slow the run.
+  /// Set by the caller to have `steps` measured too, which may slow the run.
+  bool per_step = false;
   double device_seconds = 0;
-  std::vector<double> steps;  ///< Seconds for each of the plan's.
+  std::vector<double> steps;  ///< Seconds for each of the module's steps.
 };
 
-/// One run. The tensors have been checked, match the plan's layouts, and no output overlaps another
-/// tensor. For Vulkan each is on that device, or is row-major on the host and needs staging.
+/// The arguments of one run. The tensors must have the layouts that the module was compiled for,
+/// and no output may overlap another tensor. On Vulkan, each tensor is either on that device, or
+/// row-major on the host, in which case the run copies it.
 struct Call {
   std::span<const Tensor> inputs;
   std::span<const Tensor> outputs;
-  /// The plan's status words, all zero. Those of the guards that trip become nonzero.
+  /// The module's status words, which the caller must zero. A guard that trips makes its word
+  /// nonzero.
   std::span<std::uint32_t> status;
-  std::byte* scratch_copy = nullptr;  ///< When set, gets the arena as the run left it.
+  /// If not null, the arena's contents are copied here after the run.
+  std::byte* scratch_copy = nullptr;
   Timings* timings = nullptr;
 };
 
-/// A sized plan with its code ready. Many threads may run it at once. `run` returns when the
-/// outputs are complete, and a repeated one allocates nothing.
-class Launch {
+/// A module that is ready to run. Many threads may run it at once. `run` returns when the outputs
+/// are complete, and a repeated one allocates nothing.
+class LoadedModule {
  public:
-  virtual ~Launch() = default;
+  virtual ~LoadedModule() = default;
   virtual void run(const Call& call) const = 0;
 };
 
-/// One executable's state on a device: its weights and constants, packed or uploaded once, and its
-/// arenas, which all of its launches share. It outlives them. `prepare` is thread-safe.
-class Program {
+/// What the modules of one executable share on a device: their loaded code, the weights and
+/// constants, packed or uploaded once, and the arenas. It must outlive the modules that it loads.
+class Context {
  public:
-  virtual ~Program() = default;
-  virtual std::unique_ptr<Launch> prepare(std::shared_ptr<const planner::SizedPlan> sized) = 0;
+  virtual ~Context() = default;
+  /// Thread-safe.
+  virtual std::unique_ptr<LoadedModule> load(std::shared_ptr<const ir::Module> module) = 0;
 };
 
-/// `weights` are in the graph's order, row-major, and on the host or on that device.
-std::unique_ptr<Program> make_cpu_program(const Target& target, std::vector<Tensor> weights);
-std::unique_ptr<Program> make_vulkan_program(int device, const Target& target,
+/// These make a device's Context. `weights` must be in the order in which the modules number them,
+/// row-major, and on the host or on that device. Only `max_allocation_bytes` is read from `limits`.
+std::unique_ptr<Context> make_cpu_context(std::vector<Tensor> weights);
+std::unique_ptr<Context> make_vulkan_context(int device, const GpuTarget& limits,
                                              std::vector<Tensor> weights);
 
-/// This machine's processor, and whether it can run code for `target`.
+/// This machine's processor.
 DeviceInfo cpu_device();
-bool cpu_can_run(const CpuTarget& target);
 /// ANDON_NUM_THREADS, or the cores that affinity and the container's quota allow.
 int default_thread_count();
 
-/// In the loader's order. Empty when there is no loader or driver, and `why_none` then says which.
+/// The Vulkan devices, in the order in which the loader lists them. The list is empty when there is
+/// no loader or no driver, and `why_none` then says which is missing.
 std::vector<DeviceInfo> vulkan_devices(std::string* why_none = nullptr);
-/// Opens a device. Gives its Target, less any matrix path that fails the self-test.
-Target open_vulkan_device(int device);
 
 }  // namespace andon::runtime

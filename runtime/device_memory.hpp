@@ -17,20 +17,22 @@ class DeviceMemory {
   virtual std::uint64_t address() const = 0;
   virtual void upload(std::int64_t offset, std::span<const std::byte> bytes) = 0;
   virtual void download(std::int64_t offset, std::span<std::byte> bytes) const = 0;
-  /// From another allocation on the same device.
+  /// Copies from `source`, which is on the same device, and may be this allocation.
   virtual void copy(std::int64_t offset, const DeviceMemory& source, std::int64_t source_offset,
                     std::int64_t bytes) = 0;
 };
 
 std::shared_ptr<DeviceMemory> allocate_on_vulkan(int device, std::int64_t bytes);
 
-/// What the runtime may see of a Tensor.
+/// Gives the runtime and the engine access to a Tensor's private members.
 struct TensorAccess {
-  /// Null on the host.
+  /// The device allocation that holds the tensor, or null for a tensor on the host.
   static DeviceMemory* memory(const Tensor& tensor) { return tensor.memory_.get(); }
-  /// Of element [0, ..., 0]: its host address, or its offset in bytes into `memory`.
+  /// Where element [0, ..., 0] is: its address on the host, or its offset in bytes into `memory` on
+  /// a device.
   static std::uintptr_t address(const Tensor& tensor) { return tensor.address_; }
-  /// Row-major and uninitialised, on the Vulkan device of that number; on the host for -1.
+  /// A new row-major tensor, uninitialised, on the Vulkan device of that number, or on the host if
+  /// `device` is -1.
   static Tensor allocate(DType dtype, Dims shape, int device);
 };
 

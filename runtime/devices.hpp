@@ -1,4 +1,4 @@
-// Turning the names of devices into devices.
+// Resolves a device's name, such as "cpu", "vulkan:0" or "auto", to a device.
 #pragma once
 
 #include <string>
@@ -16,15 +16,5 @@ struct DeviceId {
 
 /// `preferred` is the backend of a requested target, which decides what "auto" means.
 DeviceId find_device(std::string_view name, const Backend* preferred = nullptr);
-
-struct ChosenDevice {
-  DeviceId id;
-  Target target;
-};
-
-/// The device, and its Target narrowed to the path called `target` if that isn't empty.
-ChosenDevice choose_device(std::string_view device, std::string_view target);
-/// The device for a Target of the caller's own, which it must be able to run.
-ChosenDevice choose_device(std::string_view device, const Target& target);
 
 }  // namespace andon::runtime

@@ -4,11 +4,11 @@
 #include <array>
 #include <cstring>
 
-#include "ir/checked.hpp"
-#include "ir/float_state.hpp"
-#include "ir/limits.hpp"
-#include "ir/number.hpp"
+#include "ir/types/number.hpp"
 #include "runtime/device_memory.hpp"
+#include "support/checked.hpp"
+#include "support/float_state.hpp"
+#include "support/limits.hpp"
 
 namespace andon::runtime {
 namespace {
@@ -44,7 +44,8 @@ void copy_run(std::byte* to, DType to_type, const std::byte* from, DType from_ty
   }
 }
 
-/// Innermost first, with neighbours merged where both sides allow it.
+/// The axes of a copy, innermost first. Adjacent axes are merged where both tensors' strides allow
+/// it.
 std::vector<Run> runs_of(const Tensor& to, const Tensor& from) {
   std::vector<Run> runs;
   for (int axis = to.rank(); axis-- > 0;) {
@@ -67,7 +68,7 @@ std::vector<Run> runs_of(const Tensor& to, const Tensor& from) {
 Dims row_major_strides(const Dims& shape) {
   Dims strides(shape.size(), 1);
   for (std::size_t i = shape.size(); i-- > 1;) {
-    strides[i - 1] = ir::checked_mul(strides[i], std::max<std::int64_t>(shape[i], 1));
+    strides[i - 1] = checked_mul(strides[i], std::max<std::int64_t>(shape[i], 1));
   }
   return strides;
 }
@@ -77,7 +78,7 @@ Reach reach(const Dims& shape, const Dims& strides) {
   for (std::size_t i = 0; i < shape.size(); ++i) {
     if (shape[i] == 0) return {};
     std::int64_t& end = strides[i] < 0 ? reach.low : reach.high;
-    end = ir::checked_add(end, ir::checked_mul(shape[i] - 1, strides[i]));
+    end = checked_add(end, checked_mul(shape[i] - 1, strides[i]));
   }
   return reach;
 }
@@ -97,7 +98,7 @@ bool overlap(const Tensor& a, const Tensor& b) {
 
 bool has_distinct_elements(const Tensor& tensor) {
   if (tensor.is_contiguous()) return true;
-  std::array<std::pair<std::int64_t, std::int64_t>, ir::kMaxRank> axes{};
+  std::array<std::pair<std::int64_t, std::int64_t>, kMaxRank> axes{};
   for (int i = 0; i < tensor.rank(); ++i) {
     axes[i] = {std::abs(tensor.strides()[i]), tensor.shape()[i]};
   }
@@ -112,7 +113,7 @@ bool has_distinct_elements(const Tensor& tensor) {
 }
 
 void copy_elements(const Tensor& to, const Tensor& from) {
-  const ir::DefaultFloatState float_state;
+  const DefaultFloatState float_state;
   if (to.size() == 0) return;
   const std::vector<Run> runs = runs_of(to, from);
   auto* const target = static_cast<std::byte*>(to.data());

@@ -1,4 +1,4 @@
-// Facts about, and walks over, strided memory.
+// Strided tensors: which memory they cover, whether they overlap, and copies between them.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,8 @@ namespace andon::runtime {
 
 Dims row_major_strides(const Dims& shape);
 
-/// The elements [low, high) that a view reaches, counted from its first. Empty when it has none.
+/// The range [low, high) of element offsets that a view spans, relative to its element [0, ..., 0].
+/// Negative strides make `low` negative. The range is empty if the view has no elements.
 struct Reach {
   std::int64_t low = 0;
   std::int64_t high = 0;
@@ -18,7 +19,8 @@ Reach reach(const Dims& shape, const Dims& strides);
 
 /// Whether the two spans of memory meet. Interleaved views count as overlapping.
 bool overlap(const Tensor& a, const Tensor& b);
-/// False when two indices may name one element.
+/// Whether every index names a different element in memory. The test is conservative: it also gives
+/// false for axes that interleave without colliding.
 bool has_distinct_elements(const Tensor& tensor);
 
 /// Copies between host tensors of one shape that don't overlap, converting as `cast` does.

@@ -5,34 +5,33 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "ir/checked.hpp"
-#include "ir/float_state.hpp"
-#include "ir/limits.hpp"
-#include "ir/number.hpp"
-#include "ir/strings.hpp"
+#include "ir/types/dtype.hpp"
+#include "ir/types/number.hpp"
 #include "runtime/device_memory.hpp"
 #include "runtime/devices.hpp"
 #include "runtime/strided.hpp"
+#include "support/checked.hpp"
+#include "support/float_state.hpp"
+#include "support/limits.hpp"
+#include "support/strings.hpp"
 
 namespace andon {
 namespace {
 
-using ir::fail;
 using runtime::TensorAccess;
 
 void check_shape(DType dtype, const Dims& shape) {
-  if (dtype > boolean) fail(ErrorKind::input, "a tensor's type is unknown");
-  if (std::ssize(shape) > ir::kMaxRank) {
-    fail(ErrorKind::limit, "a tensor of rank ", shape.size(), " is past the limit of ",
-         ir::kMaxRank);
+  if (!ir::is_known(dtype)) fail(ErrorKind::input, "a tensor's type is unknown");
+  if (std::ssize(shape) > kMaxRank) {
+    fail(ErrorKind::limit, "a tensor of rank ", shape.size(), " is past the limit of ", kMaxRank);
   }
   double bytes = size_of(dtype);
   for (const std::int64_t size : shape) {
     if (size < 0) fail(ErrorKind::input, "the shape ", shape, " has a negative size");
     bytes *= static_cast<double>(std::max<std::int64_t>(size, 1));
   }
-  if (bytes > static_cast<double>(ir::kMaxTensorBytes)) {
-    fail(ErrorKind::limit, dtype, shape, " is past the limit of ", ir::kMaxTensorBytes,
+  if (bytes > static_cast<double>(kMaxTensorBytes)) {
+    fail(ErrorKind::limit, dtype, shape, " is past the limit of ", kMaxTensorBytes,
          " bytes for a tensor");
   }
 }
@@ -57,7 +56,7 @@ std::shared_ptr<void> allocate_on_host(std::int64_t bytes) {
   constexpr std::int64_t kHugePage = 2 << 20;
   const std::int64_t alignment = bytes >= 2 * kHugePage ? kHugePage : kCacheLine;
   const auto padded =
-      static_cast<std::size_t>(ir::round_up(std::max<std::int64_t>(bytes, 1), alignment));
+      static_cast<std::size_t>(round_up(std::max<std::int64_t>(bytes, 1), alignment));
   void* memory = std::aligned_alloc(static_cast<std::size_t>(alignment), padded);
   if (memory == nullptr) {
     fail(ErrorKind::out_of_memory, "out of memory: can't allocate ", bytes, " bytes on the host");
@@ -144,7 +143,7 @@ Tensor Tensor::empty(DType dtype, Dims shape, std::string_view device) {
 }
 
 Tensor Tensor::full(DType dtype, Dims shape, double value) {
-  const ir::DefaultFloatState float_state;
+  const DefaultFloatState float_state;
   Tensor result = empty(dtype, std::move(shape));
   std::int64_t element = 0;
   ir::store_number(&element, dtype, ir::convert({.real = value}, f32, dtype));
@@ -203,7 +202,7 @@ void* Tensor::data() const {
 }
 
 double Tensor::at(const Dims& index) const {
-  const ir::DefaultFloatState float_state;
+  const DefaultFloatState float_state;
   check_defined(*this);
   bool inside = index.size() == shape_.size();
   std::int64_t offset = 0;

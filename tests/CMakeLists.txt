@@ -3,8 +3,15 @@ find_package(GTest REQUIRED)
 # What the tests share, main() included.
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(andon_test_support STATIC ${support})
+andon_unity_build(andon_test_support)
 target_include_directories(andon_test_support PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(andon_test_support SYSTEM PUBLIC ${BOOST_INCLUDE_DIR} ${LLVM_INCLUDE_DIRS})
 target_link_libraries(andon_test_support PUBLIC andon::andon GTest::gtest Threads::Threads)
+
+# This links only if the runtime needs nothing of the graph, the compiler or the engine.
+add_executable(runtime_alone runtime_alone.cpp)
+target_include_directories(runtime_alone PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(runtime_alone PRIVATE ${runtime_layers})
 
 # Each folder with *_test.cpp files is one program: tests/planner/ is bin/test_planner.
 file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
@@ -13,6 +20,7 @@ list(REMOVE_DUPLICATES folders)
 foreach(folder IN LISTS folders)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(test_${folder} ${sources})
+  andon_unity_build(test_${folder})
   # Test bodies take far longer to optimise than to run.
   target_compile_options(test_${folder} PRIVATE -O0)
   target_link_libraries(test_${folder} PRIVATE andon_test_support)

@@ -1,4 +1,4 @@
-"""Prints the polynomials of ir/approximations.cpp, each with its worst weighted error."""
+"""Prints the polynomials of ir/kernel/approximations.cpp, each with its worst weighted error."""
 
 import math
 

@@ -18,7 +18,7 @@ struct DLManagedTensorVersioned;
 typedef struct DLManagedTensorVersioned andon_tensor;
 
 typedef struct andon_graph andon_graph;
-typedef struct andon_value andon_value; /* It belongs to its graph, and goes with it. */
+typedef struct andon_value andon_value; /* Its graph owns it, and frees it. */
 typedef struct andon_options andon_options;
 typedef struct andon_weights andon_weights;
 typedef struct andon_executable andon_executable;
@@ -37,7 +37,7 @@ typedef enum andon_status {
   ANDON_ERROR_INTERNAL = 8
 } andon_status;
 
-/* Where a bad number was made, or carried in. Any string may be empty. */
+/* Where a bad number was made, or where it entered the graph. Any string may be empty. */
 typedef struct andon_report {
   const char* kind; /* "NaN", "+Inf", "-Inf" or "deviation". */
   const char* op;
@@ -82,7 +82,7 @@ andon_status andon_graph_parse(const char* text, const char* file, andon_graph**
 andon_status andon_graph_load(const char* path, andon_graph** graph);
 andon_status andon_graph_save(const andon_graph* graph, const char* path);
 andon_status andon_graph_to_text(const andon_graph* graph, char** text);
-/* Every `destroy` takes NULL too. */
+/* Every `destroy` function accepts NULL. */
 void andon_graph_destroy(andon_graph* graph);
 
 /* `shape` is spelled as in the text format: "[rows, 1024]". */
@@ -103,7 +103,8 @@ andon_status andon_graph_apply(andon_graph* graph, const char* op,
                                const andon_value** value);
 andon_status andon_graph_output(andon_graph* graph, const char* name, const andon_value* value,
                                 int guarded);
-/* What errors and guard reports say of the ops that are added from now on. Either may be NULL. */
+/* Sets the name and the place that errors and guard reports give to the ops that are added from now
+   on. `name` and `file` may be NULL. */
 andon_status andon_graph_set_source(andon_graph* graph, const char* name, const char* file,
                                     int line);
 
@@ -170,8 +171,8 @@ void andon_text_destroy(char* text);
 
 /* `level` is 0 for trace, then debug, info, warn, and 4 for error. It is called from any thread. */
 typedef void (*andon_log_sink)(int level, const char* message, void* context);
-/* Sends messages, those of the action "log" too, to `sink` in place of standard error. NULL undoes
-   it. */
+/* Sends messages, including those of the guard action "log", to `sink` in place of standard error.
+   NULL restores the default. */
 andon_status andon_set_log_sink(andon_log_sink sink, void* context);
 
 #ifdef __cplusplus

@@ -1,7 +1,8 @@
-// The whole C++ API.
+// The whole C++ API. The C API is in andon.h.
 #pragma once
 
 #include "andon/cache.hpp"
+#include "andon/dlpack.hpp"
 #include "andon/dtype.hpp"
 #include "andon/error.hpp"
 #include "andon/executable.hpp"

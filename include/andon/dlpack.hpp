@@ -9,11 +9,11 @@ struct DLManagedTensorVersioned;
 
 namespace andon {
 
-/// Views host memory, or a tensor on a device that `to_dlpack` gave. It never calls the deleter:
-/// `owner`, which is held as long as the view lives, may.
+/// Views a tensor in host memory, or a device tensor that `to_dlpack` returned. Andon never calls
+/// the deleter. To free the tensor with its last view, pass an `owner` whose destructor does.
 Tensor from_dlpack(const DLManagedTensorVersioned& tensor, std::shared_ptr<const void> owner = {});
 
-/// Shares the tensor's memory until the caller runs the result's deleter. One on a device is
+/// Shares the tensor's memory until the caller runs the result's deleter. A device tensor is
 /// opaque: its `data` is null, and only Andon can read it.
 DLManagedTensorVersioned* to_dlpack(const Tensor& tensor);
 

@@ -1,3 +1,4 @@
+// The element types of tensors.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ using enum DType;
 constexpr bool is_float(DType type) { return type == f32 || type == f16 || type == bf16; }
 constexpr bool is_integer(DType type) { return type == i32 || type == i64; }
 
-/// Bytes of one element. A bool takes one byte.
+/// The size of one element in bytes. A bool takes one byte.
 constexpr int size_of(DType type) {
   switch (type) {
     case i64: return 8;
@@ -26,7 +27,7 @@ constexpr int size_of(DType type) {
   return 1;
 }
 
-/// The spelling of the text format: "f32", ..., "bool".
+/// A type's name in the text format: "f32", ..., "bool".
 std::string_view to_string(DType type);
 std::optional<DType> parse_dtype(std::string_view name);
 

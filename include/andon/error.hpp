@@ -1,3 +1,4 @@
+// The exception that Andon throws.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// Compiling a graph, and calling the result.
 #pragma once
 
 #include <cstdint>
@@ -16,10 +17,10 @@
 namespace andon {
 
 struct Target;
-namespace runtime {
+namespace engine {
 class Engine;
 struct ExecutableAccess;
-}  // namespace runtime
+}  // namespace engine
 
 /// The outputs of one call, in the graph's order.
 class Outputs {
@@ -51,13 +52,13 @@ class Executable {
   /// "cpu", "vulkan:N" or "reference".
   const std::string& device() const;
   const Target& target() const;
-  /// What the action `log` has reported so far.
+  /// The guard reports that GuardAction::log has collected so far.
   std::vector<GuardReport> reports() const;
 
  private:
-  friend struct runtime::ExecutableAccess;
+  friend struct engine::ExecutableAccess;
   Executable() = default;
-  std::shared_ptr<runtime::Engine> engine_;
+  std::shared_ptr<engine::Engine> engine_;
 };
 
 /// Compiles the graph as it stands now. Kernels that depend on named sizes are built by the first
@@ -69,8 +70,8 @@ Executable compile(const Graph& graph, const Target& target, const Options& opti
 
 /// Counts for the whole process.
 struct Statistics {
-  std::int64_t kernels_compiled = 0;  ///< Those that no cache held.
-  std::int64_t diagnoses = 0;
+  std::int64_t kernels_compiled = 0;  ///< Kernels found in a cache are not counted.
+  std::int64_t diagnoses = 0;         ///< Searches for the origin of a tripped guard.
 };
 Statistics statistics();
 

@@ -19,7 +19,8 @@ void save_npy(const std::string& path, const Tensor& tensor);
 TensorMap load_safetensors(const std::string& path);
 void save_safetensors(const std::string& path, const TensorMap& tensors);
 
-/// A file name for a tensor's name, which never leads outside its folder. Distinct names stay so.
+/// A file name for a tensor's name, which never leads outside its folder. Distinct tensor names
+/// give distinct file names.
 std::string safe_file_name(std::string_view name);
 
 }  // namespace andon

@@ -1,3 +1,4 @@
+// Building a graph: its inputs, weights, values and outputs. The ops are in ops.hpp.
 #pragma once
 
 #include <concepts>
@@ -49,7 +50,7 @@ class Value {
 };
 
 /// What an op takes: a value, a number or a size. A number takes the type of the tensor beside it.
-/// The conversion notes the caller's source line.
+/// The implicit conversion records the caller's source line.
 struct Operand {
   using Location = std::source_location;
   Operand(Value value, Location at = Location::current()) : what(std::move(value)), where(at) {}

@@ -1,3 +1,4 @@
+// What a guard reports when it finds a NaN, an infinity or a wrong result.
 #pragma once
 
 #include <cstdint>
@@ -15,9 +16,9 @@ enum class FaultKind : std::uint8_t { nan, positive_inf, negative_inf, deviation
 /// "NaN", "+Inf", "-Inf" or "deviation".
 std::string_view to_string(FaultKind kind);
 
-/// One element of one value on a fault's way to the guard.
+/// One element on the path from a fault's origin to the guard that caught it.
 struct FaultStep {
-  Source source;          ///< `op` is "input", "weight" or "constant" for one that carried it in.
+  Source source;          ///< Its `op` is "input", "weight" or "constant" for bad data.
   std::string primitive;  ///< The step of that op: "div" within "softmax".
   Dims index;
   double value = 0;
@@ -25,8 +26,8 @@ struct FaultStep {
 
 /// What a tripped guard found.
 struct GuardReport {
-  FaultKind kind = FaultKind::nan;  ///< As it was made. It may reach the guard as another kind.
-  FaultStep origin;                 ///< Made from healthy operands here, or carried in.
+  FaultKind kind = FaultKind::nan;  ///< At its origin. An Inf may reach the guard as a NaN.
+  FaultStep origin;                 ///< Where it was made from healthy operands, or came in.
   std::vector<double> operands;     ///< The values that the origin was made from.
   std::string cause;                ///< A common cause in words, or empty.
   std::vector<FaultStep> chain;     ///< From the origin to the guarded value, both included.

@@ -26,8 +26,8 @@ struct KernelInfo {
   std::string code;
   bool skipped = false;     ///< It has nothing to do at these sizes.
   std::vector<Source> ops;  ///< The user's ops that it fuses, in order.
-  Dims extents;             ///< Of its loops. A matmul's end in m, n and k.
-  DType operand = f32;      ///< What its products' operands may be rounded to.
+  Dims extents;             ///< Its loops' lengths. For a matmul the last three are m, n and k.
+  DType operand = f32;      ///< The type that its products' operands may be rounded to.
   Tiling tiles;
   std::vector<std::string> reads;  ///< Each is a name and a type: "x: f32[8, 1024]".
   std::vector<std::string> writes;
@@ -35,7 +35,7 @@ struct KernelInfo {
   std::vector<RefusedFusion> refusals;
   /// Two for each multiply-add of a product, and one for each other float op on one element.
   double operations = 0;
-  /// The least that it must move: each element that it reads or writes, counted once.
+  /// The least memory traffic that it needs: each element that it reads or writes, counted once.
   std::int64_t bytes = 0;
 };
 
@@ -43,7 +43,7 @@ struct PlanInfo {
   std::string target;
   int threads = 1;
   SizeValues sizes;
-  std::vector<std::string> assumed;  ///< The named sizes that nobody gave.
+  std::vector<std::string> assumed;  ///< The named sizes that were not given: see kAssumedSize.
   std::vector<KernelInfo> kernels;   ///< In the order in which they run.
   std::int64_t scratch_bytes = 0;
 };
@@ -60,7 +60,7 @@ PlanInfo describe(const Executable& executable, const TensorMap& inputs);
 std::string to_text(const PlanInfo& plan);
 std::string to_json(const PlanInfo& plan);
 
-/// Told how far a long task has come: `done` runs from 0 to 1 within each `stage`.
+/// Called as a long task advances: `done` runs from 0 to 1 within each `stage`.
 using Progress = std::function<void(std::string_view stage, double done)>;
 
 struct ProfileOptions {
@@ -80,7 +80,7 @@ struct KernelTime {
   /// copy of as many bytes as this kernel moves. 0 when not measured.
   double ceiling_gflops = 0;
   double ceiling_gigabytes_per_second = 0;
-  double share = 0;  ///< Of the ceiling that it comes nearer to.
+  double share = 0;  ///< The fraction that it reaches of the nearer ceiling.
 };
 
 struct Profile {
@@ -89,11 +89,11 @@ struct Profile {
   std::int64_t calls = 0;
   double seconds = 0;  ///< The median call, with inputs and outputs already on the device.
   double best_seconds = 0;
-  double device_seconds = 0;  ///< The median, from device timestamps; 0 but on Vulkan.
+  double device_seconds = 0;  ///< The median, from device timestamps. Only on Vulkan.
   /// These two cover the kernels that had still to be built for these inputs. A caller may add
   /// what `compile` itself took.
   double compile_seconds = 0;
-  std::int64_t kernels_compiled = 0;  ///< Those that no cache held.
+  std::int64_t kernels_compiled = 0;  ///< Kernels found in a cache are not counted.
   std::vector<KernelTime> kernels;    ///< One for each of the plan's, when asked for.
 };
 
@@ -103,12 +103,12 @@ std::string to_text(const Profile& profile);
 std::string to_json(const Profile& profile);
 
 struct DumpOptions {
-  const Profile* profile = nullptr;  ///< Of the same plan; its times are shown in the page.
+  const Profile* profile = nullptr;  ///< A profile of the same plan, to show in the page.
   Progress progress{};
 };
 
 /// Writes into `folder` the graph after each pass, the plan, each kernel's code, and index.html.
-/// The same arguments give the same bytes. When it fails for its input, it writes nothing.
+/// The same arguments give the same bytes. If they are invalid, it writes nothing.
 void dump(const Graph& graph, const Target& target, const std::string& folder,
           const Options& options = {}, const DumpOptions& dump_options = {});
 /// The same for the plan that a call with these inputs runs.

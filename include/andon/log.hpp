@@ -1,3 +1,4 @@
+// The level and the destination of Andon's log messages.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,8 @@ enum class LogLevel : std::uint8_t { trace, debug, info, warn, error, off };
 void set_log_level(LogLevel level);
 
 using LogSink = std::function<void(LogLevel level, std::string_view message)>;
-/// Sends messages to `sink`, from any thread, in place of standard error. `{}` undoes it.
+/// Sends messages to `sink`, from any thread, in place of standard error. `{}` restores the
+/// default.
 void set_log_sink(LogSink sink);
 
 }  // namespace andon

@@ -21,10 +21,15 @@ struct OpInfo {
   std::string_view name;
   int min_operands = 0;
   int max_operands = 0;  ///< -1 for any number.
-  std::vector<std::string_view> attributes;
+  std::vector<std::string_view> attributes{};
+  /// In Python's syntax: "softmax(x: Value, axis: int = -1)". The parameters of type Value, Operand
+  /// or Sequence[Value] are the operands, and the rest are attributes. `apply` fills in an
+  /// attribute's default, but not an operand's.
+  std::string_view signature{};
+  std::string_view doc{};  ///< What it computes, in a few sentences.
 };
 
-/// Every op of `ops.hpp`, and `arange`.
+/// Every op of `ops.hpp`, and `arange`. The scalar ops come first, then the rest by name.
 std::span<const OpInfo> op_table();
 
 /// Adds the op `name` to `graph`. An unknown op or attribute is an error with a suggestion.

@@ -92,11 +92,11 @@ Value cumsum(const Operand& x, std::optional<int> axis = {});
 struct GemmOptions {
   double alpha = 1;
   double beta = 1;               ///< With 0, `c` is not read.
-  std::optional<DType> dtype{};  ///< Of the result; by default that of the operands.
+  std::optional<DType> dtype{};  ///< The result's type; by default that of the operands.
 };
-/// alpha * a * b, batched over the leading axes. An operand of rank 1 is a vector.
+/// alpha * a @ b, batched over the leading axes. An operand of rank 1 is a vector.
 Value matmul(const Operand& a, const Operand& b, const GemmOptions& options = {});
-/// alpha * a * b + beta * c.
+/// alpha * a @ b + beta * c.
 Value gemm(const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options = {});
 
 /// With no `axes`, swaps the last two.
@@ -126,7 +126,7 @@ Value exp_sub(const Operand& x, const Operand& m);
 Value normalize(const Operand& e, const Operand& s);
 Value softmax(const Operand& x, int axis = -1);
 Value log_softmax(const Operand& x, int axis = -1);
-/// Over as many last axes as `weight` has; over the last one when it is a number.
+/// The norms cover as many last axes as `weight` has, or the last one when it is a number.
 Value layer_norm(const Operand& x, const Operand& weight, const Operand& bias, double eps = 1e-5);
 Value rms_norm(const Operand& x, const Operand& weight, double eps = 1e-5);
 /// `approximate` picks the tanh form.
@@ -139,7 +139,7 @@ struct AttentionOptions {
   bool causal = false;            ///< Query i sees the keys up to i + offset.
   Size offset{};
 };
-/// softmax(scale * q * transpose(k)) * v. A row that sees no key gives zeros. When the heads of
+/// softmax(scale * q @ transpose(k)) @ v. A row that sees no key gives zeros. When the heads of
 /// `k` and `v` (the third axis from the end) divide those of `q`, each serves a group of them.
 Value attention(const Operand& q, const Operand& k, const Operand& v,
                 const AttentionOptions& options = {});

@@ -1,3 +1,4 @@
+// The options of `compile`.
 #pragma once
 
 #include <cstdint>
@@ -20,14 +21,15 @@ struct Options {
   /// "auto" (a hardware GPU if there is one, else the CPU), "cpu", "vulkan", "vulkan:N" or
   /// "reference".
   std::string device = "auto";
-  /// Narrows the device to one path; see `find_target`.
+  /// Generates code for this target in place of the device's own; see `find_target`.
   std::string target{};
   GuardMode guard = GuardMode::on;
   Precision precision = Precision::exact;
   /// On the CPU. 0 means ANDON_NUM_THREADS, or else every core that the process may use.
   int threads = 0;
   GuardAction action = GuardAction::stop;
-  /// Strict guards recompute every `sample_rate`-th element, and allow `epsilon`, scaled.
+  /// Strict guards recompute every `sample_rate`-th element, and allow each op a relative error of
+  /// `epsilon`.
   double epsilon = 1e-5;
   std::int64_t sample_rate = 1000;
   /// When set, a tripped guard saves the graph and its inputs here, for `andon run` to replay.

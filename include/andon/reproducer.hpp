@@ -1,3 +1,4 @@
+// Loading a saved call that tripped a guard, in order to replay it.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// Tensor dimensions, which may depend on named sizes that each call gives.
 #pragma once
 
 #include <concepts>
@@ -39,7 +40,7 @@ class Size {
   std::int64_t evaluate(const SizeValues& values) const;
   /// The names that it uses, sorted.
   std::vector<std::string> names() const;
-  /// Reads back through the constructor.
+  /// Text that the constructor parses back to the same size.
   std::string to_string() const;
 
  private:

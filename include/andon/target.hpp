@@ -1,3 +1,4 @@
+// Descriptions of the machines that Andon generates code for, and of the devices that are present.
 #pragma once
 
 #include <array>
@@ -36,7 +37,7 @@ struct MatrixShape {
 struct GpuTarget {
   int vulkan_minor = 3;  ///< Vulkan 1.2 takes SPIR-V 1.5, and later versions 1.6.
   int subgroup_size = 32;
-  /// Whether a pipeline can be held to full subgroups of exactly `subgroup_size`.
+  /// Whether a pipeline can require full subgroups of exactly `subgroup_size`.
   bool pins_subgroup_size = true;
   int compute_units = 32;  ///< An estimate where the driver doesn't say.
   int max_workgroup_threads = 1024;
@@ -67,8 +68,8 @@ struct Target {
   bool operator==(const Target&) const = default;
 };
 
-/// "host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan-plain", "vulkan-coopmat",
-/// "vulkan-coopmat2", or the path of a file saved from `andon devices --json`.
+/// Takes "host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan-plain",
+/// "vulkan-coopmat", "vulkan-coopmat2", or the path of a file saved from `andon devices --json`.
 Target find_target(std::string_view name_or_file);
 
 struct DeviceInfo {
@@ -85,8 +86,8 @@ std::vector<DeviceInfo> devices();
 /// The description that `andon devices --json` prints and `find_target` reads.
 std::string to_json(const std::vector<DeviceInfo>& devices);
 
-/// The target that `device` really runs, narrowed to the path `target` when one is given.
-/// It is an error when the device can't run that path.
+/// The Target of `device`, restricted to the features of the named `target` when one is given.
+/// It is an error when the device can't run that target.
 Target device_target(std::string_view device, std::string_view target = {});
 
 }  // namespace andon

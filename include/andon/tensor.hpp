@@ -1,3 +1,4 @@
+// Tensors: the data that a compiled graph reads and writes.
 #pragma once
 
 #include <cstdint>

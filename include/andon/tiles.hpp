@@ -18,6 +18,8 @@ struct TileSize {
   bool operator==(const TileSize&) const = default;
 };
 
+/// The tile size at each level.
+///
 /// | level | CPU | GPU |
 /// | macro | cache block, the unit of threading | workgroup tile |
 /// | midi | L1 panel | subgroup tile |
@@ -57,7 +59,8 @@ struct MatrixStrides {
   std::int64_t column = 1;
 };
 
-/// Where one K block of a tile starts in A and in B, in elements, and how deep it truly is.
+/// Where one K block of a tile starts in A and in B, in elements, and its depth after the edge
+/// has cut it off.
 struct KBlock {
   std::int64_t a_offset = 0;
   std::int64_t b_offset = 0;

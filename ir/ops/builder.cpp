@@ -4,8 +4,8 @@
 #include <cmath>
 #include <exception>
 
-#include "ir/check_node.hpp"
-#include "ir/size_algebra.hpp"
+#include "ir/graph/check_node.hpp"
+#include "ir/types/size_algebra.hpp"
 
 namespace andon::ir {
 namespace {
@@ -78,7 +78,7 @@ void Op::refuse(std::string_view message) const {
 std::string Op::show(const Value& value, std::string_view otherwise) const {
   const Node& node = node_of(value);
   std::string_view name = node.name;
-  // A value made within this op, or within this statement, has the name of the result.
+  // A value made within this op or statement carries the result's name, which would mislead here.
   const std::string& given = graph_->source_of(GraphAccess::node(value)).name;
   if (name.empty() && given != graph_->sources[graph_->building.source].name) name = given;
   return cat(name.empty() ? otherwise : name, " is ", node.dtype, node.shape);
@@ -167,7 +167,7 @@ Shape Op::broadcast_shape(const Shape& a, const Shape& b, const std::string& wha
   return shape;
 }
 
-Value Op::stretch(const Value& x, const Shape& shape) const {
+Value Op::expand(const Value& x, const Shape& shape) const {
   Shape padded = x.shape();
   padded.insert(padded.begin(), shape.size() - padded.size(), 1);
   Value result = reshaped(x, padded);
@@ -176,6 +176,7 @@ Value Op::stretch(const Value& x, const Shape& shape) const {
     if (padded[i] != 1) renamed[i] = shape[i];
   }
   if (renamed != padded) {
+    // A slice of the whole tensor moves nothing, and only changes how its sizes are written.
     result = add({.kind = NodeKind::slice,
                   .dtype = x.dtype(),
                   .shape = renamed,

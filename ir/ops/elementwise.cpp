@@ -1,20 +1,22 @@
+// The scalar ops as tensor ops: type checks, number operands and broadcasting.
 #include <algorithm>
-#include <array>
 #include <cmath>
 
-#include "ir/ops/builder.hpp"
+#include "ir/ops/registry.hpp"
 
 namespace andon {
 
 using ir::NodeKind;
 using ir::Op;
+using ir::Registration;
 using ir::ScalarOp;
 
 namespace {
 
-/// Whether `type` would turn a number into an infinity or into 0, and so change the op's result.
-/// That is not so for one that is selected, nor for a term that swamps or vanishes beside any
-/// other, which is how masks are written.
+/// Whether `op` must run in f32 because rounding this number to `type` would make it infinite or 0,
+/// and so change the result. It needn't when the op only selects the number, nor when it adds one
+/// so large or small that the sum is the same either way. That is how masks such as -1e9 are
+/// written.
 bool needs_f32(ScalarOp op, const Operand& operand, DType type) {
   const auto* size = std::get_if<Size>(&operand.what);
   const auto* real = std::get_if<double>(&operand.what);
@@ -39,7 +41,6 @@ Value in_f32(ScalarOp op, std::span<const Operand> operands, DType type) {
 }  // namespace
 
 Value ir::elementwise(ScalarOp scalar_op, std::span<const Operand> operands) {
-  constexpr std::array<std::string_view, 4> kDomains{"floats", "integers", "numbers", "bools"};
   const ScalarOpInfo& about = info(scalar_op);
   const Op op(about.name, operands);
   const bool selects = scalar_op == ScalarOp::where;
@@ -58,8 +59,7 @@ Value ir::elementwise(ScalarOp scalar_op, std::span<const Operand> operands) {
     op.fail("the condition must be bool, and ", op.show(values[0], "it"));
   }
   if (!accepts(about.domain, type)) {
-    op.fail("it takes ", kDomains[static_cast<std::size_t>(about.domain)], ", and ",
-            op.show(values[0]),
+    op.fail("it takes ", about.domain, ", and ", op.show(values[0]),
             scalar_op == ScalarOp::div ? "; cast it, or use floor_div" : "; cast it first");
   }
 
@@ -75,7 +75,7 @@ Value ir::elementwise(ScalarOp scalar_op, std::span<const Operand> operands) {
           shape, next, "shapes don't broadcast: " + op.show_pair(values[widest], values[i]));
     }
   }
-  for (Value& value : values) value = op.stretch(value, shape);
+  for (Value& value : values) value = op.expand(value, shape);
   return op.add({.kind = NodeKind::map,
                  .dtype = about.gives_bool ? boolean : type,
                  .shape = shape,
@@ -137,12 +137,16 @@ Value where(const Operand& condition, const Operand& a, const Operand& b) {
 Value cast(const Operand& x, DType dtype) {
   const Op op("cast", {x});
   Value value = op.tensor(x);
-  // A 16-bit value is held as f32 until something rounds it, so that cast is not idle.
-  if (value.dtype() == dtype && dtype != f16 && dtype != bf16) return value;
+  // Kernels hold an f16 or bf16 value as f32, so a cast to its own type still rounds it.
+  if (value.dtype() == dtype && !ir::is_narrow_float(dtype)) return value;
   return op.add(
       {.kind = NodeKind::map, .dtype = dtype, .shape = value.shape(), .op = ScalarOp::cast},
       {value});
 }
+const Registration kCast(
+    cast, "cast(x: Value, dtype: DType)",
+    "Converts to `dtype`. A float becomes an integer by truncation. It saturates, and NaN becomes "
+    "0.");
 
 Value guard(const Operand& x) {
   const Op op("guard", {x});
@@ -150,5 +154,7 @@ Value guard(const Operand& x) {
   if (!is_float(value.dtype())) return value;
   return op.add({.kind = NodeKind::guard, .dtype = value.dtype(), .shape = value.shape()}, {value});
 }
+const Registration kGuard(guard, "guard(x: Value, /)",
+                          "Gives `x`, and checks it for NaN and both infinities.");
 
 }  // namespace andon

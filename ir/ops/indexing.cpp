@@ -1,16 +1,18 @@
 // Ops that pick each element of their result from one of several places.
 #include <algorithm>
 
-#include "ir/ops/builder.hpp"
-#include "ir/size_algebra.hpp"
+#include "ir/ops/registry.hpp"
+#include "ir/types/size_algebra.hpp"
 
 namespace andon {
 namespace {
 
+using ir::Call;
 using ir::NodeKind;
 using ir::Op;
+using ir::Registration;
 
-/// A kernel tests each part in turn for every element, so a long list is joined in rounds.
+/// A kernel tests each part in turn for every element, so a long concat becomes a tree.
 constexpr std::size_t kMaxParts = 16;
 
 Value join(const Op& op, std::span<const Value> parts, int axis) {
@@ -37,7 +39,7 @@ Value gather(const Op& op, const Value& x, const Value& indices, int axis, const
                  .shape = shape,
                  .wraps = negative == NegativeIndex::wrap,
                  .axes = {axis}},
-                {op.stretch(x, source), op.stretch(indices, shape)});
+                {op.expand(x, source), op.expand(indices, shape)});
 }
 
 }  // namespace
@@ -52,12 +54,12 @@ Value concat(const std::vector<Operand>& parts, int axis) {
   const int along = op.axis(axis, first);
   for (Value& value : values) {
     const std::string what =
-        ir::cat("shapes differ on an axis other than ", along, ": ", op.show_pair(first, value));
+        cat("shapes differ on an axis other than ", along, ": ", op.show_pair(first, value));
     if (value.rank() != first.rank()) op.fail(what);
     Shape shape = first.shape();
     shape[along] = value.size(along);
     for (int i = 0; i < first.rank(); ++i) op.require_equal(shape[i], value.size(i), what);
-    value = op.stretch(value, shape);
+    value = op.expand(value, shape);
   }
   while (values.size() > 1) {
     std::vector<Value> joined;
@@ -69,6 +71,8 @@ Value concat(const std::vector<Operand>& parts, int axis) {
   }
   return values[0];
 }
+const Registration kConcat(concat, "concat(parts: Sequence[Value], axis: int = 0)",
+                           "Joins the parts along `axis`.");
 
 Value take(const Operand& x, const Operand& indices, std::optional<int> axis,
            NegativeIndex negative) {
@@ -95,6 +99,10 @@ Value take(const Operand& x, const Operand& indices, std::optional<int> axis,
              along + static_cast<int>(middle.size()) - 1, with_picks(middle), negative);
   return op.reshaped(picked, with_picks(pick_shape));
 }
+const Registration kTake(
+    take, "take(x: Value, indices: Value, axis: int | None = None, *, wrap: bool = True)",
+    "The elements at `indices` along `axis`. With no axis, `x` is flattened. With `wrap`, negative"
+    " indices count from the end. An index out of range is an error.");
 
 Value take_along_axis(const Operand& x, const Operand& indices, int axis, NegativeIndex negative) {
   const Op op("take_along_axis", {x, indices});
@@ -108,5 +116,12 @@ Value take_along_axis(const Operand& x, const Operand& indices, int axis, Negati
   return gather(op, source, picks, along, op.broadcast_shape(others, picks.shape(), what),
                 negative);
 }
+const Registration kTakeAlongAxis(
+    [](const Call& call) {
+      return take_along_axis(call.operands[0], call.operands[1],
+                             call.find<int>("axis").value_or(-1), call.get<NegativeIndex>("wrap"));
+    },
+    "take_along_axis(x: Value, indices: Value, axis: int, *, wrap: bool = True)",
+    "As NumPy's, with `wrap` as for `take`. In text and in C, `axis` defaults to -1.");
 
 }  // namespace andon

@@ -1,9 +1,12 @@
-#include "ir/ops/builder.hpp"
+// Matrix products: matmul and gemm.
+#include "ir/ops/registry.hpp"
 
 namespace andon {
 namespace {
 
+using ir::Call;
 using ir::Op;
+using ir::Registration;
 
 Shape appended(Shape shape, std::initializer_list<Size> sizes) {
   shape.insert(shape.end(), sizes);
@@ -16,7 +19,7 @@ Shape batch_of(const Value& x) {
   return shape;
 }
 
-/// a * b in the type `result`, with NumPy's rules for vectors and batches.
+/// a @ b in the type `result`, with NumPy's rules for vectors and batches.
 Value product(const Op& op, const Value& a, const Value& b, DType result) {
   const std::string both = op.show_pair(a, b);
   if (a.rank() == 0 || b.rank() == 0) op.fail("a scalar has no inner size: ", both);
@@ -31,9 +34,9 @@ Value product(const Op& op, const Value& a, const Value& b, DType result) {
       "inner sizes differ: " + both + (looks_transposed ? "; transpose the second?" : ""));
   const Size k = a_inner.is_constant() ? a_inner : b_inner;
   const Shape batch = op.broadcast_shape(batch_of(a), batch_of(b), "batches differ: " + both);
-  const Value left = op.stretch(a, appended(batch, {m, k}));
+  const Value left = op.expand(a, appended(batch, {m, k}));
   const Value right =
-      op.stretch(b.rank() > 1 ? b : op.reshaped(b, {b_inner, 1}), appended(batch, {k, n}));
+      op.expand(b.rank() > 1 ? b : op.reshaped(b, {b_inner, 1}), appended(batch, {k, n}));
 
   Value full;
   if (is_float(a.dtype())) {
@@ -84,10 +87,26 @@ Value matmul(const Operand& a, const Operand& b, const GemmOptions& options) {
   const Op op("matmul", {a, b});
   return scaled_sum(op, a, b, nullptr, options);
 }
+const Registration kMatmul(
+    [](const Call& call) {
+      return matmul(call.operands[0], call.operands[1],
+                    {.alpha = call.get<double>("alpha"), .dtype = call.find<DType>("dtype")});
+    },
+    "matmul(a: Value, b: Value, *, alpha: float = 1.0, dtype: DType | None = None)",
+    "alpha * a @ b, batched over the leading axes. An operand of rank 1 is a vector. `dtype` is "
+    "the result's, and defaults to that of `a`.");
 
 Value gemm(const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options) {
   const Op op("gemm", {a, b, c});
   return scaled_sum(op, a, b, &c, options);
 }
+const Registration kGemm(
+    [](const Call& call) {
+      return gemm(call.operands[0], call.operands[1], call.operands[2],
+                  {call.get<double>("alpha"), call.get<double>("beta"), call.find<DType>("dtype")});
+    },
+    "gemm(a: Value, b: Value, c: Operand, *, alpha: float = 1.0, beta: float = 1.0, dtype: DType |"
+    " None = None)",
+    "alpha * a @ b + beta * c, otherwise as `matmul`. With a `beta` of 0, `c` is not read.");
 
 }  // namespace andon

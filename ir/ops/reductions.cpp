@@ -1,15 +1,18 @@
+// Reductions, and the running sum.
 #include <algorithm>
 #include <numeric>
 
-#include "ir/ops/builder.hpp"
-#include "ir/size_algebra.hpp"
+#include "ir/ops/registry.hpp"
+#include "ir/types/size_algebra.hpp"
 
 namespace andon {
 namespace {
 
 using ir::Op;
 using ir::Reduction;
+using ir::Registration;
 
+/// The axes as a sorted list, with negative ones counted from the end.
 std::vector<int> resolve(const Op& op, const Value& x, const Axes& axes) {
   std::vector<int> list;
   if (!axes.list) {
@@ -36,19 +39,20 @@ Value reduce(const Op& op, Reduction reduction, const Value& x, const Axes& axes
   return op.reshaped(result, shape);
 }
 
-/// Bools reduce as 0 and 1; over nothing, the identities compare as `any` and `all` need.
-Value reduce_truth(const Op& op, Reduction reduction, const Value& x, const Axes& axes, bool keep) {
+/// Reduces bools as the integers 0 and 1. Over an empty axis max gives the lowest integer and min
+/// the highest, so `any` is false and `all` is true.
+Value reduce_bools(const Op& op, Reduction reduction, const Value& x, const Axes& axes, bool keep) {
   return gt(reduce(op, reduction, cast(cast(x, boolean), i32), axes, keep), 0);
 }
 
 Value extremum(const Op& op, Reduction reduction, const Value& x, const Axes& axes, bool keep) {
   for (const int axis : resolve(op, x, axes)) {
-    op.require_le(1, x.size(axis), ir::cat("axis ", axis, " is empty: ", op.show(x)));
+    op.require_le(1, x.size(axis), cat("axis ", axis, " is empty: ", op.show(x)));
   }
-  return (x.dtype() == boolean ? reduce_truth : reduce)(op, reduction, x, axes, keep);
+  return (x.dtype() == boolean ? reduce_bools : reduce)(op, reduction, x, axes, keep);
 }
 
-Value countable(const Value& x) { return x.dtype() == boolean ? cast(x, i64) : x; }
+Value as_number(const Value& x) { return x.dtype() == boolean ? cast(x, i64) : x; }
 
 Value flattened(const Op& op, const Value& x) { return op.reshaped(x, {ir::product(x.shape())}); }
 
@@ -56,18 +60,24 @@ Value flattened(const Op& op, const Value& x) { return op.reshaped(x, {ir::produ
 
 Value sum(const Operand& x, const Axes& axes, bool keep) {
   const Op op("sum", {x});
-  return reduce(op, Reduction::sum, countable(op.tensor(x)), axes, keep);
+  return reduce(op, Reduction::sum, as_number(op.tensor(x)), axes, keep);
 }
+const Registration kSum(sum, "sum(x: Value, axis: Axes = None, keepdims: bool = False)",
+                        "The sum over `axis`. The sum of bools is i64.");
 
 Value max(const Operand& x, const Axes& axes, bool keep) {
   const Op op("max", {x});
   return extremum(op, Reduction::max, op.tensor(x), axes, keep);
 }
+const Registration kMax(max, "max(x: Value, axis: Axes = None, keepdims: bool = False)",
+                        "The largest element over `axis`. An empty axis is an error.");
 
 Value min(const Operand& x, const Axes& axes, bool keep) {
   const Op op("min", {x});
   return extremum(op, Reduction::min, op.tensor(x), axes, keep);
 }
+const Registration kMin(min, "min(x: Value, axis: Axes = None, keepdims: bool = False)",
+                        "The smallest element over `axis`. An empty axis is an error.");
 
 Value mean(const Operand& x, const Axes& axes, bool keep) {
   const Op op("mean", {x});
@@ -77,20 +87,26 @@ Value mean(const Operand& x, const Axes& axes, bool keep) {
   // In f32, since neither the count nor the sum need fit 16 bits.
   return cast(sum(cast(value, f32), axes, keep) / count, value.dtype());
 }
+const Registration kMean(mean, "mean(x: Value, axis: Axes = None, keepdims: bool = False)",
+                         "The mean over `axis`. Takes only floats.");
 
 Value any(const Operand& x, const Axes& axes, bool keep) {
   const Op op("any", {x});
-  return reduce_truth(op, Reduction::max, op.tensor(x), axes, keep);
+  return reduce_bools(op, Reduction::max, op.tensor(x), axes, keep);
 }
+const Registration kAny(any, "any(x: Value, axis: Axes = None, keepdims: bool = False)",
+                        "Whether any element over `axis` is nonzero.");
 
 Value all(const Operand& x, const Axes& axes, bool keep) {
   const Op op("all", {x});
-  return reduce_truth(op, Reduction::min, op.tensor(x), axes, keep);
+  return reduce_bools(op, Reduction::min, op.tensor(x), axes, keep);
 }
+const Registration kAll(all, "all(x: Value, axis: Axes = None, keepdims: bool = False)",
+                        "Whether every element over `axis` is nonzero.");
 
 Value argmax(const Operand& x, std::optional<int> axis, bool keep) {
   const Op op("argmax", {x});
-  const Value value = countable(op.tensor(x));
+  const Value value = as_number(op.tensor(x));
   if (!axis) {
     return op.reshaped(argmax(flattened(op, value), 0), Shape(keep ? value.rank() : 0, 1));
   }
@@ -101,14 +117,17 @@ Value argmax(const Operand& x, std::optional<int> axis, bool keep) {
   const Value position =
       op.reshaped(op.add({.kind = ir::NodeKind::iota, .dtype = i64, .shape = {length}}), column);
   Value is_top = ge(value, max(value, along, keepdims));
-  // As in NumPy, the first NaN wins. A row that holds one has a NaN max, which `ge` is guarded for.
+  // As in NumPy, the first NaN wins. When guards are on, the one on `ge` reports it instead.
   if (is_float(value.dtype())) is_top = logical_or(is_top, isnan(value));
   return reduce(op, Reduction::min, where(is_top, position, length), along, keep);
 }
+const Registration kArgmax(
+    argmax, "argmax(x: Value, axis: int | None = None, keepdims: bool = False)",
+    "The first index of the largest element, as i64. With no axis, `x` is flattened.");
 
 Value cumsum(const Operand& x, std::optional<int> axis) {
   const Op op("cumsum", {x});
-  Value value = countable(op.tensor(x));
+  Value value = as_number(op.tensor(x));
   if (!axis) value = flattened(op, value);
   return op.add({.kind = ir::NodeKind::scan,
                  .dtype = value.dtype(),
@@ -116,5 +135,7 @@ Value cumsum(const Operand& x, std::optional<int> axis) {
                  .axes = {op.axis(axis.value_or(0), value)}},
                 {value});
 }
+const Registration kCumsum(cumsum, "cumsum(x: Value, axis: int | None = None)",
+                           "The running sum along `axis`. With no axis, `x` is flattened.");
 
 }  // namespace andon

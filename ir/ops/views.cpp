@@ -1,21 +1,23 @@
+// Ops that only change how a tensor is indexed, and copy nothing.
 #include <algorithm>
 #include <limits>
 #include <numeric>
 
-#include "ir/ops/builder.hpp"
-#include "ir/size_algebra.hpp"
+#include "ir/ops/registry.hpp"
+#include "ir/types/size_algebra.hpp"
 
 namespace andon {
 namespace {
 
-using ir::cat;
+using ir::Call;
 using ir::NodeKind;
 using ir::Op;
+using ir::Registration;
 
 /// No axis is this long. Frameworks write "to the end" as the largest integer.
 constexpr std::int64_t kBeyondAnyAxis = std::int64_t{1} << 60;
 
-/// Any stride of real memory can be multiplied by a step up to this.
+/// A step up to this can be multiplied by any real tensor's stride without overflow.
 constexpr std::int64_t kLongestStep = std::int64_t{1} << 24;
 
 /// A slice's bound as a position, clamped to [low, length + low].
@@ -29,8 +31,8 @@ Size position(const Size& bound, const Size& length, int low) {
 
 Value sliced(const Op& op, const Value& x, int axis, const Size& start, const Size& count,
              std::int64_t step) {
-  // A step that is never taken may be too long to multiply by a stride. Where only a call can tell
-  // whether it is taken, the positions are computed instead.
+  // A huge step would overflow when it is multiplied by a stride. With at most one element the step
+  // doesn't matter. When the count is known only at run time, a gather replaces the slice.
   if (ir::provably_le(count, 1)) step = 1;
   if (!count.is_constant() && (step > kLongestStep || step < -kLongestStep)) {
     const Value steps = op.add({.kind = NodeKind::iota, .dtype = i64, .shape = {count}});
@@ -70,6 +72,8 @@ Value transpose(const Operand& x, const std::vector<int>& axes) {
   return op.add({.kind = NodeKind::permute, .dtype = value.dtype(), .shape = shape, .axes = order},
                 {value});
 }
+const Registration kTranspose(transpose, "transpose(x: Value, axes: Sequence[int] | None = None)",
+                              "Permutes the axes. With no `axes`, swaps the last two.");
 
 Value reshape(const Operand& x, const Shape& shape) {
   const Op op("reshape", {x});
@@ -89,6 +93,8 @@ Value reshape(const Operand& x, const Shape& shape) {
   }
   return op.reshaped(value, result);
 }
+const Registration kReshape(reshape, "reshape(x: Value, shape: Sequence[Dimension])",
+                            "The same elements in another shape. One size may be -1.");
 
 Value broadcast_to(const Operand& x, const Shape& shape) {
   const Op op("broadcast_to", {x});
@@ -98,8 +104,10 @@ Value broadcast_to(const Operand& x, const Shape& shape) {
   for (int back = 1; back <= value.rank(); ++back) {
     if (value.size(-back) != 1) op.require_equal(value.size(-back), shape.end()[-back], what);
   }
-  return op.stretch(value, shape);
+  return op.expand(value, shape);
 }
+const Registration kBroadcastTo(broadcast_to, "broadcast_to(x: Value, shape: Sequence[Dimension])",
+                                "Repeats `x` to fill `shape`.");
 
 Value slice(const Operand& x, int axis, const std::optional<Size>& start,
             const std::optional<Size>& stop, std::int64_t step) {
@@ -121,6 +129,15 @@ Value slice(const Operand& x, int axis, const std::optional<Size>& start,
       stride == kBeyondAnyAxis ? min(span, 1) : floor_div(span + (stride - 1), stride);
   return sliced(op, value, along, begin, count, step);
 }
+const Registration kSlice(
+    [](const Call& call) {
+      return slice(call.operands[0], call.find<int>("axis").value_or(0), call.find<Size>("start"),
+                   call.find<Size>("stop"), call.get<std::int64_t>("step"));
+    },
+    "slice(x: Value, axis: int, start: Dimension | None = None, stop: Dimension | None = None, "
+    "step: int = 1)",
+    "As Python's `x[start:stop:step]` along `axis`: bounds are clamped. In text and in C, `axis` "
+    "defaults to 0.");
 
 Value narrow(const Operand& x, int axis, const Size& start, const Size& size, std::int64_t step) {
   const Op op("narrow", {x});
@@ -136,5 +153,14 @@ Value narrow(const Operand& x, int axis, const Size& start, const Size& size, st
                 what);
   return sliced(op, value, along, start, size, step);
 }
+const Registration kNarrow(
+    [](const Call& call) {
+      return narrow(call.operands[0], call.find<int>("axis").value_or(0),
+                    call.find<Size>("start").value_or(0), call.get<Size>("size"),
+                    call.get<std::int64_t>("step"));
+    },
+    "narrow(x: Value, axis: int, start: Dimension, size: Dimension, step: int = 1)",
+    "Exactly `size` elements from `start`. Where `slice` would clamp, this is an error. In text "
+    "and in C, `axis` and `start` default to 0.");
 
 }  // namespace andon

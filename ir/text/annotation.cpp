@@ -4,7 +4,7 @@
 #include <climits>
 
 #include "ir/text/literals.hpp"
-#include "ir/text/names.hpp"
+#include "support/names.hpp"
 
 namespace andon::ir::text {
 

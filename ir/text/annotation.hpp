@@ -1,4 +1,5 @@
-// `@(op=softmax, name=probs, file="model.py", line=9)` and `@same`: where a statement came from.
+// Source annotations, which say where a statement came from:
+// `@(op=softmax, name=probs, file="model.py", line=9)` and `@same`.
 #pragma once
 
 #include <string>
@@ -11,14 +12,15 @@ namespace andon::ir::text {
 
 inline constexpr int kFormatVersion = 1;
 
-/// `_12` is only a label within the text, and gives its op no name.
+/// Whether a name is like `_12`, which is only a label in the text and doesn't name its op.
 bool is_temporary(std::string_view name);
-/// Words that are numbers, and so must be quoted to be names.
+/// Whether a word is a literal, such as `inf` or `true`, and so must be quoted to be a name.
 bool is_literal_word(std::string_view name);
 
-/// `source` with whatever the annotation, if there is one, sets.
+/// Reads an annotation if there is one, and returns `source` with the fields that it overrides.
 Source read_annotation(Line& line, Source source, const Source& previous);
-/// The annotation that gives `source` to a statement whose own op and name are those of `implied`.
+/// Appends the annotation for `source`. It leaves out an op or a name that equals `implied`'s,
+/// which the statement itself already gives.
 void append_annotation(std::string& text, const Source& source, const Source& implied,
                        const Source& previous);
 

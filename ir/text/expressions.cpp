@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "ir/limits.hpp"
 #include "ir/text/annotation.hpp"
+#include "support/limits.hpp"
 
 namespace andon::ir::text {
 namespace {
@@ -139,7 +139,7 @@ class ExpressionReader {
     try {
       return andon::apply(graph_, op.name, operands, attributes);
     } catch (const Error& error) {
-      ir::fail(error.kind(), error.what(), hint_);
+      fail(error.kind(), error.what(), hint_);
     }
   }
 
@@ -147,7 +147,7 @@ class ExpressionReader {
   Scope& scope_;
   andon::Graph& graph_;
   const Source& source_;
-  std::string hint_;  // For a new size that may be a typo, in case its op fails.
+  std::string hint_;  // Suggests a name for a new size that may be a typo. Shown if the op fails.
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The right side of an assignment: names, numbers, sizes and nested calls of the op table.
+// Parses the right side of an assignment: names, numbers, sizes and nested calls of the op table.
 #pragma once
 
 #include <set>
@@ -15,17 +15,17 @@ namespace andon::ir::text {
 /// The names that the text has defined so far. Values and sizes may share a name.
 class Scope {
  public:
-  /// Refuses a name that is taken.
+  /// Fails if the name is already defined, or is a literal.
   void check_new(const Line& line, const Token& name) const;
   void define(const Line& line, const Token& name, Value value);
-  /// Takes a name from the line.
+  /// Reads a name from the line, and returns its value.
   Value read_value(Line& line) const;
   const Value* find(const std::string& name) const;
 
-  /// For `read_size`: notes each name as that of a size.
+  /// A callback for `read_size` that records each name as a size's.
   NameCheck note_sizes();
   bool is_size(const std::string& name) const { return sizes_.contains(name); }
-  /// "; did you mean ...?", from the sizes, the bools and perhaps the values.
+  /// A hint of the form "; did you mean ...?", from the sizes and, with `values`, the values too.
   std::string similar(std::string_view name, bool values) const;
 
  private:
@@ -37,7 +37,7 @@ class Scope {
   std::set<std::string> sizes_;
 };
 
-/// Adds the ops of one expression to `graph`. The outermost has the op and the name of `source`.
+/// Adds the ops of one expression to `graph`. The outermost one gets `source`'s op and name.
 Operand read_expression(Line& line, Scope& scope, andon::Graph& graph, const Source& source);
 
 }  // namespace andon::ir::text

@@ -4,7 +4,7 @@
 #include <array>
 #include <charconv>
 
-#include "ir/text/names.hpp"
+#include "support/names.hpp"
 
 namespace andon::ir::text {
 namespace {
@@ -12,12 +12,14 @@ namespace {
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool continues_character(char c) { return (static_cast<unsigned char>(c) & 0xC0U) == 0x80; }
 
-// Text that is pasted from a web page, or joined from several files, holds the invisible ones.
+// Includes the invisible spaces and byte-order marks of text that was pasted from a web page, or
+// joined from several files.
 bool is_space(char32_t c) {
   return c == ' ' || c == '\t' || c == '\f' || c == 0xA0 || (c >= 0x2000 && c <= 0x200B) ||
          c == 0x202F || c == 0x3000 || c == 0xFEFF;
 }
 
+// The hint for a character that is often typed in place of one that the format uses.
 std::string_view plain_form(char32_t c) {
   if (c == '\'' || (c >= 0x2018 && c <= 0x201F)) return "; names go in plain double quotes";
   if ((c >= 0x2010 && c <= 0x2015) || c == 0x2212) return "; did you mean '-'?";
@@ -91,7 +93,7 @@ std::size_t Line::choice(std::string_view what, std::span<const std::string_view
 void Line::raise(const Token& at, ErrorKind kind, std::string_view message) const {
   const std::string_view before(text_.begin(), at.text.begin());
   const auto column = std::ssize(before) - std::ranges::count_if(before, continues_character) + 1;
-  ir::fail(kind, file_, ':', number_, ':', column, ": ", message);
+  support::fail(kind, file_, ':', number_, ':', column, ": ", message);
 }
 
 void Line::expected(std::string_view what, std::string_view hint) const {

@@ -1,4 +1,4 @@
-// The tokens of one line of the text format.
+// The lexer of the text format, which works on one line at a time.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "andon/error.hpp"
-#include "ir/strings.hpp"
+#include "support/strings.hpp"
 
 namespace andon::ir::text {
 
@@ -19,11 +19,11 @@ struct Token {
   std::string_view text;  ///< As it is written. A number has no sign.
 
   bool is_name() const { return kind == TokenKind::word || kind == TokenKind::quoted; }
-  /// What a word or a quoted name stands for.
+  /// The name, with any quotes and escapes removed.
   std::string name() const;
 };
 
-/// A cursor. A copy moves on its own, which is how the parser looks ahead.
+/// A cursor over a line's tokens. A copy advances on its own, which is how the parser looks ahead.
 class Line {
  public:
   Line(std::string_view text, std::string_view file, int number);
@@ -59,7 +59,7 @@ class Line {
   [[noreturn]] void fail(const Token& at, const Parts&... parts) const {
     raise(at, ErrorKind::input, cat(parts...));
   }
-  /// "expected WHAT, found ...", and then `hint`.
+  /// Throws "expected WHAT, found ...", followed by `hint`.
   [[noreturn]] void expected(std::string_view what, std::string_view hint = {}) const;
 
  private:

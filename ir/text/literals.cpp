@@ -4,11 +4,10 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <limits>
 #include <span>
 
-#include "ir/limits.hpp"
-#include "ir/number.hpp"
+#include "ir/types/number.hpp"
+#include "support/limits.hpp"
 
 namespace andon::ir::text {
 namespace {
@@ -50,8 +49,7 @@ Number read_element(Line& line, DType dtype) {
                 line.peek().is_name() ? (read_bool(line) ? 1 : 0) : read_integer(line, 0, 1)};
   }
   if (is_integer(dtype)) {
-    const std::int64_t most = dtype == i32 ? INT32_MAX : INT64_MAX;
-    return {.integer = read_integer(line, -most - 1, most)};
+    return {.integer = read_integer(line, traits(dtype).min_integer, traits(dtype).max_integer)};
   }
   const std::optional<Numeral> numeral = accept_numeral(line);
   if (!numeral) line.expected("a number");
@@ -116,24 +114,25 @@ void append_nested(std::string& text, DType dtype, std::span<const Size> shape,
   text += ']';
 }
 
-// The names by which NumPy and PyTorch know the types are too far from ours for `suggestion`.
+// Other libraries' names for the types are too far from ours for `suggestion` to match them.
 std::string dtype_hint(std::string_view word) {
-  constexpr std::array<std::array<std::string_view, 2>, 10> kOtherNames{{{"float32", "f32"},
-                                                                         {"float", "f32"},
-                                                                         {"float16", "f16"},
-                                                                         {"half", "f16"},
-                                                                         {"bfloat16", "bf16"},
-                                                                         {"int32", "i32"},
-                                                                         {"int", "i32"},
-                                                                         {"int64", "i64"},
-                                                                         {"long", "i64"},
-                                                                         {"boolean", "bool"}}};
-  for (const auto& [other, ours] : kOtherNames) {
-    if (word == other) return cat("; did you mean '", ours, "'?");
+  constexpr std::array<std::pair<std::string_view, DType>, 8> kAliases{{{"float", f32},
+                                                                        {"half", f16},
+                                                                        {"int", i32},
+                                                                        {"long", i64},
+                                                                        {"boolean", boolean},
+                                                                        {"f64", f32},
+                                                                        {"float64", f32},
+                                                                        {"double", f32}}};
+  for (const auto& [alias, dtype] : kAliases) {
+    if (word == alias) return cat("; did you mean '", dtype, "'?");
   }
-  if (word == "f64" || word == "float64" || word == "double") return "; did you mean 'f32'?";
-  constexpr std::array<std::string_view, 6> kNames{"f32", "f16", "bf16", "i32", "i64", "bool"};
-  return suggestion(word, kNames);
+  std::vector<std::string_view> names;
+  for (const DType dtype : all_dtypes()) {
+    if (word == traits(dtype).long_name) return cat("; did you mean '", dtype, "'?");
+    names.push_back(traits(dtype).name);
+  }
+  return suggestion(word, names);
 }
 
 }  // namespace
@@ -170,7 +169,8 @@ bool read_bool(Line& line) {
   return line.choice("a bool", kWords) == 1;
 }
 
-// This finds where the expression ends, and blames single tokens. Size itself has the grammar.
+// This only finds where the expression ends, and reports tokens that can't be in a size. Size's
+// constructor does the parsing.
 Size read_size(Line& line, const NameCheck& check) {
   const Token start = line.peek();
   if (ends_argument(start)) line.expected("a size");
@@ -213,8 +213,7 @@ Shape read_shape(Line& line, const NameCheck& check) {
 
 DType read_dtype(Line& line) {
   const std::optional<DType> dtype = parse_dtype(line.peek().text);
-  if (!dtype)
-    line.expected("a type (f32, f16, bf16, i32, i64, bool)", dtype_hint(line.peek().text));
+  if (!dtype) line.expected(cat("a type (", dtype_names(), ')'), dtype_hint(line.peek().text));
   line.next();
   return *dtype;
 }

@@ -1,4 +1,4 @@
-// Numbers, sizes, types and the elements of constants.
+// Reads and writes the text format's numbers, sizes, types and the elements of constants.
 #pragma once
 
 #include <cstddef>
@@ -23,7 +23,7 @@ std::optional<std::variant<std::int64_t, double>> accept_number(Line& line);
 std::int64_t read_integer(Line& line, std::int64_t least, std::int64_t most);
 bool read_bool(Line& line);
 
-/// Is told of each name in a size, and may refuse it.
+/// Called for each name in a size. It may throw to reject the name.
 using NameCheck = std::function<void(const Token& name)>;
 Size read_size(Line& line, const NameCheck& check = {});
 Shape read_shape(Line& line, const NameCheck& check = {});

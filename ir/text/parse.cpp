@@ -1,16 +1,16 @@
-// The statements of the text format. docs/format.md has the grammar.
+// Parses the statements of the text format. docs/format.md has the grammar.
 #include <algorithm>
 #include <array>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include "ir/float_state.hpp"
-#include "ir/graph.hpp"
-#include "ir/limits.hpp"
+#include "ir/graph/graph.hpp"
 #include "ir/text/annotation.hpp"
 #include "ir/text/expressions.hpp"
 #include "ir/text/primitives.hpp"
+#include "support/float_state.hpp"
+#include "support/limits.hpp"
 
 namespace andon {
 namespace ir::text {
@@ -26,7 +26,8 @@ class Parser {
     try {
       statement(line);
     } catch (const Error& error) {
-      // An op's own error names its source, which an annotation may put in another file.
+      // Add this line's position unless the message has it. An op's error starts with the op's
+      // source, which an annotation may have set to another file.
       if (std::string_view(error.what()).starts_with(cat(file_, ':', line.number(), ':'))) throw;
       line.raise(first, error.kind(), error.what());
     }
@@ -103,7 +104,7 @@ class Parser {
     return previous_;
   }
 
-  // Makes `source`, exactly as it is, that of the nodes and requirements that are added next.
+  // Gives `source`, with no defaults filled in, to the nodes and requirements that are added next.
   std::int32_t use_source(const Source& source) {
     std::vector<Source>& sources = graph().sources;
     if (sources.back() != source) sources.push_back(source);
@@ -235,7 +236,7 @@ void check_is_text(std::string_view text, const std::string& file) {
 }  // namespace ir::text
 
 Graph Graph::parse(std::string_view text, const std::string& file) {
-  const ir::DefaultFloatState float_state;
+  const DefaultFloatState float_state;
   ir::text::check_is_text(text, file);
   if (constexpr std::string_view kMark = "\xEF\xBB\xBF"; text.starts_with(kMark)) {
     text.remove_prefix(kMark.size());

@@ -6,12 +6,14 @@
 #include <climits>
 #include <vector>
 
-#include "ir/limits.hpp"
 #include "ir/text/literals.hpp"
+#include "ir/types/enum_table.hpp"
+#include "support/limits.hpp"
 
 namespace andon::ir::text {
 namespace {
 
+/// The attributes that a primitive can have in the text.
 enum class Field : std::uint8_t {
   value,
   axis,
@@ -24,35 +26,54 @@ enum class Field : std::uint8_t {
   inherits,
   output
 };
-constexpr std::array<std::string_view, 10> kFieldNames{
-    "value", "axis", "axes", "starts", "steps", "wraps", "reason", "checks", "inherits", "output"};
-std::string_view name_of(Field field) { return kFieldNames[static_cast<std::size_t>(field)]; }
 
-constexpr std::array<std::string_view, 5> kReasons{"user", "output", "lost_nan", "made_inf",
-                                                   "index"};
-// In the order of Check's bits.
+constexpr std::string_view name_of(Field field) {
+  switch (field) {
+    case Field::value: return "value";
+    case Field::axis: return "axis";
+    case Field::axes: return "axes";
+    case Field::starts: return "starts";
+    case Field::steps: return "steps";
+    case Field::wraps: return "wraps";
+    case Field::reason: return "reason";
+    case Field::checks: return "checks";
+    case Field::inherits: return "inherits";
+    case Field::output: return "output";
+  }
+  return {};
+}
+
+struct Spelling {
+  std::string_view name;
+};
+
+constexpr Spelling reason_spelling(GuardReason reason) {
+  switch (reason) {
+    case GuardReason::user: return {"user"};
+    case GuardReason::output: return {"output"};
+    case GuardReason::lost_nan: return {"lost_nan"};
+    case GuardReason::made_inf: return {"made_inf"};
+    case GuardReason::index: return {"index"};
+  }
+  return {};
+}
+
+GuardReason read_reason(Line& line) {
+  constexpr auto kReasons = enum_table<GuardReason, reason_spelling>();
+  std::array<std::string_view, kReasons.size()> names;
+  std::ranges::transform(kReasons, names.begin(), &Spelling::name);
+  return static_cast<GuardReason>(line.choice("a reason", names));
+}
+
+// The name of each of Check's bits, from the lowest up.
 constexpr std::array<std::string_view, 3> kChecks{"nan", "positive_inf", "negative_inf"};
+static_assert(kNan == 1 && kPositiveInf == 2 && kNegativeInf == 4);
 constexpr int kInheritBits = 8;
 
-struct Form {
-  std::string_view word;
-  NodeKind kind;
-  Reduction reduction = Reduction::sum;
-};
-constexpr std::array<Form, 14> kForms{{{"size", NodeKind::size},
-                                       {"iota", NodeKind::iota},
-                                       {"reshape", NodeKind::reshape},
-                                       {"permute", NodeKind::permute},
-                                       {"broadcast", NodeKind::broadcast},
-                                       {"slice", NodeKind::slice},
-                                       {"gather", NodeKind::gather},
-                                       {"concat", NodeKind::concat},
-                                       {"sum", NodeKind::reduce, Reduction::sum},
-                                       {"max", NodeKind::reduce, Reduction::max},
-                                       {"min", NodeKind::reduce, Reduction::min},
-                                       {"cumsum", NodeKind::scan},
-                                       {"matmul", NodeKind::contract},
-                                       {"guard", NodeKind::guard}}};
+/// Inputs, weights and constants have statements of their own.
+bool has_own_statement(NodeKind kind) {
+  return kind == NodeKind::input || kind == NodeKind::weight || kind == NodeKind::constant;
+}
 
 std::vector<Field> fields_of(NodeKind kind) {
   switch (kind) {
@@ -64,8 +85,16 @@ std::vector<Field> fields_of(NodeKind kind) {
     case NodeKind::concat:
     case NodeKind::scan: return {Field::axis};
     case NodeKind::guard: return {Field::reason, Field::checks, Field::inherits, Field::output};
-    default: return {};
+    case NodeKind::input:
+    case NodeKind::weight:
+    case NodeKind::constant:
+    case NodeKind::iota:
+    case NodeKind::reshape:
+    case NodeKind::broadcast:
+    case NodeKind::map:
+    case NodeKind::contract: return {};
   }
+  unhandled_enumerator();
 }
 
 bool is_optional(Field field) { return field == Field::inherits || field == Field::output; }
@@ -89,7 +118,7 @@ std::string field_text(const Node& node, Field field) {
     case Field::starts: return cat(node.sizes);
     case Field::steps: return cat(node.steps);
     case Field::wraps: return node.wraps ? "true" : "false";
-    case Field::reason: return cat(kReasons.at(static_cast<std::size_t>(guard.reason)));
+    case Field::reason: return cat(reason_spelling(guard.reason).name);
     case Field::checks:
       return bits_text(guard.checks, [](std::size_t bit) { return kChecks.at(bit); });
     case Field::inherits:
@@ -120,9 +149,7 @@ void read_field(Line& line, Field field, Node& node) {
     case Field::starts: node.sizes = read_shape(line); break;
     case Field::steps: line.list("[", "]", step); break;
     case Field::wraps: node.wraps = read_bool(line); break;
-    case Field::reason:
-      guard.reason = static_cast<GuardReason>(line.choice("a reason", kReasons));
-      break;
+    case Field::reason: guard.reason = read_reason(line); break;
     case Field::checks:
       guard.checks = read_bits(line, [&] { return line.choice("a check", kChecks); });
       break;
@@ -133,15 +160,32 @@ void read_field(Line& line, Field field, Node& node) {
   }
 }
 
+/// The kind and the op or reduction of each primitive that can follow "prim.".
+const std::vector<Node>& prototypes() {
+  static const std::vector<Node> all = [] {
+    std::vector<Node> nodes;
+    for (const PrimitiveTraits& primitive : all_primitives()) {
+      if (primitive.kind == NodeKind::reduce) {
+        for (const Reduction reduction : {Reduction::sum, Reduction::max, Reduction::min}) {
+          nodes.push_back({.kind = NodeKind::reduce, .reduction = reduction});
+        }
+      } else if (primitive.kind != NodeKind::map && !has_own_statement(primitive.kind)) {
+        nodes.push_back({.kind = primitive.kind});
+      }
+    }
+    for (const ScalarOpInfo& scalar : graph_scalar_ops()) {
+      nodes.push_back({.kind = NodeKind::map, .op = scalar.op});
+    }
+    return nodes;
+  }();
+  return all;
+}
+
 Node node_named(const Line& line, const Token& word) {
   std::vector<std::string_view> words;
-  for (const Form& form : kForms) {
-    if (form.word == word.text) return {.kind = form.kind, .reduction = form.reduction};
-    words.push_back(form.word);
-  }
-  for (const ScalarOpInfo& scalar : graph_scalar_ops()) {
-    if (scalar.name == word.text) return {.kind = NodeKind::map, .op = scalar.op};
-    words.push_back(scalar.name);
+  for (const Node& prototype : prototypes()) {
+    words.push_back(primitive_word(prototype));
+    if (words.back() == word.text) return prototype;
   }
   line.fail(word, "unknown primitive ", shown(word), suggestion(word.text, words));
 }
@@ -149,13 +193,9 @@ Node node_named(const Line& line, const Token& word) {
 }  // namespace
 
 std::string_view primitive_word(const Node& node) {
-  if (node.kind == NodeKind::map) return info(node.op).name;
-  const auto* form = std::ranges::find_if(kForms, [&](const Form& candidate) {
-    return candidate.kind == node.kind &&
-           (node.kind != NodeKind::reduce || candidate.reduction == node.reduction);
-  });
-  ensure(form != kForms.end(), "a node has no spelling as a primitive");
-  return form->word;
+  ensure(!has_own_statement(node.kind), "a node has no spelling as a primitive");
+  const bool has_variants = node.kind == NodeKind::map || node.kind == NodeKind::reduce;
+  return has_variants ? primitive_name(node) : traits(node.kind).name;
 }
 
 void append_primitive(std::string& text, const Node& node,

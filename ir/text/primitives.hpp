@@ -1,10 +1,10 @@
-// `prim.NAME(...)`: one node, exactly as it is written, with no broadcasting and no defaults.
+// Reads and writes `prim.NAME(...)`: exactly one node, with no broadcasting and no defaults.
 #pragma once
 
 #include <functional>
 #include <string>
 
-#include "ir/graph.hpp"
+#include "ir/graph/graph.hpp"
 #include "ir/text/line.hpp"
 
 namespace andon::ir::text {
@@ -15,7 +15,7 @@ std::string_view primitive_word(const Node& node);
 void append_primitive(std::string& text, const Node& node,
                       const std::function<std::string(NodeId)>& spelling);
 
-/// Reads that back. The node's type and shape are left to the caller.
+/// Reads what `append_primitive` writes. The node's type and shape are left to the caller.
 Node read_primitive(Line& line, const std::function<NodeId()>& read_operand);
 
 }  // namespace andon::ir::text

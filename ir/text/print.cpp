@@ -1,15 +1,15 @@
-// A graph keeps only primitives, so those are what it prints: one node a line, each with its type.
+// Prints a graph in the text format: one primitive a line, each with its type.
 #include <string>
 #include <unordered_set>
 #include <vector>
 
-#include "ir/float_state.hpp"
-#include "ir/graph.hpp"
-#include "ir/strings.hpp"
+#include "ir/graph/graph.hpp"
 #include "ir/text/annotation.hpp"
 #include "ir/text/literals.hpp"
-#include "ir/text/names.hpp"
 #include "ir/text/primitives.hpp"
+#include "support/float_state.hpp"
+#include "support/names.hpp"
+#include "support/strings.hpp"
 
 namespace andon {
 namespace ir {
@@ -21,7 +21,8 @@ std::string spelled_value(std::string_view name) {
   return text::is_literal_word(name) ? in_quotes(name) : spelled(name);
 }
 
-// The nodes in their own order, but that no input or weight precedes one declared before it.
+// The nodes in order, except that inputs and weights are moved up as needed to keep the order of
+// their declaration, which is the order in which a call passes them.
 std::vector<NodeId> printing_order(const Graph& graph) {
   std::vector<NodeId> order;
   std::vector<bool> listed(graph.nodes.size());
@@ -67,7 +68,9 @@ class Printer {
  private:
   std::string& name(NodeId id) { return names_[static_cast<std::size_t>(id)]; }
   std::string spelling(NodeId id) { return spelled_value(name(id)); }
-  bool is_declared(NodeId id) const { return graph_[id].kind <= NodeKind::weight; }
+  bool is_declared(NodeId id) const {
+    return graph_[id].kind == NodeKind::input || graph_[id].kind == NodeKind::weight;
+  }
 
   // The last node of an op takes the op's name, or else an output's. The rest are numbered.
   void choose_names() {

@@ -31,77 +31,7 @@ from andon.errors import (
 from andon.executable import Executable, compile
 from andon.files import load_npy, load_safetensors, save_npy, save_safetensors
 from andon.graph import Graph, Value
-from andon.ops import (
-    abs,
-    add,
-    all,
-    any,
-    argmax,
-    attention,
-    bitwise_and,
-    bitwise_or,
-    bitwise_xor,
-    broadcast_to,
-    cast,
-    ceil,
-    concat,
-    cos,
-    cumsum,
-    div,
-    eq,
-    erf,
-    exp,
-    exp_sub,
-    floor,
-    floor_div,
-    ge,
-    gelu,
-    gemm,
-    gt,
-    guard,
-    isinf,
-    isnan,
-    layer_norm,
-    le,
-    log,
-    log_softmax,
-    logical_and,
-    logical_not,
-    logical_or,
-    lt,
-    matmul,
-    max,
-    maximum,
-    mean,
-    min,
-    minimum,
-    mod,
-    mul,
-    narrow,
-    ne,
-    neg,
-    normalize,
-    pow,
-    relu,
-    reshape,
-    rms_norm,
-    round,
-    rsqrt,
-    sigmoid,
-    silu,
-    sin,
-    slice,
-    softmax,
-    sqrt,
-    sub,
-    sum,
-    take,
-    take_along_axis,
-    tanh,
-    transpose,
-    trunc,
-    where,
-)
+from andon.ops import *  # noqa: F403 - The generated module lists them in `__all__`.
 from andon.records import (
     CacheInfo,
     Device,
@@ -120,7 +50,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        # The front ends import their frameworks, so each waits for its first use.
+        # The front ends import their frameworks, so each is imported on its first use.
         if name in ("onnx", "torch"):
             return importlib.import_module(f"andon.{name}")
         raise AttributeError(f"module 'andon' has no attribute {name!r}")

@@ -140,6 +140,9 @@ def as_tensor(data: Any, role: str) -> Tensor:
 def op_table() -> dict[str, list[str]]:
     """The name of every op, with those of its attributes."""
 
+def op_declarations() -> list[tuple[str, str]]:
+    """The signature and the description of every op, from which andon/ops.py is generated."""
+
 def devices() -> list[Device]:
     """The CPU, every Vulkan device, and the reference interpreter."""
 

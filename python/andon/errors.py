@@ -56,5 +56,5 @@ class GuardError(Error, FloatingPointError):
         super().__init__(message)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Worker processes send their exceptions to their parents.
+        # It must pickle, since worker processes send their exceptions to their parents.
         return type(self), (self.report,), self.__dict__

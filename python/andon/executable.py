@@ -68,7 +68,7 @@ class Executable:
         ceiling: bool = True,
         progress: Callable[[str, float], None] | None = None,
     ) -> Profile:
-        """Times the call, with `kernels` each kernel, and with `ceiling` the device's best."""
+        """Times the call. `kernels` also times each kernel, and `ceiling` the device's peak."""
         ordered = self._in_order(inputs, {})
         return Profile(
             *self._handle.profile(ordered, min_seconds, min_calls, kernels, ceiling, progress)
@@ -80,7 +80,7 @@ class Executable:
 
     def _in_order(self, inputs: Mapping[str, Any] | None, named: Mapping[str, Any]) -> list[Any]:
         if inputs is not None:
-            # The test for a dict is much the quicker.
+            # Test for a dict first, since that is much faster than the test for a Mapping.
             if not isinstance(inputs, dict) and not isinstance(inputs, Mapping):
                 raise InputTypeError(
                     f"inputs go by name ({', '.join(self._input_names)}); "

@@ -7,12 +7,12 @@ from andon import ops
 from andon.dtypes import is_float
 from andon.graph import Operand, Value
 
-# Past this, 1 is lost beside the square of an f32.
+# Past this, x * x + 1 rounds to x * x in f32.
 _LARGE = 8192.0
 
 
 def at_least(x: Value, bound: Operand) -> Value:
-    """x >= bound, for a function that passes NaN on, so that no guard should watch the test."""
+    """x >= bound, written so that a NaN in `x` trips no guard. The caller must pass the NaN on."""
     return ops.maximum(x, bound) == x
 
 
@@ -119,7 +119,7 @@ def atanh(x: Value) -> Value:
 
 
 def prod(x: Value, axis: int) -> Value:
-    """Along an axis of constant size, which stays. With no such primitive, it multiplies halves."""
+    """The product along an axis of constant size, which is kept, by repeated halving."""
     size = x.shape[axis]
     assert isinstance(size, int)
     if size == 0:
@@ -138,7 +138,7 @@ def prod(x: Value, axis: int) -> Value:
 
 
 def standardised(x: Value, axes: Sequence[int], eps: Operand) -> tuple[Value, Value, Value]:
-    """A layer norm with no weight or bias; then the mean and the reciprocal of the deviation."""
+    """A layer norm with no weight or bias, its mean, and 1 / its standard deviation."""
     mean = ops.mean(x, axes, keepdims=True)
     centred = x - mean
     scale = ops.rsqrt(ops.mean(centred * centred, axes, keepdims=True) + eps)

@@ -18,6 +18,7 @@ from andon.options import OptionArguments, parse_options
 from andon.records import Plan, Port, Source
 
 Dimension: TypeAlias = int | str | Size
+Axes: TypeAlias = int | Sequence[int] | None
 Operand: TypeAlias = "Value | Size | float"
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -150,6 +151,14 @@ class Graph:
         raise InputTypeError(f"{op}: an operand must be a Value, a number or a tensor, not {kind}")
 
 
+def apply_op(op: str, /, *operands: Any, **attributes: Any) -> Value:
+    """Adds an op to the graph that its operands belong to."""
+    for operand in operands:
+        if isinstance(operand, Value):
+            return operand.graph.apply(op, *operands, **attributes)
+    raise InputTypeError(f"{op}: no operand is a Value; use it on a Graph's, or under @andon.jit")
+
+
 def _operator(op: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
     def method(self: Value, other: Any) -> Value:
         name = op
@@ -164,7 +173,7 @@ class Value:
     """A tensor in a graph, with NumPy's operators and indexing."""
 
     __slots__ = ("_handle", "graph")
-    __array_ufunc__ = None  # So that `array + value` comes here, and not once for each element.
+    __array_ufunc__ = None  # Makes NumPy leave `array + value` to `__radd__`, whole.
 
     def __init__(self, graph: Graph, handle: _core.Value) -> None:
         self.graph = graph

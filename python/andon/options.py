@@ -55,7 +55,7 @@ _ACCEPTED: dict[type, tuple[type | tuple[type, ...], str]] = {
 
 
 def parse_options(given: Mapping[str, Any], also_known: tuple[str, ...] = ()) -> Options:
-    """Checks names and types. `also_known` are a front end's own options, which are passed over."""
+    """Checks names and types. `also_known` are a front end's own options, which are ignored."""
     values = {}
     for name, value in given.items():
         if name in also_known:

@@ -31,7 +31,7 @@ class Port:
 
 @dataclass(frozen=True)
 class FaultStep:
-    """One element of one value on a fault's way to the guard."""
+    """One element on the path from a fault's origin to the guard that caught it."""
 
     source: Source
     primitive: str

@@ -14,7 +14,7 @@ from andon.graph import Dimension, Graph, Value
 from andon.options import OptionArguments, Options, parse_options
 from andon.records import Plan
 
-# A function that is called with ever new numbers or shapes must not hold code for all of them.
+# Bounds the cache of a function that is called with new numbers or shapes each time.
 _MAX_TRACES = 256
 
 
@@ -28,7 +28,7 @@ def _is_tensor(argument: Any) -> bool:
 
 
 def _static_key(name: str, argument: Any) -> Hashable:
-    """Tells apart what `==` doesn't, such as 1, 1.0 and True, or 0.0 and -0.0."""
+    """A cache key that, unlike `==`, tells apart 1, 1.0 and True, and 0.0 and -0.0."""
     if isinstance(argument, tuple):
         return tuple(_static_key(name, part) for part in argument)
     if isinstance(argument, numbers.Number):

@@ -40,7 +40,8 @@ PyTensor import_tensor(nb::handle object, const Role& role);
 TensorMap import_tensors(const nb::dict& tensors, std::string_view kind);
 nb::dict export_tensors(const TensorMap& tensors, bool read_only);
 
-/// In rising order of precedence, when a call's inputs decide what its results are.
+/// The library that a tensor belongs to. A call's results are PyTorch's if any input is, else
+/// NumPy's if any input is.
 enum class Library : std::uint8_t { andon, numpy, torch };
 Library library_of(nb::handle object);
 /// Shares the memory of `tensor`. What `library` can't hold stays an andon.Tensor.
@@ -53,7 +54,7 @@ nb::object dlpack_capsule(const PyTensor& self, nb::handle stream, nb::handle ma
                           nb::handle device, std::optional<bool> copy);
 nb::tuple dlpack_device(const PyTensor& self);
 
-/// An int for a constant size.
+/// A Python int for a constant size, and a Size otherwise.
 nb::object from_size(const Size& size);
 nb::object from_report(const GuardReport& report);
 nb::list from_ports(const std::vector<Port>& ports);
@@ -80,7 +81,7 @@ nb::tuple to_tuple(const Range& range) {
   return nb::tuple(to_list(range, [](const auto& item) { return item; }));
 }
 
-/// Lets other Python threads run meanwhile.
+/// Runs `work` with the GIL released.
 template <typename Work>
 auto without_gil(Work work) {
   const nb::gil_scoped_release released;

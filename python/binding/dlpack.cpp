@@ -22,7 +22,7 @@ void release(Managed* managed) {
   if (managed->deleter != nullptr) managed->deleter(managed);
 }
 
-/// The module if somebody has imported it, else nothing.
+/// The module if it has been imported already. This never imports it.
 nb::object loaded_module(const char* name) {
   return nb::steal(PyImport_GetModule(nb::str(name).ptr()));
 }
@@ -38,7 +38,7 @@ const DLPackExchangeAPI* exchange_api(nb::handle type) {
 }
 
 /// A library's tensor type, found once it has been imported. The GIL guards it, and the reference
-/// is never dropped, since that could be after the interpreter's end.
+/// is never released, since the destructor could run after the interpreter has shut down.
 struct KnownType {
   const char* module_name;
   const char* type_name;
@@ -91,7 +91,7 @@ PyTensor import_capsule(nb::handle object) {
 
 PyTensor import_foreign(nb::handle object) {
   const bool is_torch = library_of(object) == Library::torch;
-  // PyTorch would hand over the memory of such a view, and drop its sign.
+  // For a lazily negated view, PyTorch would export the memory and lose the negation.
   if (is_torch && nb::cast<bool>(object.attr("is_neg")())) {
     throw Error(ErrorKind::input, "it is a negated view; call resolve_neg() first");
   }
@@ -103,7 +103,7 @@ PyTensor import_foreign(nb::handle object) {
     return adopt(managed);
   }
   if (nb::hasattr(object, "__dlpack__")) return import_capsule(object);
-  // NumPy's scalars, which its reductions return.
+  // NumPy's scalars, such as its reductions return, have no __dlpack__.
   if (nb::hasattr(object, "__array__")) return import_capsule(object.attr("__array__")());
   throw Error(ErrorKind::input, "it is a " + class_of(object) +
                                     ", and must be a NumPy array, a PyTorch tensor or another "
@@ -145,7 +145,7 @@ nb::object dlpack_capsule(const PyTensor& self, nb::handle stream, nb::handle ma
     throw nb::buffer_error("only host memory can be shared; use .to(\"cpu\") first");
   }
   const bool versioned = !max_version.is_none() && nb::cast<int>(max_version[0]) >= 1;
-  // A negative stride ends a PyTorch process, and the old capsule can't say "read-only".
+  // PyTorch aborts on a negative stride, and a capsule from before DLPack 1.0 can't be read-only.
   const bool must_copy =
       !self.tensor.on_host() || has_negative_stride(self.tensor) || (self.read_only && !versioned);
   if (must_copy && copy == false) throw nb::buffer_error("this tensor can only be given as a copy");
@@ -201,7 +201,7 @@ PyTensor import_tensor(nb::handle object, const Role& role) {
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     const std::string reason = nb::str(error.value()).c_str();
-    // PyTorch appends its C++ stack.
+    // Keep only the first line: PyTorch appends its C++ stack trace.
     fail_type(role.text() + " can't be shared by DLPack: " + reason.substr(0, reason.find('\n')));
   }
 }

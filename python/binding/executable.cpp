@@ -32,7 +32,7 @@ Tiling to_tiling(nb::handle levels) {
   return {level(0), level(1), level(2)};
 }
 
-/// From an andon.options.Options.
+/// Converts an andon.options.Options.
 Options to_options(nb::handle given) {
   const auto text = [&](const char* name) {
     return option_value<std::string>(given.attr(name), name);
@@ -61,7 +61,8 @@ Target target_to_describe(const Options& options) {
   return offline ? find_target(options.target) : device_target(options.device, options.target);
 }
 
-/// One object for each port, held so that no other thread can take them away during a call.
+/// Checks that there is one object for each port. The tuple keeps them alive during the call, even
+/// if another thread changes the caller's list.
 nb::tuple one_for_each(nb::handle objects, const std::vector<Port>& ports, const char* kind) {
   if (!nb::isinstance<nb::list>(objects) && !nb::isinstance<nb::tuple>(objects)) {
     fail_type(std::string(kind) + "s must be a list or a tuple, not " + class_of(objects));
@@ -98,7 +99,8 @@ Inputs import_inputs(const Executable& executable, nb::handle objects) {
   inputs.tensors.reserve(ports.size());
   for (const nb::handle object : held) {
     inputs.tensors.push_back(import_for(object, ports[inputs.tensors.size()], "input").tensor);
-    inputs.library = std::max(inputs.library, library_of(object));
+    const Library library = library_of(object);
+    if (library != Library::andon && inputs.library != Library::torch) inputs.library = library;
   }
   return inputs;
 }

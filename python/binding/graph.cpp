@@ -10,13 +10,13 @@ namespace {
 
 using namespace nb::literals;
 
-/// For an integer of any library, or a Size.
+/// Converts a Size, or an integer of any library. Anything else gives nothing.
 std::optional<Size> try_size(nb::handle object) {
   if (nb::isinstance<Size>(object)) return nb::cast<const Size&>(object);
   if (PyIndex_Check(object.ptr()) == 0) return {};
   const nb::object integer = nb::steal(PyNumber_Index(object.ptr()));
   if (!integer.is_valid()) {
-    PyErr_Clear();  // An array of several elements.
+    PyErr_Clear();  // An array has __index__, but it fails unless there is one element.
     return {};
   }
   std::int64_t value = 0;
@@ -42,7 +42,7 @@ Shape to_shape(nb::handle object, const Role& role) {
 }
 
 Operand to_operand(nb::handle object, const std::string& op) {
-  // The graph's source is set for each op, and the binding's own line must not stand in for it.
+  // Python sets each op's source. The default location would record a line of this file.
   const Operand::Location nowhere;
   if (nb::isinstance<Value>(object)) return {nb::cast<const Value&>(object), nowhere};
   if (auto size = try_size(object)) return {*size, nowhere};
@@ -148,6 +148,11 @@ nb::class_<Graph> bind_graph(nb::module_& module) {
           to_list(op.attributes, [](std::string_view name) { return std::string(name); });
     }
     return table;
+  });
+  module.def("op_declarations", [] {
+    return to_list(op_table(), [](const OpInfo& op) {
+      return nb::make_tuple(std::string(op.signature), std::string(op.doc));
+    });
   });
 
   nb::class_<Value>(module, "Value")

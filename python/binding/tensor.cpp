@@ -9,7 +9,8 @@ namespace {
 
 using namespace nb::literals;
 
-/// What a method returns that gives either the tensor itself or a new one.
+/// Wraps a conversion that returns either the tensor itself or a copy. Only the former can be
+/// read-only.
 template <typename Convert>
 PyTensor converted(const PyTensor& self, Convert convert) {
   Tensor result = without_gil(convert);
@@ -89,8 +90,10 @@ void bind_tensor_class(nb::module_& module) {
 
 void bind_tensor(nb::module_& module) {
   nb::enum_<DType> dtypes(module, "DType");
-  for (const DType dtype : {f32, f16, bf16, i32, i64, boolean}) {
-    dtypes.value(std::string(to_string(dtype)).c_str(), dtype);
+  // The types are numbered from 0, and the first number past them has no name that parses.
+  for (int number = 0; const auto dtype = parse_dtype(to_string(static_cast<DType>(number)));
+       ++number) {
+    dtypes.value(std::string(to_string(*dtype)).c_str(), *dtype);
   }
   bind_tensor_class(module);
   module.def("as_tensor",

@@ -9,7 +9,7 @@ install(TARGETS andon_command DESTINATION andon/bin)
 find_program(CCACHE ccache)
 if(CCACHE)
   set(launcher ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
-  set_target_properties(andon andon_command andon_python
+  set_target_properties(${layers} andon_command andon_python
     PROPERTIES CXX_COMPILER_LAUNCHER "${launcher}")
 endif()
 

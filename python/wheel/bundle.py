@@ -21,6 +21,7 @@ SHARED_WITH_THE_HOST = {"libgcc_s.so.1"}
 BUILT_IN = [
     "cli11",
     "dlpack",
+    "libboost-headers",
     "libvulkan-headers",
     "llvmdev",
     "nlohmann_json",

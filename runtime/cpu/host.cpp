@@ -1,6 +1,7 @@
 // What this machine's processor is, and how much of it the process may use.
 #include <llvm-c/Core.h>
-#include <llvm-c/TargetMachine.h>
+#include <llvm/ADT/StringMap.h>
+#include <llvm/TargetParser/Host.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -10,18 +11,14 @@
 #include <fstream>
 #include <sstream>
 
-#include "codegen/cpu/owned.hpp"
-#include "codegen/cpu/processors.hpp"
-#include "ir/checked.hpp"
-#include "ir/limits.hpp"
-#include "ir/strings.hpp"
 #include "runtime/backend.hpp"
-#include "runtime/cpu/fork_gate.hpp"
+#include "support/checked.hpp"
+#include "support/fork_gate.hpp"
+#include "support/limits.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime {
 namespace {
-
-using codegen::cpu::take_message;
 
 #if defined(__aarch64__)
 constexpr bool kIsArm = true;
@@ -51,7 +48,7 @@ std::int64_t leading_number(std::string_view text) {
 
 void read_caches(CpuTarget& target) {
   for (int index = 0;; ++index) {
-    const std::string folder = ir::cat("/sys/devices/system/cpu/cpu0/cache/index", index, "/");
+    const std::string folder = cat("/sys/devices/system/cpu/cpu0/cache/index", index, "/");
     const std::int64_t level = leading_number(first_line(folder + "level"));
     if (level == 0) return;
     const std::int64_t bytes = leading_number(first_line(folder + "size")) << 10;
@@ -72,10 +69,14 @@ std::string processor_name(const std::string& fallback) {
 }
 
 DeviceInfo detect() {
-  CpuTarget cpu{.arch = kIsArm ? "aarch64" : "x86-64", .model = take_message(LLVMGetHostCPUName())};
+  CpuTarget cpu{.arch = kIsArm ? "aarch64" : "x86-64", .model = llvm::sys::getHostCPUName().str()};
   if (!kIsArm && cpu.model == "generic") cpu.model = "x86-64";
-  // LLVM lists them in a hash table's order, and they are part of each kernel's key.
-  auto features = split(std::istringstream(take_message(LLVMGetHostCPUFeatures())), ',');
+  std::vector<std::string> features;
+  for (const auto& feature : llvm::sys::getHostCPUFeatures()) {
+    features.push_back((feature.second ? "+" : "-") + feature.first().str());
+  }
+  // The features are part of each kernel's key, so their order must be stable, and LLVM lists them
+  // in a hash table's order.
   std::ranges::sort(features);
   for (const std::string& feature : features) {
     cpu.features += (cpu.features.empty() ? "" : ",") + feature;
@@ -92,7 +93,7 @@ DeviceInfo detect() {
   unsigned minor = 0;
   unsigned patch = 0;
   LLVMGetVersion(&major, &minor, &patch);
-  device.driver = ir::cat("LLVM ", major, ".", minor, ".", patch);
+  device.driver = cat("LLVM ", major, ".", minor, ".", patch);
   if (!kIsArm && !has("+sse4.1")) device.unusable = "the processor lacks SSE4.1";
   device.target = {.name = "host", .backend = Backend::cpu, .cpu = cpu};
   return device;
@@ -103,7 +104,7 @@ std::int64_t quota_cores() {
   std::int64_t fewest = 0;
   const auto limit = [&](std::int64_t quota, std::int64_t period) {
     if (quota <= 0 || period <= 0) return;
-    const std::int64_t cores = ir::ceil_div(quota, period);
+    const std::int64_t cores = ceil_div(quota, period);
     fewest = fewest == 0 ? cores : std::min(fewest, cores);
   };
   for (const std::string& line : split(std::ifstream("/proc/self/cgroup"))) {
@@ -113,7 +114,7 @@ std::int64_t quota_cores() {
     if (!unified && std::ranges::count(split(std::istringstream(fields[1]), ','), "cpu") == 0)
       continue;
     for (std::string path = fields[2];; path.resize(path.rfind('/'))) {
-      const std::string folder = ir::cat("/sys/fs/cgroup", unified ? "" : "/cpu", path, "/cpu.");
+      const std::string folder = cat("/sys/fs/cgroup", unified ? "" : "/cpu", path, "/cpu.");
       if (unified) {
         const std::string max = first_line(folder + "max");
         limit(leading_number(max), leading_number(max.substr(max.find(' ') + 1)));
@@ -135,18 +136,12 @@ DeviceInfo cpu_device() {
   return device;
 }
 
-bool cpu_can_run(const CpuTarget& target) {
-  const CpuTarget host = cpu_device().target.cpu;
-  return target.arch == host.arch &&
-         std::ranges::includes(codegen::cpu::features_of(host), codegen::cpu::features_of(target));
-}
-
 int default_thread_count() {
   if (const char* text = std::getenv("ANDON_NUM_THREADS"); text != nullptr && *text != '\0') {
     const std::int64_t count = leading_number(text);
-    if (count < 1 || count > ir::kMaxThreads || ir::cat(count) != text) {
-      ir::fail(ErrorKind::input, "ANDON_NUM_THREADS is '", text, "'; expected a number from 1 to ",
-               ir::kMaxThreads);
+    if (count < 1 || count > kMaxThreads || cat(count) != text) {
+      fail(ErrorKind::input, "ANDON_NUM_THREADS is '", text, "'; expected a number from 1 to ",
+           kMaxThreads);
     }
     return static_cast<int>(count);
   }
@@ -155,7 +150,7 @@ int default_thread_count() {
                            ? CPU_COUNT(&allowed)
                            : sysconf(_SC_NPROCESSORS_ONLN);
   if (const std::int64_t quota = quota_cores(); quota > 0) cores = std::min(cores, quota);
-  return static_cast<int>(std::clamp<std::int64_t>(cores, 1, ir::kMaxThreads));
+  return static_cast<int>(std::clamp<std::int64_t>(cores, 1, kMaxThreads));
 }
 
 }  // namespace andon::runtime

@@ -4,10 +4,11 @@
 #include <chrono>
 #include <cstring>
 
-#include "codegen/planner/cpu_choices.hpp"
-#include "ir/float_state.hpp"
 #include "runtime/cpu/thread_pool.hpp"
 #include "runtime/device_memory.hpp"
+#include "support/checked.hpp"
+#include "support/float_state.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime {
 namespace {
@@ -20,65 +21,69 @@ struct Binding {
   void* address = nullptr;
 };
 
+/// A dispatch, with its pointers as a range of the launch's bindings.
 struct BoundStep {
-  std::size_t number = 0;
-  const Code* code = nullptr;
-  const planner::CpuChoices* choices = nullptr;
+  int number = 0;
+  const LoadedCode* code = nullptr;
+  const ir::CpuWork* work = nullptr;
+  const std::int64_t* arguments = nullptr;
   std::size_t first_binding = 0;
   std::size_t bindings = 0;
-  std::int64_t locals = 0;  ///< Bytes into the arena.
+  std::int64_t locals = 0;  ///< Where the threads' own memory starts in the arena.
 };
 
-class CpuLaunch final : public Launch {
+class CpuLaunch final : public LoadedModule {
  public:
-  CpuLaunch(std::shared_ptr<const planner::SizedPlan> sized, const std::vector<ReadyStep>& ready,
+  CpuLaunch(std::shared_ptr<const ir::Module> module, const std::vector<LoadedKernel>& kernels,
             const std::vector<Tensor>& weights, ArenaPool& arenas)
-      : sized_(std::move(sized)), arenas_(arenas) {
-    const ir::Plan& plan = *sized_->plan;
-    for (std::size_t number = 0; number < ready.size(); ++number) {
-      if (ready[number].code == nullptr) continue;
-      const planner::SizedStep& step = sized_->steps[number];
+      : module_(std::move(module)), arenas_(arenas) {
+    steps_.reserve(kernels.size());
+    for (std::size_t i = 0; i < kernels.size(); ++i) {
+      const ir::Dispatch& dispatch = module_->dispatches[i];
+      const auto& work = std::get<ir::CpuWork>(dispatch.work);
       const std::size_t first = bindings_.size();
-      // In the order of codegen::cpu::PointerSlot.
-      bindings_.push_back({Binding::Base::status, plan.steps[number].first_status});
-      bindings_.push_back({Binding::Base::arena, step.workspace_offset});
-      bindings_.push_back({.address = ready[number].packed});
-      for (const int buffer : plan.steps[number].buffers)
-        bindings_.push_back(bind(buffer, weights));
-      steps_.push_back({number, ready[number].code, step.schedule.cpu.get(), first,
-                        bindings_.size() - first,
-                        step.workspace_offset + step.schedule.cpu->shared_bytes});
+      bindings_.resize(first + ir::cpu_abi::kFirstBufferSlot);
+      bindings_[first + ir::cpu_abi::kStatusSlot] = {Binding::Base::status, dispatch.first_status};
+      bindings_[first + ir::cpu_abi::kSharedSlot] = {Binding::Base::arena,
+                                                     dispatch.workspace_offset};
+      bindings_[first + ir::cpu_abi::kPackedSlot] = {.address = kernels[i].packed};
+      for (const ir::BufferUse& use : dispatch.buffers) {
+        bindings_.push_back(bind(module_->buffers[use.buffer], weights));
+      }
+      steps_.push_back({dispatch.step, kernels[i].code, &work, dispatch.arguments.data(), first,
+                        bindings_.size() - first, dispatch.workspace_offset + work.shared_bytes});
       most_bindings_ = std::max(most_bindings_, bindings_.size() - first);
     }
   }
 
   void run(const Call& call) const override {
-    const ir::DefaultFloatState float_state;
-    if (sized_->scratch_bytes == 0 && most_bindings_ <= kPointersOnStack) {
+    const DefaultFloatState float_state;
+    if (module_->arena_bytes == 0 && most_bindings_ <= kPointersOnStack) {
       std::array<void*, kPointersOnStack> pointers;  // NOLINT(*-member-init): each step fills it.
       run_steps(call, nullptr, pointers.data());
       return;
     }
     const auto table_bytes = static_cast<std::int64_t>(most_bindings_ * sizeof(void*));
-    const std::int64_t table = (sized_->scratch_bytes + 63) / 64 * 64;
+    const std::int64_t table = round_up(module_->arena_bytes, 64);
     const ArenaPool::Lease arena(arenas_, table + table_bytes);
     run_steps(call, arena.data(), reinterpret_cast<void**>(arena.data() + table));
     if (call.scratch_copy != nullptr) {
-      std::memcpy(call.scratch_copy, arena.data(), sized_->scratch_bytes);
+      std::memcpy(call.scratch_copy, arena.data(), module_->arena_bytes);
     }
   }
 
  private:
   static constexpr std::size_t kPointersOnStack = 32;
 
-  Binding bind(int number, const std::vector<Tensor>& weights) const {
-    const ir::Buffer& buffer = sized_->plan->buffers[number];
-    switch (buffer.kind) {
-      case ir::BufferKind::input: return {Binding::Base::input, buffer.port};
-      case ir::BufferKind::output: return {Binding::Base::output, buffer.port};
-      case ir::BufferKind::scratch: return {Binding::Base::arena, sized_->buffers[number].offset};
-      default: return {.address = constant_address(*sized_->plan, number, weights)};
+  static Binding bind(const ir::ModuleBuffer& buffer, const std::vector<Tensor>& weights) {
+    switch (buffer.memory) {
+      case ir::Memory::input: return {Binding::Base::input, buffer.port};
+      case ir::Memory::output: return {Binding::Base::output, buffer.port};
+      case ir::Memory::arena: return {Binding::Base::arena, buffer.offset};
+      case ir::Memory::weight:
+      case ir::Memory::constant: return {.address = resident_address(buffer, weights)};
     }
+    unhandled_enumerator();
   }
 
   static void* resolve(const Binding& binding, const Call& call, std::byte* arena) {
@@ -100,14 +105,12 @@ class CpuLaunch final : public Launch {
     for (std::size_t i = 0; i < step.bindings; ++i) {
       pointers[i] = resolve(bindings_[step.first_binding + i], call, arena);
     }
-    const planner::CpuChoices& choices = *step.choices;
-    for (int phase = 0; phase < choices.phases; ++phase) {
-      const codegen::cpu::Entry entry = step.code->entries[phase];
-      parallel_for(choices.tasks, choices.threads,
-                   [&](int thread, std::int64_t first, std::int64_t end) {
-                     entry(pointers, choices.arguments.data(),
-                           arena + step.locals + thread * choices.local_bytes, first, end);
-                   });
+    const ir::CpuWork& work = *step.work;
+    for (const ir::cpu_abi::Entry phase : step.code->phases) {
+      parallel_for(work.tasks, work.threads, [&](int thread, std::int64_t first, std::int64_t end) {
+        phase(pointers, step.arguments, arena + step.locals + thread * work.local_bytes, first,
+              end);
+      });
     }
   }
 
@@ -118,7 +121,7 @@ class CpuLaunch final : public Launch {
     }
     Timings& timings = *call.timings;
     timings.device_seconds = 0;
-    timings.steps.assign(timings.per_step ? sized_->steps.size() : 0, 0.0);
+    timings.steps.assign(timings.per_step ? module_->steps : 0, 0.0);
     for (const BoundStep& step : steps_) {
       const auto start = std::chrono::steady_clock::now();
       run_step(step, call, arena, pointers);
@@ -128,7 +131,7 @@ class CpuLaunch final : public Launch {
     }
   }
 
-  std::shared_ptr<const planner::SizedPlan> sized_;
+  std::shared_ptr<const ir::Module> module_;
   ArenaPool& arenas_;
   std::vector<BoundStep> steps_;
   std::vector<Binding> bindings_;
@@ -137,18 +140,17 @@ class CpuLaunch final : public Launch {
 
 }  // namespace
 
-void* constant_address(const ir::Plan& plan, int buffer, const std::vector<Tensor>& weights) {
-  const ir::Buffer& described = plan.buffers[buffer];
-  if (described.kind == ir::BufferKind::weight) return weights[described.port].data();
-  if (described.kind != ir::BufferKind::constant) return nullptr;
-  // Kernels take all their buffers alike, and never write this one.
-  return const_cast<std::byte*>(plan.graph.nodes[described.node].data->data());
+void* resident_address(const ir::ModuleBuffer& buffer, const std::vector<Tensor>& weights) {
+  if (buffer.memory == ir::Memory::weight) return weights[buffer.port].data();
+  // Kernels take all their buffers as mutable pointers, but never write to a constant.
+  return buffer.data ? const_cast<std::byte*>(buffer.data->data()) : nullptr;
 }
 
-std::unique_ptr<Launch> make_cpu_launch(std::shared_ptr<const planner::SizedPlan> sized,
-                                        const std::vector<ReadyStep>& steps,
-                                        const std::vector<Tensor>& weights, ArenaPool& arenas) {
-  return std::make_unique<CpuLaunch>(std::move(sized), steps, weights, arenas);
+std::unique_ptr<LoadedModule> make_cpu_launch(std::shared_ptr<const ir::Module> module,
+                                              const std::vector<LoadedKernel>& kernels,
+                                              const std::vector<Tensor>& weights,
+                                              ArenaPool& arenas) {
+  return std::make_unique<CpuLaunch>(std::move(module), kernels, weights, arenas);
 }
 
 }  // namespace andon::runtime

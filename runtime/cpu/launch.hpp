@@ -1,4 +1,4 @@
-// A sized plan bound to its code and to its constant memory.
+// Runs a module's dispatches on the CPU, one after another.
 #pragma once
 
 #include <memory>
@@ -10,17 +10,19 @@
 
 namespace andon::runtime {
 
-struct ReadyStep {
-  const Code* code = nullptr;  ///< Null for a step that is skipped.
+/// What a dispatch needs that was made ready ahead of the first call.
+struct LoadedKernel {
+  const LoadedCode* code = nullptr;
   std::byte* packed = nullptr;
 };
 
 /// The address of a weight or a constant; null for any other buffer.
-void* constant_address(const ir::Plan& plan, int buffer, const std::vector<Tensor>& weights);
+void* resident_address(const ir::ModuleBuffer& buffer, const std::vector<Tensor>& weights);
 
-/// `steps` has one entry for each of the plan's. All that they refer to must outlive the launch.
-std::unique_ptr<Launch> make_cpu_launch(std::shared_ptr<const planner::SizedPlan> sized,
-                                        const std::vector<ReadyStep>& steps,
-                                        const std::vector<Tensor>& weights, ArenaPool& arenas);
+/// `kernels` has one entry for each dispatch. All that they refer to must outlive the result.
+std::unique_ptr<LoadedModule> make_cpu_launch(std::shared_ptr<const ir::Module> module,
+                                              const std::vector<LoadedKernel>& kernels,
+                                              const std::vector<Tensor>& weights,
+                                              ArenaPool& arenas);
 
 }  // namespace andon::runtime

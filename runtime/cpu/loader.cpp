@@ -7,8 +7,8 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "ir/strings.hpp"
-#include "runtime/cpu/fork_gate.hpp"
+#include "support/fork_gate.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime {
 namespace {
@@ -18,8 +18,8 @@ namespace orc = llvm::orc;
 template <typename T>
 T value_of(llvm::Expected<T> result, const std::string& detail = {}) {
   if (!result) {
-    ir::fail(ErrorKind::system,
-             "could not load a kernel's code: ", llvm::toString(result.takeError()), detail);
+    fail(ErrorKind::system, "could not load a kernel's code: ", llvm::toString(result.takeError()),
+         detail);
   }
   return std::move(*result);
 }
@@ -33,33 +33,36 @@ class Loader {
         [this](llvm::Error error) { reported_ = "; " + llvm::toString(std::move(error)); });
   }
 
-  std::shared_ptr<const Code> find(const std::string& key) {
+  std::shared_ptr<const LoadedCode> find(const std::string& key) {
     const std::scoped_lock lock(mutex_);
     const auto found = loaded_.find(key);
     return found == loaded_.end() ? nullptr : found->second.lock();
   }
 
-  std::shared_ptr<const Code> load(const std::string& key, const std::string& object,
-                                   const std::vector<std::string>& symbols) {
-    // This outlives the lock, which its destructor takes.
+  std::shared_ptr<const LoadedCode> load(const std::string& key, const ir::CpuCode& code) {
+    // Made before the lock is taken, since an error would run its destructor, which takes the lock.
     const auto library = std::make_shared<Library>(*this, key);
     const std::scoped_lock lock(mutex_);
     reported_.clear();
     library->dylib = &session_.createBareJITDylib(std::to_string(libraries_++));
-    if (auto error = linker_.add(*library->dylib, llvm::MemoryBuffer::getMemBufferCopy(object))) {
+    if (auto error =
+            linker_.add(*library->dylib, llvm::MemoryBuffer::getMemBufferCopy(code.object))) {
       value_of(llvm::Expected<int>(std::move(error)));
     }
-    for (const std::string& name : symbols) {
+    const auto entry = [&](const std::string& name) {
       auto symbol = session_.lookup({library->dylib}, name);
-      library->entries.push_back(
-          value_of(std::move(symbol), reported_).getAddress().toPtr<codegen::cpu::Entry>());
+      return value_of(std::move(symbol), reported_).getAddress().toPtr<ir::cpu_abi::Entry>();
+    };
+    for (int phase = 0; phase < code.phases; ++phase) {
+      library->phases.push_back(entry(ir::cpu_abi::phase_symbol(phase)));
     }
+    if (code.packs) library->pack = entry(ir::cpu_abi::kPackSymbol);
     loaded_[key] = library;
     return library;
   }
 
  private:
-  struct Library : Code {
+  struct Library : LoadedCode {
     Library(Loader& owner, std::string name) : loader(owner), key(std::move(name)) {}
     Library(const Library&) = delete;
     Library& operator=(const Library&) = delete;
@@ -81,12 +84,12 @@ class Loader {
   std::mutex mutex_;
   orc::ExecutionSession session_;
   orc::ObjectLinkingLayer linker_;
-  std::unordered_map<std::string, std::weak_ptr<const Code>> loaded_;
+  std::unordered_map<std::string, std::weak_ptr<const LoadedCode>> loaded_;
   std::uint64_t libraries_ = 0;
   std::string reported_;
 };
 
-/// It is never destroyed, since a static executable of the host's may be released after ours are.
+/// Never destroyed: the host may hold an Executable in a static object that outlives ours.
 Loader& loader() {
   static auto* const instance = new Loader;
   return *instance;
@@ -94,15 +97,10 @@ Loader& loader() {
 
 }  // namespace
 
-std::shared_ptr<const Code> find_code(const std::string& key) {
+std::shared_ptr<const LoadedCode> load_code(const ir::Code& code) {
   const ForkGate gate;
-  return loader().find(key);
-}
-
-std::shared_ptr<const Code> load_code(const std::string& key, const std::string& object,
-                                      const std::vector<std::string>& symbols) {
-  const ForkGate gate;
-  return loader().load(key, object, symbols);
+  if (auto loaded = loader().find(code.key)) return loaded;
+  return loader().load(code.key, std::get<ir::CpuCode>(code.binary));
 }
 
 }  // namespace andon::runtime

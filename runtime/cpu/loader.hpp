@@ -2,22 +2,20 @@
 #pragma once
 
 #include <memory>
-#include <string>
 #include <vector>
 
-#include "codegen/cpu/entry.hpp"
+#include "ir/module/code.hpp"
+#include "ir/module/cpu_abi.hpp"
 
 namespace andon::runtime {
 
 /// One kernel in executable memory, which is freed with its last owner.
-struct Code {
-  std::vector<codegen::cpu::Entry> entries;
+struct LoadedCode {
+  std::vector<ir::cpu_abi::Entry> phases;
+  ir::cpu_abi::Entry pack = nullptr;
 };
 
-/// The code that is loaded under `key`, or null.
-std::shared_ptr<const Code> find_code(const std::string& key);
-/// Links `object`. Its entries are the functions that `symbols` name.
-std::shared_ptr<const Code> load_code(const std::string& key, const std::string& object,
-                                      const std::vector<std::string>& symbols);
+/// Links a kernel's object, unless code with its key is loaded already.
+std::shared_ptr<const LoadedCode> load_code(const ir::Code& code);
 
 }  // namespace andon::runtime

@@ -6,21 +6,21 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "ir/checked.hpp"
-#include "ir/strings.hpp"
+#include "support/checked.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime {
 namespace {
 
 constexpr std::int64_t kAlignment = 256;
 constexpr std::int64_t kHugePage = 2 << 20;
-/// From here on, a block that L2 holds gains from lying in one piece of physical memory.
+/// Blocks of at least this size ask for huge pages. Even one that fits in L2 gains from being
+/// contiguous in physical memory.
 constexpr std::int64_t kWorthHugePage = 512 << 10;
 
 }  // namespace
 
-Block::Block(std::int64_t bytes)
-    : size_(ir::round_up(std::max<std::int64_t>(bytes, 1), kAlignment)) {
+Block::Block(std::int64_t bytes) : size_(round_up(std::max<std::int64_t>(bytes, 1), kAlignment)) {
   if (size_ < kWorthHugePage) {
     data_ = static_cast<std::byte*>(std::aligned_alloc(kAlignment, size_));
     if (data_ != nullptr) std::memset(data_, 0, size_);
@@ -35,7 +35,7 @@ Block::Block(std::int64_t bytes)
     }
   }
   if (data_ == nullptr) {
-    ir::fail(ErrorKind::out_of_memory, "out of host memory for ", bytes, " bytes");
+    fail(ErrorKind::out_of_memory, "out of host memory for ", bytes, " bytes");
   }
 }
 

@@ -9,7 +9,7 @@
 
 namespace andon::runtime {
 
-/// Zeroed, and aligned to 256 bytes. A large one asks for huge pages.
+/// A block of host memory, zeroed and aligned to 256 bytes. A large block asks for huge pages.
 class Block {
  public:
   explicit Block(std::int64_t bytes);

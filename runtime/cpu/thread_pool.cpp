@@ -7,19 +7,23 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <exception>
 #include <memory>
 #include <thread>
+#include <vector>
 
-#include "ir/float_state.hpp"
-#include "ir/limits.hpp"
+#include "support/float_state.hpp"
+#include "support/limits.hpp"
 
 namespace andon::runtime {
 namespace {
 
-/// Long enough to bridge the small steps between two large ones, and a caller's own loop.
+/// How long an idle worker spins before it sleeps: long enough to stay awake through the small
+/// kernels between two large ones, and from one call to the next in a caller's loop.
 constexpr std::chrono::microseconds kSpin{200};
-/// Each thread's share is taken in about this many pieces, so that an idle thread can help.
-constexpr std::int64_t kPieces = 16;
+/// Each thread takes its share of the tasks in about this many chunks, so that others can steal
+/// some.
+constexpr std::int64_t kChunks = 16;
 
 /// Spins until `done`, or until that has gone on for too long.
 template <typename Condition>
@@ -43,53 +47,53 @@ class Pool {
     runner_ = runner;
     context_ = context;
     threads_ = grow(threads);
-    piece_ = std::max<std::int64_t>(tasks / threads_ / kPieces, 1);
+    chunk_ = std::max<std::int64_t>(tasks / threads_ / kChunks, 1);
     // A thread starts on the same part of each job, where its cache is likely to be warm.
     for (int thread = 0; thread < threads_; ++thread) {
       const auto start = [&](int index) {
         return tasks / threads_ * index + std::min<std::int64_t>(index, tasks % threads_);
       };
-      seats_[thread].next.store(start(thread), std::memory_order_relaxed);
-      seats_[thread].end = start(thread + 1);
+      workers_[thread].next.store(start(thread), std::memory_order_relaxed);
+      workers_[thread].end = start(thread + 1);
     }
     for (int thread = 1; thread < threads_; ++thread) {
-      std::atomic<State>& state = seats_[thread].state;
+      std::atomic<State>& state = workers_[thread].state;
       if (state.exchange(kOffered) == kAsleep) state.notify_one();
     }
     work(0);
-    for (int thread = 1; thread < threads_; ++thread) dismiss(seats_[thread].state);
+    for (int thread = 1; thread < threads_; ++thread) join(workers_[thread].state);
     busy_.store(false, std::memory_order_release);
     return true;
   }
 
  private:
-  using State = int;  // What the kernel's futex waits on.
+  using State = int;  // An int, since that is what a Linux futex waits on.
   static constexpr State kIdle = 0;
   static constexpr State kAsleep = 1;
   static constexpr State kOffered = 2;
   static constexpr State kWorking = 3;
-  static constexpr State kAwaited = 4;  // Working, while the caller sleeps.
+  static constexpr State kAwaited = 4;  // Still working, and the caller sleeps until it is done.
 
-  struct alignas(64) Seat {
+  struct alignas(64) Worker {
     std::atomic<State> state{kIdle};
     std::atomic<std::int64_t> next{0};
     std::int64_t end = 0;
   };
 
-  /// Gives the threads that there are, the caller's included, up to `wanted`.
+  /// Starts workers until `wanted` threads exist, the caller's included. Returns how many do.
   int grow(int wanted) {
-    wanted = std::min(wanted, ir::kMaxThreads);
-    if (workers_ + 1 >= wanted) return wanted;
+    wanted = std::min(wanted, kMaxThreads);
+    if (started_ + 1 >= wanted) return wanted;
     // Workers inherit this mask, so the host's signals go to the host's threads.
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     try {
-      for (; workers_ + 1 < wanted; ++workers_)
-        std::thread(&Pool::serve, this, workers_ + 1).detach();
+      for (; started_ + 1 < wanted; ++started_)
+        std::thread(&Pool::serve, this, started_ + 1).detach();
     } catch (const std::exception&) {
-      wanted = workers_ + 1;  // The system has no more to give, and fewer will do.
+      wanted = started_ + 1;  // The system refuses more threads, so run with fewer.
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
     return wanted;
@@ -97,8 +101,8 @@ class Pool {
 
   void serve(int thread) {
     pthread_setname_np(pthread_self(), "andon");
-    const ir::DefaultFloatState float_state;
-    std::atomic<State>& state = seats_[thread].state;
+    const DefaultFloatState float_state;
+    std::atomic<State>& state = workers_[thread].state;
     while (true) {
       State expected = kOffered;
       if (!spin_until([&] { return state.load(std::memory_order_relaxed) == kOffered; })) {
@@ -113,17 +117,17 @@ class Pool {
 
   void work(int thread) {
     for (int turn = 0; turn < threads_; ++turn) {
-      Seat& share = seats_[(thread + turn) % threads_];
+      Worker& share = workers_[(thread + turn) % threads_];
       while (share.next.load(std::memory_order_relaxed) < share.end) {
-        const std::int64_t first = share.next.fetch_add(piece_, std::memory_order_relaxed);
+        const std::int64_t first = share.next.fetch_add(chunk_, std::memory_order_relaxed);
         if (first < share.end)
-          runner_(context_, thread, first, std::min(first + piece_, share.end));
+          runner_(context_, thread, first, std::min(first + chunk_, share.end));
       }
     }
   }
 
-  /// Takes the offer back from a worker that hasn't come, or waits for it to finish.
-  static void dismiss(std::atomic<State>& state) {
+  /// Withdraws the job from a worker that has not started on it, or else waits for it to finish.
+  static void join(std::atomic<State>& state) {
     State expected = kOffered;
     if (state.compare_exchange_strong(expected, kIdle)) return;
     if (spin_until([&] { return state.load(std::memory_order_acquire) != kWorking; })) return;
@@ -132,17 +136,17 @@ class Pool {
   }
 
   std::atomic<bool> busy_{false};
-  int workers_ = 0;
+  int started_ = 0;
   // The job, which belongs to whoever set `busy_`.
   TaskRunner runner_ = nullptr;
   const void* context_ = nullptr;
   int threads_ = 0;
-  std::int64_t piece_ = 0;
-  std::array<Seat, ir::kMaxThreads> seats_{};
+  std::int64_t chunk_ = 0;
+  std::array<Worker, kMaxThreads> workers_{};
 };
 
-/// It has no destructor to run, since its threads outlive every static object. A forked child has
-/// none of them, and starts again in the same memory.
+/// The pool has no destructor, since its threads outlive every static object. A forked child
+/// inherits none of those threads, so it constructs a new pool in the same memory.
 constinit Pool pool;
 [[maybe_unused]] const int kRegistered =
     pthread_atfork(nullptr, nullptr, [] { std::construct_at(&pool); });
@@ -151,6 +155,23 @@ constinit Pool pool;
 
 void run_tasks(std::int64_t tasks, int threads, TaskRunner runner, const void* context) {
   if (tasks <= 1 || !pool.try_run(tasks, threads, runner, context)) runner(context, 0, 0, tasks);
+}
+
+void run_jobs(std::size_t count, int threads, const std::function<void(std::size_t)>& job) {
+  std::vector<std::exception_ptr> errors(count);
+  parallel_for(static_cast<std::int64_t>(count), threads,
+               [&](int, std::int64_t first, std::int64_t end) {
+                 for (std::int64_t i = first; i < end; ++i) {
+                   try {
+                     job(i);
+                   } catch (...) {
+                     errors[i] = std::current_exception();
+                   }
+                 }
+               });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
 }
 
 }  // namespace andon::runtime

@@ -5,16 +5,15 @@
 #include <utility>
 
 #include "andon/files.hpp"
-#include "ir/strings.hpp"
-#include "ir/text/names.hpp"
 #include "runtime/files/tensor_files.hpp"
-#include "runtime/log.hpp"
+#include "support/log.hpp"
+#include "support/names.hpp"
+#include "support/strings.hpp"
 
 namespace andon {
 namespace runtime {
 namespace {
 
-using ir::cat;
 using Kind = StoredType::Kind;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
@@ -110,8 +109,8 @@ Header read_header(std::string_view& bytes) {
   if (major < 1 || major > 3) refuse("this is version ", major, " of .npy; Andon reads 1 to 3");
   const std::uint64_t length = little_endian(take(major == 1 ? 2 : 4));
   if (length > kMaxNpyHeaderBytes) {
-    ir::fail(ErrorKind::limit, "a header of ", length, " bytes is past the limit of ",
-             kMaxNpyHeaderBytes);
+    fail(ErrorKind::limit, "a header of ", length, " bytes is past the limit of ",
+         kMaxNpyHeaderBytes);
   }
   const std::string_view text = take(length);
   if (text.ends_with('\r') && bytes.starts_with('\n')) {
@@ -142,12 +141,12 @@ StoredType stored_type(std::string_view descr, std::optional<DType> wanted) {
   if (rest.empty() || std::from_chars(rest.begin() + 1, rest.end(), bytes).ptr != rest.end())
     bytes = 0;
   const bool wide = bytes == 2 || bytes == 4 || bytes == 8;
-  if (code == 'f' && wide) return {Kind::real, bytes, big_endian};
-  if (code == 'i' && (wide || bytes == 1)) return {Kind::integer, bytes, big_endian};
-  if (code == 'u' && (wide || bytes == 1)) return {Kind::natural, bytes, big_endian};
+  if (code == 'f' && wide) return {Kind::ieee_float, bytes, big_endian};
+  if (code == 'i' && (wide || bytes == 1)) return {Kind::signed_integer, bytes, big_endian};
+  if (code == 'u' && (wide || bytes == 1)) return {Kind::unsigned_integer, bytes, big_endian};
   if (rest == "b1" || rest == "?") return StoredType::of(boolean);
-  if (rest == "V2" && wanted == bf16) return {Kind::brain, 2, big_endian};  // From ml_dtypes.
-  refuse("it holds ", foreign_type(code, bytes), " elements (", ir::in_quotes(descr.substr(0, 40)),
+  if (rest == "V2" && wanted == bf16) return {Kind::bfloat, 2, big_endian};  // From ml_dtypes.
+  refuse("it holds ", foreign_type(code, bytes), " elements (", in_quotes(descr.substr(0, 40)),
          "), and Andon reads floats, integers and bools");
 }
 
@@ -213,22 +212,22 @@ Tensor read_npy(std::string_view bytes, const std::string& path, std::optional<D
   try {
     return read_array(bytes, path, wanted);
   } catch (const Error& error) {
-    ir::fail(error.kind(), path, ": ", error.what());
+    fail(error.kind(), path, ": ", error.what());
   }
 }
 
 }  // namespace runtime
 
 Tensor load_npy(const std::string& path, std::optional<DType> wanted) {
-  return runtime::read_npy(runtime::map_file(path, INT64_MAX).bytes, path, wanted);
+  return runtime::read_npy(map_file(path, INT64_MAX).bytes, path, wanted);
 }
 
 void save_npy(const std::string& path, const Tensor& tensor) {
-  if (!tensor.defined()) ir::fail(ErrorKind::input, path, ": the tensor to save is not defined");
+  if (!tensor.defined()) fail(ErrorKind::input, path, ": the tensor to save is not defined");
   const Tensor plain =
       tensor.to("cpu").astype(tensor.dtype() == bf16 ? f32 : tensor.dtype()).contiguous();
   const std::string header = runtime::header_for(plain);
-  runtime::write_file(path, std::array<std::string_view, 2>{header, runtime::bytes_of(plain)});
+  write_file(path, std::array<std::string_view, 2>{header, runtime::bytes_of(plain)});
 }
 
 }  // namespace andon

@@ -4,21 +4,19 @@
 #include <utility>
 
 #include "andon/files.hpp"
-#include "ir/strings.hpp"
+#include "ir/types/dtype.hpp"
 #include "runtime/files/safetensors_header.hpp"
 #include "runtime/files/tensor_files.hpp"
-#include "runtime/log.hpp"
+#include "support/log.hpp"
+#include "support/strings.hpp"
 
 namespace andon {
 namespace runtime {
 namespace {
 
-using ir::cat;
 using Entry = SafetensorsEntry;
 
 constexpr int kLengthBytes = 8;
-// In DType's order.
-constexpr std::array<std::string_view, 6> kTypeNames{"F32", "F16", "BF16", "I32", "I64", "BOOL"};
 
 // Takes the header off `bytes`.
 std::string_view take_header(std::string_view& bytes) {
@@ -27,8 +25,8 @@ std::string_view take_header(std::string_view& bytes) {
       brace == std::string_view::npos ? 0 : little_endian(bytes.substr(0, kLengthBytes));
   if (length == 0 || bytes[brace] != '{') refuse("not a .safetensors file", mistaken_format(bytes));
   if (length > kMaxSafetensorsHeaderBytes) {
-    ir::fail(ErrorKind::limit, "a header of ", std::to_string(length),
-             " bytes is past the limit of ", kMaxSafetensorsHeaderBytes);
+    fail(ErrorKind::limit, "a header of ", std::to_string(length), " bytes is past the limit of ",
+         kMaxSafetensorsHeaderBytes);
   }
   bytes.remove_prefix(kLengthBytes);
   if (length > bytes.size()) refuse("the file is cut short, within its header");
@@ -75,7 +73,7 @@ class Reader {
         if (tensor.defined() && !tensors.emplace(entry.name, tensor).second)
           refuse("it is listed twice");
       } catch (const Error& error) {
-        ir::fail(error.kind(), "tensor '", entry.name, "': ", error.what());
+        fail(error.kind(), "tensor '", entry.name, "': ", error.what());
       }
     }
     if (used < data.size()) {
@@ -89,10 +87,12 @@ class Reader {
 
  private:
   Tensor read_tensor(const Entry& entry, std::string_view bytes) {
-    const auto* known = std::ranges::find(kTypeNames, entry.dtype);
+    const std::span<const DType> types = ir::all_dtypes();
+    const auto known = std::ranges::find(
+        types, entry.dtype, [](DType type) { return ir::traits(type).safetensors_name; });
     const bool doubles = entry.dtype == "F64";
-    if (known == kTypeNames.end() && !doubles) return leave_out(entry);
-    const DType dtype = doubles ? f32 : static_cast<DType>(known - kTypeNames.begin());
+    if (known == types.end() && !doubles) return leave_out(entry);
+    const DType dtype = doubles ? f32 : *known;
     const StoredType stored = doubles ? StoredType{.bytes = 8} : StoredType::of(dtype);
     if (const std::int64_t needed = stored_bytes(entry.shape, stored.bytes);
         needed != std::ssize(bytes)) {
@@ -148,21 +148,21 @@ TensorMap read_safetensors(const FileBytes& file, const std::string& path) {
   try {
     return Reader(file, path).read();
   } catch (const Error& error) {
-    ir::fail(error.kind(), path, ": ", error.what());
+    fail(error.kind(), path, ": ", error.what());
   }
 }
 
 }  // namespace runtime
 
 TensorMap load_safetensors(const std::string& path) {
-  return runtime::read_safetensors(runtime::map_file(path, INT64_MAX), path);
+  return runtime::read_safetensors(map_file(path, INT64_MAX), path);
 }
 
 void save_safetensors(const std::string& path, const TensorMap& tensors) {
   constexpr std::size_t kAlignment = 64;
   std::vector<std::pair<std::string_view, Tensor>> plain;
   for (const auto& [name, tensor] : tensors) {
-    if (!tensor.defined()) ir::fail(ErrorKind::input, path, ": tensor '", name, "' is not defined");
+    if (!tensor.defined()) fail(ErrorKind::input, path, ": tensor '", name, "' is not defined");
     plain.emplace_back(name, tensor.to("cpu").contiguous());
   }
   // The format allows no padding, so the widest elements go first to keep every tensor aligned.
@@ -175,14 +175,14 @@ void save_safetensors(const std::string& path, const TensorMap& tensors) {
   for (const auto& [name, tensor] : plain) {
     const std::int64_t begin = end;
     end += std::ssize(parts.emplace_back(runtime::bytes_of(tensor)));
-    const std::string_view type = runtime::kTypeNames[static_cast<std::size_t>(tensor.dtype())];
+    const std::string_view type = ir::traits(tensor.dtype()).safetensors_name;
     entries.push_back({std::string(name), std::string(type), tensor.shape(), {begin, end}});
   }
   std::string header = runtime::print_safetensors_header(entries);
   header.append(kAlignment - 1 - (runtime::kLengthBytes + header.size() - 1) % kAlignment, ' ');
   header.insert(0, runtime::little_endian_bytes(header.size(), runtime::kLengthBytes));
   parts[0] = header;
-  runtime::write_file(path, parts);
+  write_file(path, parts);
 }
 
 }  // namespace andon

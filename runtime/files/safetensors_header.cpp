@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "ir/limits.hpp"
-#include "ir/strings.hpp"
-#include "ir/text/names.hpp"
+#include "support/limits.hpp"
+#include "support/names.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime {
 namespace {
@@ -13,7 +13,8 @@ namespace {
 using Json = nlohmann::json;
 constexpr std::string_view kMetadata = "__metadata__";
 
-// Takes the parser's events, so that no tree is built of metadata or of a header that is nonsense.
+// Collects the entries from the JSON parser's events, so that no tree is built for metadata or for
+// a malformed header.
 class Collector final : public Json::json_sax_t {
  public:
   std::vector<SafetensorsEntry> entries;
@@ -60,10 +61,10 @@ class Collector final : public Json::json_sax_t {
   bool number_unsigned(std::uint64_t value) override {
     if (depth_ != 3 || field_ == kUnknown || !std::in_range<std::int64_t>(value)) return other();
     Dims& list = field_ == kShape ? entries.back().shape : entries.back().offsets;
-    if (list.size() == ir::kMaxRank) {
+    if (list.size() == kMaxRank) {
       if (field_ != kShape) damaged();
-      ir::fail(ErrorKind::limit, "tensor '", entries.back().name,
-               "': the rank is past the limit of ", ir::kMaxRank);
+      fail(ErrorKind::limit, "tensor '", entries.back().name, "': the rank is past the limit of ",
+           kMaxRank);
     }
     list.push_back(static_cast<std::int64_t>(value));
     return true;
@@ -77,7 +78,7 @@ class Collector final : public Json::json_sax_t {
 
   bool parse_error(std::size_t position, const std::string& /*token*/,
                    const Json::exception& /*error*/) override {
-    ir::fail(ErrorKind::input, "the header is damaged: it is not JSON, at byte ", position);
+    fail(ErrorKind::input, "the header is damaged: it is not JSON, at byte ", position);
   }
 
  private:
@@ -90,22 +91,22 @@ class Collector final : public Json::json_sax_t {
   }
 
   bool enter() {
-    if (++depth_ > ir::kMaxNesting) {
-      ir::fail(ErrorKind::limit, "the header nests past the limit of ", ir::kMaxNesting);
+    if (++depth_ > kMaxNesting) {
+      fail(ErrorKind::limit, "the header nests past the limit of ", kMaxNesting);
     }
     return true;
   }
 
   // A value that we have no use for, which only metadata and unknown fields may hold.
   bool other() const {
-    if (depth_ == 0) ir::fail(ErrorKind::input, "the header is damaged: it is not a JSON object");
+    if (depth_ == 0) fail(ErrorKind::input, "the header is damaged: it is not a JSON object");
     if (in_tensor_ && (depth_ == 1 || field_ != kUnknown)) damaged();
     return true;
   }
 
   [[noreturn]] void damaged() const {
-    ir::fail(ErrorKind::input, "tensor '", entries.back().name,
-             "': expected a 'dtype', a 'shape' and two 'data_offsets', as integers from 0 up");
+    fail(ErrorKind::input, "tensor '", entries.back().name,
+         "': expected a 'dtype', a 'shape' and two 'data_offsets', as integers from 0 up");
   }
 
   int depth_ = 0;
@@ -125,15 +126,15 @@ std::vector<SafetensorsEntry> parse_safetensors_header(std::string_view json) {
 std::string print_safetensors_header(const std::vector<SafetensorsEntry>& entries) {
   std::string text = "{";
   for (const SafetensorsEntry& entry : entries) {
-    if (entry.name == kMetadata) ir::fail(ErrorKind::input, "no tensor can be named ", kMetadata);
+    if (entry.name == kMetadata) fail(ErrorKind::input, "no tensor can be named ", kMetadata);
     std::string name;
     try {
       name = Json(entry.name).dump();
     } catch (const Json::type_error&) {
-      ir::fail(ErrorKind::input, "the name ", ir::in_quotes(entry.name), " is not UTF-8");
+      fail(ErrorKind::input, "the name ", in_quotes(entry.name), " is not UTF-8");
     }
-    text += ir::cat(text.size() > 1 ? "," : "", name, R"(:{"dtype":")", entry.dtype,
-                    R"(","shape":)", entry.shape, R"(,"data_offsets":)", entry.offsets, '}');
+    text += cat(text.size() > 1 ? "," : "", name, R"(:{"dtype":")", entry.dtype, R"(","shape":)",
+                entry.shape, R"(,"data_offsets":)", entry.offsets, '}');
   }
   return text += '}';
 }

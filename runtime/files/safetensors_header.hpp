@@ -16,7 +16,8 @@ struct SafetensorsEntry {
   Dims offsets;  ///< The first byte and the one past the last, counted from the end of the header.
 };
 
-/// Each entry has its three fields, with no negative number and two offsets.
+/// Parses the header, and checks that each entry has a dtype, a shape and exactly two offsets, and
+/// that no number is negative.
 std::vector<SafetensorsEntry> parse_safetensors_header(std::string_view json);
 std::string print_safetensors_header(const std::vector<SafetensorsEntry>& entries);
 

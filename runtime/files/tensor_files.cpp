@@ -5,13 +5,13 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <utility>
 
-#include "ir/checked.hpp"
-#include "ir/float_state.hpp"
-#include "ir/limits.hpp"
-#include "ir/number.hpp"
-#include "ir/strings.hpp"
+#include "ir/types/dtype.hpp"
+#include "ir/types/number.hpp"
+#include "support/checked.hpp"
+#include "support/float_state.hpp"
+#include "support/limits.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime {
 namespace {
@@ -28,16 +28,16 @@ double real_of(std::uint64_t bits, StoredType stored) {
   if (stored.bytes == 8) return std::bit_cast<double>(bits);
   if (stored.bytes == 4) return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
   const auto half = static_cast<std::uint16_t>(bits);
-  return stored.kind == Kind::brain ? ir::from_bf16(half) : ir::from_f16(half);
+  return stored.kind == Kind::bfloat ? ir::from_bf16(half) : ir::from_f16(half);
 }
 
 template <typename Value>
 [[noreturn]] void does_not_fit(Value value, StoredType stored, DType dtype) {
-  ir::fail(ErrorKind::input, "the ", stored.name(), " value ", value, " does not fit in ", dtype);
+  fail(ErrorKind::input, "the ", stored.name(), " value ", value, " does not fit in ", dtype);
 }
 
 ir::Number convert_element(std::uint64_t bits, StoredType stored, DType dtype, bool& rounded) {
-  if (stored.kind == Kind::truth) return {.integer = bits != 0 ? 1 : 0};
+  if (stored.kind == Kind::boolean) return {.integer = bits != 0 ? 1 : 0};
   if (stored.is_float()) {
     const double value = real_of(bits, stored);
     if (!std::isfinite(value)) return {.real = value};
@@ -46,30 +46,45 @@ ir::Number convert_element(std::uint64_t bits, StoredType stored, DType dtype, b
     rounded |= held != value;
     return {.real = held};
   }
-  const int spare = stored.kind == Kind::integer ? 64 - 8 * stored.bytes : 0;
+  const int spare = stored.kind == Kind::signed_integer ? 64 - 8 * stored.bytes : 0;
   const std::int64_t value = static_cast<std::int64_t>(bits << spare) >> spare;
-  if (stored.kind == Kind::natural && value < 0) does_not_fit(std::to_string(bits), stored, dtype);
-  if (dtype == i32 && !std::in_range<std::int32_t>(value)) does_not_fit(value, stored, dtype);
+  if (stored.kind == Kind::unsigned_integer && value < 0)
+    does_not_fit(std::to_string(bits), stored, dtype);
+  if (value < ir::traits(dtype).min_integer || value > ir::traits(dtype).max_integer) {
+    does_not_fit(value, stored, dtype);
+  }
   return {.integer = value};
 }
 
 }  // namespace
 
 StoredType StoredType::of(DType dtype) {
-  if (dtype == boolean) return {Kind::truth, 1};
-  if (dtype == bf16) return {Kind::brain, 2};
-  return {andon::is_float(dtype) ? Kind::real : Kind::integer, size_of(dtype)};
+  const ir::DTypeTraits& traits = ir::traits(dtype);
+  switch (traits.type_class) {
+    case ir::DTypeClass::floating:
+      return {dtype == bf16 ? Kind::bfloat : Kind::ieee_float, traits.bytes};
+    case ir::DTypeClass::integer:
+      return {traits.is_signed ? Kind::signed_integer : Kind::unsigned_integer, traits.bytes};
+    case ir::DTypeClass::boolean: return {Kind::boolean, traits.bytes};
+  }
+  unhandled_enumerator();
 }
 
 bool StoredType::is(DType dtype) const { return kind == of(dtype).kind && bytes == size_of(dtype); }
 
 std::string StoredType::name() const {
-  constexpr std::array<std::string_view, 4> kNames{"float", "bfloat", "int", "uint"};
-  return kind == Kind::truth ? "bool" : ir::cat(kNames[static_cast<std::size_t>(kind)], 8 * bytes);
+  switch (kind) {
+    case Kind::ieee_float: return cat("float", 8 * bytes);
+    case Kind::bfloat: return cat("bfloat", 8 * bytes);
+    case Kind::signed_integer: return cat("int", 8 * bytes);
+    case Kind::unsigned_integer: return cat("uint", 8 * bytes);
+    case Kind::boolean: return "bool";
+  }
+  unhandled_enumerator();
 }
 
 Converted convert_elements(std::string_view bytes, StoredType stored, DType dtype, Dims shape) {
-  const ir::DefaultFloatState float_state;
+  const DefaultFloatState float_state;
   Converted result{Tensor::empty(dtype, std::move(shape))};
   if (bytes.empty()) return result;
   auto* next = static_cast<char*>(result.tensor.data());
@@ -86,19 +101,19 @@ Converted convert_elements(std::string_view bytes, StoredType stored, DType dtyp
 }
 
 std::int64_t stored_bytes(const Dims& shape, int element_bytes) {
-  if (shape.size() > ir::kMaxRank) {
-    ir::fail(ErrorKind::limit, "a rank of ", shape.size(), " is past the limit of ", ir::kMaxRank);
+  if (shape.size() > kMaxRank) {
+    fail(ErrorKind::limit, "a rank of ", shape.size(), " is past the limit of ", kMaxRank);
   }
   // An empty tensor's other sizes must still give strides that fit.
   std::int64_t bytes = element_bytes;
   for (const std::int64_t size : shape) {
     if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(size, 1), &bytes) ||
-        bytes > ir::kMaxTensorBytes) {
-      ir::fail(ErrorKind::limit, "the shape ", shape, " is past the limit of ", ir::kMaxTensorBytes,
-               " bytes for a tensor");
+        bytes > kMaxTensorBytes) {
+      fail(ErrorKind::limit, "the shape ", shape, " is past the limit of ", kMaxTensorBytes,
+           " bytes for a tensor");
     }
   }
-  return ir::checked_product(shape) * element_bytes;
+  return checked_product(shape) * element_bytes;
 }
 
 std::uint64_t little_endian(std::string_view bytes) {

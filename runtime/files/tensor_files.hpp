@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "andon/tensor.hpp"
-#include "ir/strings.hpp"
-#include "runtime/files/file_io.hpp"
+#include "support/file_io.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime {
 
@@ -19,22 +19,23 @@ inline constexpr std::int64_t kMaxSafetensorsHeaderBytes = 100'000'000;  // The 
 Tensor read_npy(std::string_view bytes, const std::string& path, std::optional<DType> wanted);
 TensorMap read_safetensors(const FileBytes& file, const std::string& path);
 
-/// For what is wrong with a file. The reader that was given the path puts it in front.
+/// Throws an input error about a file's contents. `read_npy` or `read_safetensors` catches it, and
+/// puts the file's path in front of the message.
 template <typename... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
-  ir::fail(ErrorKind::input, parts...);
+  fail(ErrorKind::input, parts...);
 }
 
-/// A type of element that a file may hold, which is more than Andon has.
+/// An element type as a file stores it. Files may hold types that Andon lacks, such as float64.
 struct StoredType {
-  enum class Kind : std::uint8_t { real, brain, integer, natural, truth };
-  Kind kind = Kind::real;
+  enum class Kind : std::uint8_t { ieee_float, bfloat, signed_integer, unsigned_integer, boolean };
+  Kind kind = Kind::ieee_float;
   int bytes = 4;
   bool big_endian = false;
 
   static StoredType of(DType dtype);
-  bool is_float() const { return kind == Kind::real || kind == Kind::brain; }
-  bool is_integer() const { return kind == Kind::integer || kind == Kind::natural; }
+  bool is_float() const { return kind == Kind::ieee_float || kind == Kind::bfloat; }
+  bool is_integer() const { return kind == Kind::signed_integer || kind == Kind::unsigned_integer; }
   /// Whether this is `dtype`, in either byte order.
   bool is(DType dtype) const;
   /// As NumPy has it: "float64".
@@ -49,7 +50,7 @@ struct Converted {
 /// or both integers, or both bools. A value that doesn't fit is an error.
 Converted convert_elements(std::string_view bytes, StoredType stored, DType dtype, Dims shape);
 
-/// The bytes that `shape` takes; past a stated limit, an error.
+/// The size in bytes of a tensor of this shape. It is an error if that is over the limit.
 std::int64_t stored_bytes(const Dims& shape, int element_bytes);
 /// An unsigned number of up to eight bytes, least significant first.
 std::uint64_t little_endian(std::string_view bytes);

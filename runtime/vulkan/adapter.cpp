@@ -6,7 +6,7 @@
 #include <thread>
 #include <tuple>
 
-#include "ir/strings.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime::vulkan {
 namespace {
@@ -41,9 +41,9 @@ std::int64_t clamped(VkDeviceSize size) {
 }
 
 /// Reads one device, step by step, into an Adapter.
-class Survey {
+class AdapterQuery {
  public:
-  Survey(VkInstance instance, Adapter& adapter)
+  AdapterQuery(VkInstance instance, Adapter& adapter)
       : instance_(instance), adapter_(adapter), gpu_(adapter.info.target.gpu) {}
 
   void run() {
@@ -93,12 +93,12 @@ class Survey {
     link_if(offers(VK_ARM_SHADER_CORE_BUILTINS_EXTENSION_NAME), core, arm);
     vkGetPhysicalDeviceProperties2(adapter_.handle, &core);
 
-    adapter_.info.driver = ir::cat(std::string_view(v12.driverName), ' ', v12.driverInfo);
+    adapter_.info.driver = cat(std::string_view(v12.driverName), ' ', v12.driverInfo);
     adapter_.identity =
-        ir::cat(adapter_.info.name, '\n', adapter_.info.driver, '\n', core.properties.vendorID, ' ',
-                core.properties.deviceID, ' ', core.properties.driverVersion);
+        cat(adapter_.info.name, '\n', adapter_.info.driver, '\n', core.properties.vendorID, ' ',
+            core.properties.deviceID, ' ', core.properties.driverVersion);
     for (const std::uint8_t byte : core.properties.pipelineCacheUUID) {
-      adapter_.identity += ir::cat(' ', static_cast<int>(byte));
+      adapter_.identity += cat(' ', static_cast<int>(byte));
     }
   }
 
@@ -246,7 +246,7 @@ class Survey {
         {operations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT, "subgroup shuffles"}};
     std::string missing;
     for (const auto& [present, name] : needs) {
-      if (present == 0) missing += ir::cat(missing.empty() ? "it lacks " : ", ", name);
+      if (present == 0) missing += cat(missing.empty() ? "it lacks " : ", ", name);
     }
     return missing;
   }
@@ -286,7 +286,7 @@ Adapter describe(VkInstance instance, VkPhysicalDevice handle, int index) {
   Adapter adapter;
   adapter.handle = handle;
   DeviceInfo& info = adapter.info;
-  info.id = ir::cat("vulkan:", index);
+  info.id = cat("vulkan:", index);
   info.name = properties.deviceName;
   info.hardware_gpu = properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU &&
                       properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_OTHER;
@@ -295,9 +295,9 @@ Adapter describe(VkInstance instance, VkPhysicalDevice handle, int index) {
   const int minor = static_cast<int>(VK_API_VERSION_MINOR(properties.apiVersion));
   info.target.gpu.vulkan_minor = std::min(minor, 3);  // The version that the instance asks for.
   if (properties.apiVersion < VK_API_VERSION_1_2) {
-    info.unusable = ir::cat("it has Vulkan 1.", minor, ", and 1.2 is needed");
+    info.unusable = cat("it has Vulkan 1.", minor, ", and 1.2 is needed");
   } else {
-    Survey(instance, adapter).run();
+    AdapterQuery(instance, adapter).run();
   }
   return adapter;
 }

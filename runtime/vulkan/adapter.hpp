@@ -34,14 +34,17 @@ struct Adapter {
   DeviceInfo info;
   /// Changes with the hardware or its driver; a part of cache keys.
   std::string identity;
-  std::vector<const char*> extensions;  ///< To enable, as are `features`.
+  /// The extensions and the features to enable when the device is opened.
+  std::vector<const char*> extensions;
   Features features;
   std::uint32_t queue_family = 0;
   std::uint32_t timestamp_bits = 0;
+  /// The duration of one timestamp tick.
   double timestamp_seconds = 0;
 
   bool uses(std::string_view extension) const;
-  /// Links those structures of `chain` that this device knows, and gives the first.
+  /// Links, through `pNext`, those structures of `chain` that this device supports, and returns the
+  /// head of the list.
   VkPhysicalDeviceFeatures2* link(Features& chain) const;
 };
 

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "ir/strings.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime::vulkan {
 namespace {
@@ -20,13 +20,12 @@ void check(VkResult result, std::string_view call) {
   if (result >= VK_SUCCESS) return;
   switch (result) {
     case VK_ERROR_OUT_OF_HOST_MEMORY:
-      ir::fail(ErrorKind::out_of_memory, "vulkan: out of host memory in ", call);
+      fail(ErrorKind::out_of_memory, "vulkan: out of host memory in ", call);
     case VK_ERROR_OUT_OF_DEVICE_MEMORY:
-      ir::fail(ErrorKind::out_of_memory, "vulkan: out of device memory in ", call);
-    case VK_ERROR_DEVICE_LOST: ir::fail(ErrorKind::device, "vulkan: the device was lost in ", call);
+      fail(ErrorKind::out_of_memory, "vulkan: out of device memory in ", call);
+    case VK_ERROR_DEVICE_LOST: fail(ErrorKind::device, "vulkan: the device was lost in ", call);
     default:
-      ir::fail(ErrorKind::device, "vulkan: ", call, " failed with VkResult ",
-               static_cast<int>(result));
+      fail(ErrorKind::device, "vulkan: ", call, " failed with VkResult ", static_cast<int>(result));
   }
 }
 
@@ -44,18 +43,18 @@ void stop_at_exit() {
   // Handlers run in reverse order, so this one precedes those that the driver has registered.
   // Without it, a static Executable would be released into a driver that has already shut down.
   if (std::atexit([] { exiting = true; }) != 0) {
-    ir::fail(ErrorKind::system, "vulkan: can't register an exit handler");
+    fail(ErrorKind::system, "vulkan: can't register an exit handler");
   }
 }
 
 bool driver_callable() { return !exiting && !inherited_over_fork(); }
 
 void require_driver() {
-  if (exiting) ir::fail(ErrorKind::device, "vulkan: the process is exiting");
+  if (exiting) fail(ErrorKind::device, "vulkan: the process is exiting");
   if (inherited_over_fork()) {
-    ir::fail(ErrorKind::device,
-             "vulkan: the device was opened before a fork, and a child can't use it; use the CPU "
-             "there, or start the child with exec (in Python, the 'spawn' method)");
+    fail(ErrorKind::device,
+         "vulkan: the device was opened before a fork, and a child can't use it; use the CPU "
+         "there, or start the child with exec (in Python, the 'spawn' method)");
   }
 }
 

@@ -13,18 +13,22 @@ namespace andon::runtime::vulkan {
 /// Throws the error that a failed `result` of `call` stands for.
 void check(VkResult result, std::string_view call);
 
-/// Notes that this process is about to load the driver.
+/// Records this process as the one that loads the driver, so that a forked child can tell that it
+/// is not.
 void claim_driver();
-/// Whether the driver was loaded before a fork. Its threads and its locks' owners are then gone.
+/// Whether this process is a fork of the one that loaded the driver. The driver is then unusable:
+/// its threads are gone, and its locks may be held forever.
 bool inherited_over_fork();
-/// From now on, exit stops all use of the driver before the driver's own exit handlers run.
+/// Registers an exit handler that stops all use of the driver. It runs before any exit handlers
+/// that the driver has registered so far.
 void stop_at_exit();
 /// False after a fork and during exit, when handles are left for the system to reclaim.
 bool driver_callable();
-/// A device error that says why, unless the driver is callable. It takes no lock.
+/// Throws a device error that says why, unless the driver is callable. It takes no lock.
 void require_driver();
 
-/// What one of Vulkan's two-call queries lists. `blank` holds the structure's type, if it has one.
+/// Runs a Vulkan query that is called twice, first for the count and then for the items. Each item
+/// starts as a copy of `blank`, which should have its `sType` set if it has one.
 template <typename Item, typename Query>
 std::vector<Item> enumerate(const Query& query, const Item& blank = {}) {
   std::uint32_t count = 0;
@@ -40,7 +44,7 @@ struct Driver : VolkDeviceTable {
   VkDevice device = VK_NULL_HANDLE;
 };
 
-/// Owns one object of a device that outlives it.
+/// Owns one Vulkan object, and destroys it with `kDestroy`. The device must outlive it.
 template <typename Handle, auto kDestroy>
 class Owned {
  public:

@@ -2,48 +2,38 @@
 
 #include <cstring>
 
-#include "codegen/vulkan/shader.hpp"
+#include "ir/module/vulkan_abi.hpp"
 
 namespace andon::runtime::vulkan {
 
-using codegen::ArgumentTable;
-
-ArgumentTables::ArgumentTables(Device& device, const planner::SizedPlan& sized,
+ArgumentTables::ArgumentTables(Device& device, const ir::Module& module,
                                std::span<const std::uint64_t> resident, std::uint64_t status)
-    : first_word_(sized.steps.size()),
-      bases_(sized.plan->graph.inputs.size() + sized.plan->graph.outputs.size() + 1) {
-  static_assert(ArgumentTable::kStatus == 0 && ArgumentTable::kWorkspace == 1 &&
-                ArgumentTable::kBuffers == 2);
-  const ir::Plan& plan = *sized.plan;
+    : bases_(module.inputs + module.outputs + 1) {
+  namespace abi = ir::vulkan_abi;
+  static_assert(abi::kStatusSlot == 0 && abi::kWorkspaceSlot == 1 && abi::kFirstBufferSlot == 2);
   std::vector<std::uint64_t> words;
   const auto add_relative = [&](std::size_t base, std::int64_t offset) {
     bases_[base].uses.push_back({words.size(), offset});
     words.push_back(static_cast<std::uint64_t>(offset));
   };
-  const auto add_buffer = [&](std::size_t buffer) {
-    const auto port = static_cast<std::size_t>(plan.buffers[buffer].port);
-    switch (plan.buffers[buffer].kind) {
-      case ir::BufferKind::input: add_relative(port, 0); break;
-      case ir::BufferKind::output: add_relative(plan.graph.inputs.size() + port, 0); break;
-      case ir::BufferKind::scratch: add_relative(arena_base(), sized.buffers[buffer].offset); break;
-      case ir::BufferKind::weight:
-      case ir::BufferKind::constant: words.push_back(resident[buffer]); break;
+  const auto add_buffer = [&](int number) {
+    const ir::ModuleBuffer& buffer = module.buffers[number];
+    switch (buffer.memory) {
+      case ir::Memory::input: add_relative(buffer.port, 0); break;
+      case ir::Memory::output: add_relative(module.inputs + buffer.port, 0); break;
+      case ir::Memory::arena: add_relative(arena_base(), buffer.offset); break;
+      case ir::Memory::weight:
+      case ir::Memory::constant: words.push_back(resident[number]); break;
     }
   };
-
-  for (std::size_t i = 0; i < sized.steps.size(); ++i) {
-    const planner::SizedStep& step = sized.steps[i];
-    if (step.skipped) continue;
+  for (const ir::Dispatch& dispatch : module.dispatches) {
     words.resize(words.size() + words.size() % 2);  // So that a driver may read two words at once.
-    first_word_[i] = words.size();
-    words.push_back(status +
-                    static_cast<std::uint64_t>(plan.steps[i].first_status) * sizeof(std::uint32_t));
-    add_relative(arena_base(), step.workspace_offset);
-    for (const int buffer : plan.steps[i].buffers) add_buffer(static_cast<std::size_t>(buffer));
-    words.insert(words.end(), step.parameters.begin(), step.parameters.end());
-    words.insert(words.end(), step.schedule.gpu->extras.begin(), step.schedule.gpu->extras.end());
+    first_word_.push_back(words.size());
+    words.push_back(status + dispatch.first_status * sizeof(std::uint32_t));
+    add_relative(arena_base(), dispatch.workspace_offset);
+    for (const ir::BufferUse& use : dispatch.buffers) add_buffer(use.buffer);
+    words.insert(words.end(), dispatch.arguments.begin(), dispatch.arguments.end());
   }
-
   const auto bytes = std::as_bytes(std::span(words));
   memory_ = Buffer(device, std::ssize(bytes), Placement::arguments, "the kernels' arguments");
   if (!bytes.empty()) std::memcpy(memory_.mapped(), bytes.data(), bytes.size());

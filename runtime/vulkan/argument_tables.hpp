@@ -1,11 +1,12 @@
-// The argument tables of all of a plan's steps, in memory that the host can write between calls.
+// The argument tables of all of a module's dispatches, in memory that the host can write between
+// calls.
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <vector>
 
-#include "codegen/planner/planner.hpp"
+#include "ir/module/module.hpp"
 #include "runtime/vulkan/buffer.hpp"
 
 namespace andon::runtime::vulkan {
@@ -14,12 +15,12 @@ namespace andon::runtime::vulkan {
 /// then the outputs, then the arena.
 class ArgumentTables {
  public:
-  /// `resident` has the address of each of the plan's buffers that is a weight or a constant.
-  ArgumentTables(Device& device, const planner::SizedPlan& sized,
-                 std::span<const std::uint64_t> resident, std::uint64_t status);
+  /// `resident` has the address of each of the module's buffers that is a weight or a constant.
+  ArgumentTables(Device& device, const ir::Module& module, std::span<const std::uint64_t> resident,
+                 std::uint64_t status);
 
-  std::uint64_t address(std::size_t step) const {
-    return memory_.address() + first_word_[step] * sizeof(std::uint64_t);
+  std::uint64_t address(std::size_t dispatch) const {
+    return memory_.address() + first_word_[dispatch] * sizeof(std::uint64_t);
   }
   std::size_t arena_base() const { return bases_.size() - 1; }
   /// Rewrites the words that depend on this base, if it has moved.

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "ir/strings.hpp"
 #include "runtime/vulkan/allocator.hpp"
 #include "runtime/vulkan/device.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime::vulkan {
 namespace {
@@ -27,7 +27,8 @@ VmaAllocationCreateInfo request_for(Placement placement) {
           .requiredFlags = kMappable};
     case Placement::device: break;
   }
-  // Required, so that a full device is an error rather than kernels that crawl over the bus.
+  // Device-local memory is required, and not just preferred. Otherwise a full device would fall
+  // back to host memory, and kernels would be slow with no error to say why.
   return {.usage = VMA_MEMORY_USAGE_AUTO_PREFER_DEVICE,
           .requiredFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT};
 }
@@ -36,8 +37,8 @@ VmaAllocationCreateInfo request_for(Placement placement) {
 
 void check_allocation(std::int64_t bytes, std::int64_t limit, std::string_view what) {
   if (bytes > limit) {
-    ir::fail(ErrorKind::limit, what, " needs ", bytes, " bytes, and the device's allocation size ",
-             "limit (max_allocation_bytes, Vulkan's maxMemoryAllocationSize) is ", limit);
+    fail(ErrorKind::limit, what, " needs ", bytes, " bytes, and the device's allocation size ",
+         "limit (max_allocation_bytes, Vulkan's maxMemoryAllocationSize) is ", limit);
   }
 }
 
@@ -52,11 +53,11 @@ Buffer::Buffer(Device& device, std::int64_t bytes, Placement placement, std::str
   const VmaAllocationCreateInfo request = request_for(placement);
   VmaAllocationInfo granted{};
   const VkResult result =
-      device.strikes(Fault::out_of_memory)
+      device.should_fail(Fault::out_of_memory)
           ? VK_ERROR_OUT_OF_DEVICE_MEMORY
           : vmaCreateBufferWithAlignment(device.allocator(), &info, &request, kAlignment,
                                          &state_.handle, &state_.allocation, &granted);
-  if (result != VK_SUCCESS) check(result, ir::cat("allocating ", bytes, " bytes for ", what));
+  if (result != VK_SUCCESS) check(result, cat("allocating ", bytes, " bytes for ", what));
 
   const VkBufferDeviceAddressInfo query{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                         .buffer = state_.handle};

@@ -19,7 +19,7 @@ enum class Placement : std::uint8_t {
   host,  ///< Mapped, coherent, and quick for the host to read.
 };
 
-/// Memory with a device address that is a multiple of 256.
+/// Owns a Vulkan buffer and its memory. Its device address is a multiple of 256.
 class Buffer {
  public:
   Buffer() = default;
@@ -50,7 +50,8 @@ class Buffer {
   State state_;
 };
 
-/// A limit error when `what` needs more than one allocation may hold.
+/// Throws a limit error that names `what` if `bytes` is over `limit`, the size of the largest
+/// allocation.
 void check_allocation(std::int64_t bytes, std::int64_t limit, std::string_view what);
 
 }  // namespace andon::runtime::vulkan

@@ -47,7 +47,7 @@ void Recorder::bind(VkPipeline pipeline) const {
   driver_.vkCmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
 }
 
-void Recorder::dispatch(VkPipelineLayout layout, const codegen::PushConstants& constants,
+void Recorder::dispatch(VkPipelineLayout layout, const ir::vulkan_abi::PushConstants& constants,
                         const std::array<std::uint32_t, 3>& groups) const {
   driver_.vkCmdPushConstants(commands_, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof constants,
                              &constants);

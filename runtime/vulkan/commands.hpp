@@ -4,14 +4,14 @@
 #include <cstdint>
 #include <mutex>
 
-#include "codegen/vulkan/shader.hpp"
+#include "ir/module/vulkan_abi.hpp"
 #include "runtime/vulkan/buffer.hpp"
 #include "runtime/vulkan/device.hpp"
 
 namespace andon::runtime::vulkan {
 
-/// What comes before a barrier and what comes after. Each kind waits for no more than it must: one
-/// between kernels that also named transfers would take twice as long.
+/// The kinds of work that a barrier separates. Each barrier names only the stages that it must,
+/// since one between kernels would take twice as long if it also covered transfers.
 enum class Hazard : std::uint8_t {
   kernel_to_kernel,
   copy_to_kernel,
@@ -34,10 +34,10 @@ class Recorder {
   void barrier(Hazard hazard) const;
   void copy(const Copy& copy) const;
   void bind(VkPipeline pipeline) const;
-  void dispatch(VkPipelineLayout layout, const codegen::PushConstants& constants,
+  void dispatch(VkPipelineLayout layout, const ir::vulkan_abi::PushConstants& constants,
                 const std::array<std::uint32_t, 3>& groups) const;
   void reset_timestamps(VkQueryPool pool, std::uint32_t count) const;
-  /// Taken when all that came before has finished.
+  /// Writes a timestamp once all earlier commands have finished.
   void timestamp(VkQueryPool pool, std::uint32_t index) const;
 
  private:
@@ -52,7 +52,8 @@ class CommandBuffer {
   CommandBuffer(const CommandBuffer&) = delete;
   CommandBuffer& operator=(const CommandBuffer&) = delete;
 
-  /// Replaces its commands with those that `write` gives a Recorder. It must not be pending.
+  /// Replaces the buffer's commands with those that `write` records on the Recorder that it is
+  /// passed. The device must not still be executing the buffer.
   template <typename Write>
   void record(const Write& write) {
     const std::scoped_lock lock(device_.command_mutex());

@@ -5,11 +5,11 @@
 #include <limits>
 #include <map>
 
-#include "ir/strings.hpp"
 #include "runtime/vulkan/allocator.hpp"
 #include "runtime/vulkan/instance.hpp"
 #include "runtime/vulkan/pipelines.hpp"
 #include "runtime/vulkan/stager.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime::vulkan {
 namespace {
@@ -19,15 +19,15 @@ constexpr std::chrono::milliseconds kPollingTime{3};
 
 const Adapter& usable_adapter(int index) {
   const Instance& loaded = instance();
-  if (loaded.adapters.empty()) ir::fail(ErrorKind::device, "vulkan: ", loaded.why_none);
+  if (loaded.adapters.empty()) fail(ErrorKind::device, "vulkan: ", loaded.why_none);
   if (index < 0 || std::cmp_greater_equal(index, loaded.adapters.size())) {
-    ir::fail(ErrorKind::device, "there is no device vulkan:", index, "; the last is ",
-             loaded.adapters.back().info.id);
+    fail(ErrorKind::device, "there is no device vulkan:", index, "; the last is ",
+         loaded.adapters.back().info.id);
   }
   const Adapter& adapter = loaded.adapters[static_cast<std::size_t>(index)];
   if (!adapter.info.unusable.empty()) {
-    ir::fail(ErrorKind::device, adapter.info.id, " (", adapter.info.name,
-             ") can't be used: ", adapter.info.unusable);
+    fail(ErrorKind::device, adapter.info.id, " (", adapter.info.name,
+         ") can't be used: ", adapter.info.unusable);
   }
   return adapter;
 }
@@ -104,8 +104,8 @@ void Device::create_allocator() {
 void Device::require_usable() const {
   require_driver();
   if (lost_) {
-    ir::fail(ErrorKind::device, adapter_.info.id,
-             " was lost, and with it the tensors and executables that were on it");
+    fail(ErrorKind::device, adapter_.info.id,
+         " was lost, and with it the tensors and executables that were on it");
   }
 }
 
@@ -133,15 +133,15 @@ void Device::submit(std::span<const VkCommandBuffer> commands, VkFence fence) {
                           .pCommandBuffers = commands.data()};
   note(driver().vkResetFences(handle(), 1, &fence), "vkResetFences");
   const std::scoped_lock lock(queue_mutex_);
-  note(strikes(Fault::lost_at_submit) ? VK_ERROR_DEVICE_LOST
-                                      : driver().vkQueueSubmit(queue_, 1, &info, fence),
+  note(should_fail(Fault::lost_at_submit) ? VK_ERROR_DEVICE_LOST
+                                          : driver().vkQueueSubmit(queue_, 1, &info, fence),
        "vkQueueSubmit");
   ++counts_.submits;
 }
 
 void Device::wait(VkFence fence) {
   VkResult result = VK_NOT_READY;
-  // A software device needs the core that polling would take.
+  // Poll only on real hardware: a software device needs the CPU core that polling would occupy.
   if (adapter_.info.hardware_gpu) {
     const auto deadline = std::chrono::steady_clock::now() + kPollingTime;
     do {
@@ -152,7 +152,7 @@ void Device::wait(VkFence fence) {
     result = driver().vkWaitForFences(handle(), 1, &fence, VK_TRUE,
                                       std::numeric_limits<std::uint64_t>::max());
   }
-  if (strikes(Fault::lost_at_wait)) result = VK_ERROR_DEVICE_LOST;
+  if (should_fail(Fault::lost_at_wait)) result = VK_ERROR_DEVICE_LOST;
   // After any failure the work may still be running, so nothing that it touches can be used again.
   if (result != VK_SUCCESS) lost_ = true;
   check(result, "vkWaitForFences");
@@ -163,7 +163,7 @@ void Device::inject(Fault fault, int skip) {
   fault_ = fault;
 }
 
-bool Device::strikes(Fault fault) {
+bool Device::should_fail(Fault fault) {
   if (fault_ != fault || chances_to_skip_-- > 0) return false;
   return fault_.compare_exchange_strong(fault, Fault::none);
 }

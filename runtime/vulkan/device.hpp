@@ -17,7 +17,8 @@ namespace andon::runtime::vulkan {
 class PipelineLibrary;
 class Stager;
 
-/// Thread-safe. Whoever holds one of its objects must hold the device too.
+/// Thread-safe. Whoever holds an object that was made on the device must also keep the Device
+/// alive.
 class Device {
  public:
   explicit Device(int index);
@@ -33,11 +34,13 @@ class Device {
   PipelineLibrary& pipelines() { return *pipelines_; }
   Stager& stager() { return *stager_; }
 
-  /// A device error after a fork or a loss. Call it before taking any lock.
+  /// Throws a device error if the device was lost, or was inherited over a fork. Call it before
+  /// taking any lock, since a forked child may have inherited that lock while it was held.
   void require_usable() const;
   bool lost() const { return lost_; }
 
-  /// What `decide` gave when this was first called.
+  /// The Target to compile for. The first successful call gets it from `decide`, which is how the
+  /// engine runs its self-test, and later calls return the same value.
   Target target(Target (*decide)(Device&));
 
   OwnedFence make_fence() const;
@@ -50,8 +53,8 @@ class Device {
   std::mutex& command_mutex() { return command_mutex_; }
 
   void inject(Fault fault, int skip);
-  /// Whether this is the chance at which `fault` was to strike.
-  bool strikes(Fault fault);
+  /// Whether a test has asked for `fault` to happen now.
+  bool should_fail(Fault fault);
 
   struct Counts {
     std::atomic<std::int64_t> allocations, live_bytes, uploaded_bytes, recordings, submits,
@@ -60,7 +63,8 @@ class Device {
   Counts& counts() { return counts_; }
 
  private:
-  /// What every other member needs until it has been destroyed.
+  /// The logical device and its allocator. The other members need these in their destructors, so
+  /// the Connection is declared before them.
   struct Connection {
     Connection() = default;
     ~Connection();
@@ -72,7 +76,7 @@ class Device {
 
   void connect();
   void create_allocator();
-  /// As `check`, and remembers a loss.
+  /// Throws as `check` does, and also records it if the device was lost.
   void note(VkResult result, std::string_view call);
 
   int index_;

@@ -7,10 +7,10 @@
 #include <cstdlib>
 #include <memory>
 
-#include "ir/strings.hpp"
 #include "runtime/backend.hpp"
-#include "runtime/log.hpp"
 #include "runtime/vulkan/probes.hpp"
+#include "support/log.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime::vulkan {
 namespace {
@@ -29,9 +29,9 @@ std::string load_loader() {
   std::string path = environment("ANDON_VULKAN_LOADER");
   if (path.empty()) path = "libvulkan.so.1";
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) return ir::cat("no Vulkan loader was found (", dlerror(), ")");
+  if (library == nullptr) return cat("no Vulkan loader was found (", dlerror(), ")");
   void* entry = dlsym(library, "vkGetInstanceProcAddr");
-  if (entry == nullptr) return ir::cat("no Vulkan loader was found (", path, " is not one)");
+  if (entry == nullptr) return cat("no Vulkan loader was found (", path, " is not one)");
   volkInitializeCustom(reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry));
   if (volkGetInstanceVersion() < VK_API_VERSION_1_2) return "the Vulkan loader is older than 1.2";
   return {};
@@ -46,7 +46,7 @@ bool wants_validation() {
   });
   if (!present) {
     log(LogLevel::warn,
-        ir::cat("ANDON_VULKAN_VALIDATION is set, but ", kValidationLayer, " is not installed"));
+        cat("ANDON_VULKAN_VALIDATION is set, but ", kValidationLayer, " is not installed"));
   }
   return present;
 }
@@ -57,7 +57,7 @@ VKAPI_ATTR VkBool32 VKAPI_CALL on_message(VkDebugUtilsMessageSeverityFlagBitsEXT
                                           void* /*context*/) noexcept {
   ++message_count;
   try {
-    log(LogLevel::error, ir::cat("Vulkan validation: ", data->pMessage));
+    log(LogLevel::error, cat("Vulkan validation: ", data->pMessage));
   } catch (...) {  // NOLINT(bugprone-empty-catch): nothing may unwind through the driver.
   }
   return VK_FALSE;
@@ -96,10 +96,10 @@ Instance load() {
   if (!made.why_none.empty()) return made;
   made.validating = wants_validation();
   if (const VkResult result = create_instance(made); result != VK_SUCCESS) {
-    made.why_none = result == VK_ERROR_INCOMPATIBLE_DRIVER
-                        ? "no Vulkan driver was found"
-                        : ir::cat("the Vulkan driver failed to start (VkResult ",
-                                  static_cast<int>(result), ")");
+    made.why_none =
+        result == VK_ERROR_INCOMPATIBLE_DRIVER
+            ? "no Vulkan driver was found"
+            : cat("the Vulkan driver failed to start (VkResult ", static_cast<int>(result), ")");
     return made;
   }
   volkLoadInstanceOnly(made.handle);

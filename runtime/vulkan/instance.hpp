@@ -15,8 +15,9 @@ struct Instance {
   bool validating = false;
 };
 
-/// Loads Vulkan on first use; a missing loader or driver is no error. It is never unloaded, since
-/// drivers don't survive that. After a fork it is a device error.
+/// Loads Vulkan on first use. A missing loader or driver is not an error, and just gives no
+/// adapters. Vulkan is never unloaded, since drivers don't survive that. Calling this in a fork of
+/// the process that loaded it is a device error.
 const Instance& instance();
 
 }  // namespace andon::runtime::vulkan

@@ -1,4 +1,4 @@
-// A sized plan as a command buffer that is recorded once.
+// Runs a module on Vulkan, as a command buffer that is recorded once.
 #pragma once
 
 #include <array>
@@ -6,26 +6,25 @@
 #include <vector>
 
 #include "runtime/backend.hpp"
-#include "runtime/vulkan/lane.hpp"
 #include "runtime/vulkan/pipelines.hpp"
+#include "runtime/vulkan/submission_slot.hpp"
 
 namespace andon::runtime::vulkan {
 
-/// The queue runs one call at a time, so two lanes keep it busy: one caller stages and submits
+/// The queue runs one call at a time, so two slots keep it busy: one caller stages and submits
 /// while the other's kernels run. More would only hold more arenas; further callers wait.
-using Lanes = std::array<Lane, 2>;
+using SubmissionSlots = std::array<SubmissionSlot, 2>;
 
-/// What a program gives a launch, and keeps alive for it.
+/// What a context gives each of its loaded modules, and keeps alive for it.
 struct LaunchSetup {
   Device& device;
-  const GpuTarget& target;
-  Lanes& lanes;
-  std::shared_ptr<const planner::SizedPlan> sized;
-  std::vector<const KernelCode*> code;  ///< For each step that is not skipped.
-  /// For each of the plan's buffers that is a weight or a constant, its address.
+  SubmissionSlots& slots;
+  std::shared_ptr<const ir::Module> module;
+  std::vector<const KernelPipelines*> pipelines;  ///< For each dispatch.
+  /// For each of the module's buffers that is a weight or a constant, its address.
   std::vector<std::uint64_t> resident;
 };
 
-std::unique_ptr<Launch> make_launch(LaunchSetup setup);
+std::unique_ptr<LoadedModule> make_launch(LaunchSetup setup);
 
 }  // namespace andon::runtime::vulkan

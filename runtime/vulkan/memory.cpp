@@ -1,7 +1,7 @@
 #include "runtime/vulkan/memory.hpp"
 
-#include "ir/strings.hpp"
 #include "runtime/vulkan/stager.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime::vulkan {
 namespace {
@@ -16,8 +16,8 @@ class Memory final : public DeviceMemory {
     const auto& own = static_cast<const Memory&>(memory);
     if (own.device_.get() != &device) {
       own.device_->require_usable();
-      ir::fail(ErrorKind::input, "a tensor on vulkan:", own.device(),
-               " can't be used on vulkan:", device.index());
+      fail(ErrorKind::input, "a tensor on vulkan:", own.device(),
+           " can't be used on vulkan:", device.index());
     }
     return own;
   }
@@ -54,8 +54,8 @@ class Memory final : public DeviceMemory {
 
  private:
   void check_range(std::int64_t offset, std::int64_t bytes) const {
-    ir::ensure(bytes == 0 || (offset >= 0 && bytes <= buffer_.bytes() - offset), "a copy of ",
-               bytes, " bytes at ", offset, " leaves an allocation of ", buffer_.bytes());
+    ensure(bytes == 0 || (offset >= 0 && bytes <= buffer_.bytes() - offset), "a copy of ", bytes,
+           " bytes at ", offset, " leaves an allocation of ", buffer_.bytes());
   }
 
   std::shared_ptr<Device> device_;

@@ -1,37 +1,17 @@
 #include "runtime/vulkan/pipelines.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <future>
-#include <system_error>
 
-#include "ir/strings.hpp"
-#include "runtime/backend.hpp"
-#include "runtime/disk_cache.hpp"
-#include "runtime/log.hpp"
+#include "ir/module/vulkan_abi.hpp"
+#include "runtime/cpu/thread_pool.hpp"
+#include "support/disk_cache.hpp"
+#include "support/log.hpp"
+#include "support/strings.hpp"
 
 namespace andon::runtime::vulkan {
 namespace {
 
-/// Calls `job(i)` for each i below `count`, on this thread and on as many more as can help.
-template <typename Job>
-void in_parallel(std::size_t count, const Job& job) {
-  std::atomic<std::size_t> next{0};
-  const auto work = [&] {
-    for (std::size_t i = next++; i < count; i = next++) job(i);
-  };
-  std::vector<std::future<void>> helpers;  // Each joins its thread, also when an error unwinds.
-  const std::size_t threads = std::min(count, static_cast<std::size_t>(default_thread_count()));
-  try {
-    while (helpers.size() + 1 < threads) helpers.push_back(std::async(std::launch::async, work));
-  } catch (const std::system_error& error) {
-    log(LogLevel::debug, ir::cat("building pipelines on fewer threads: ", error.what()));
-  }
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
-}
-
-OwnedShaderModule create_module(const Driver& driver, const Spirv& spirv) {
+OwnedShaderModule create_module(const Driver& driver, std::span<const std::uint32_t> spirv) {
   const VkShaderModuleCreateInfo info{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                       .codeSize = spirv.size() * sizeof spirv[0],
                                       .pCode = spirv.data()};
@@ -64,7 +44,8 @@ void save_cache(const Driver& driver, VkPipelineCache cache, std::string_view ke
 }  // namespace
 
 PipelineLibrary::PipelineLibrary(Device& device) : device_(device) {
-  const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(codegen::PushConstants)};
+  const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                                  sizeof(ir::vulkan_abi::PushConstants)};
   const VkPipelineLayoutCreateInfo info{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                         .pushConstantRangeCount = 1,
                                         .pPushConstantRanges = &range};
@@ -74,58 +55,46 @@ PipelineLibrary::PipelineLibrary(Device& device) : device_(device) {
   layout_ = {device.driver(), layout};
 }
 
-std::vector<std::shared_ptr<const KernelCode>> PipelineLibrary::get(
-    const Target& target, std::span<const Request> requests) {
-  const std::string prefix = target_key(target.gpu);
-  std::vector<std::string> keys;
-  std::vector<std::shared_ptr<KernelCode>> codes;
-  for (const Request& request : requests) {
-    keys.push_back(ir::cat(prefix, '\n', request.schedule->variant,
-                           request.schedule->wide_offsets ? " wide\n" : "\n", request.kernel->key));
-    codes.push_back(entry(keys.back()));
-  }
-  in_parallel(requests.size(),
-              [&](std::size_t i) { build(*codes[i], target, keys[i], requests[i]); });
-  return {codes.begin(), codes.end()};
+std::vector<std::shared_ptr<const KernelPipelines>> PipelineLibrary::get(
+    std::span<const ir::Code* const> kernels, int threads) {
+  std::vector<std::shared_ptr<KernelPipelines>> built;
+  for (const ir::Code* code : kernels) built.push_back(entry(code->key));
+  run_jobs(kernels.size(), threads, [&](std::size_t i) { build(*built[i], *kernels[i]); });
+  return {built.begin(), built.end()};
 }
 
-std::shared_ptr<KernelCode> PipelineLibrary::entry(const std::string& key) {
+std::shared_ptr<KernelPipelines> PipelineLibrary::entry(const std::string& key) {
   const std::scoped_lock lock(mutex_);
   if (codes_.size() >= next_sweep_) {
     std::erase_if(codes_, [](const auto& each) { return each.second.expired(); });
     next_sweep_ = 2 * codes_.size() + 64;
   }
-  std::weak_ptr<KernelCode>& known = codes_[key];
-  std::shared_ptr<KernelCode> code = known.lock();
-  if (code == nullptr) known = code = std::make_shared<KernelCode>();
+  std::weak_ptr<KernelPipelines>& known = codes_[key];
+  std::shared_ptr<KernelPipelines> code = known.lock();
+  if (code == nullptr) known = code = std::make_shared<KernelPipelines>();
   return code;
 }
 
-void PipelineLibrary::build(KernelCode& code, const Target& target, const std::string& key,
-                            const Request& request) const {
-  const std::scoped_lock lock(code.building_);
-  if (!code.pipelines_.empty()) return;
-  const auto shaders = codegen::generate_shaders(target, *request.kernel, *request.schedule);
-  const std::vector<Spirv> modules = cached_spirv(target.gpu, key, shaders);
+void PipelineLibrary::build(KernelPipelines& built, const ir::Code& code) const {
+  const std::scoped_lock lock(built.building_);
+  if (!built.pipelines_.empty()) return;
   std::vector<OwnedPipeline> pipelines;
-  for (std::size_t i = 0; i < shaders.size(); ++i) {
-    pipelines.push_back(create_pipeline(modules[i], shaders[i], ir::cat(i, '\n', key)));
+  for (const ir::ShaderCode& shader : std::get<ir::VulkanCode>(code.binary).shaders) {
+    pipelines.push_back(create_pipeline(shader, cat(pipelines.size(), '\n', code.key)));
     if (wants_statistics()) {
-      log_statistics(pipelines.back().get(),
-                     ir::cat(ir::skeleton_name(*request.kernel), " (", request.schedule->variant,
-                             ") ", shaders[i].name));
+      log_statistics(pipelines.back().get(), cat(code.title, ' ', shader.name));
     }
   }
-  code.pipelines_ = std::move(pipelines);
+  built.pipelines_ = std::move(pipelines);
 }
 
-OwnedPipeline PipelineLibrary::create_pipeline(const Spirv& spirv, const codegen::Shader& shader,
+OwnedPipeline PipelineLibrary::create_pipeline(const ir::ShaderCode& shader,
                                                const std::string& key) const {
   const Driver& driver = device_.driver();
-  const std::string cache_key = ir::cat("pipeline\n", device_.adapter().identity, '\n', key);
+  const std::string cache_key = cat("pipeline\n", device_.adapter().identity, '\n', key);
   const std::string saved = cache_load(cache_key).value_or("");
   const OwnedPipelineCache cache = create_cache(driver, saved);
-  const OwnedShaderModule module = create_module(driver, spirv);
+  const OwnedShaderModule module = create_module(driver, shader.spirv);
 
   const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo pinned{
       .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
@@ -145,7 +114,7 @@ OwnedPipeline PipelineLibrary::create_pipeline(const Spirv& spirv, const codegen
 
   VkPipeline handle = VK_NULL_HANDLE;
   check(
-      device_.strikes(Fault::refused_shader)
+      device_.should_fail(Fault::refused_shader)
           ? VK_ERROR_UNKNOWN
           : driver.vkCreateComputePipelines(driver.device, cache.get(), 1, &info, nullptr, &handle),
       "vkCreateComputePipelines");
@@ -174,7 +143,7 @@ void PipelineLibrary::log_statistics(VkPipeline pipeline, std::string_view title
   for (const VkPipelineExecutableStatisticKHR& statistic : statistics) {
     if (statistic.format == VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_UINT64_KHR ||
         statistic.format == VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_INT64_KHR) {
-      text += ir::cat("; ", std::string_view(statistic.name), ' ', statistic.value.i64);
+      text += cat("; ", std::string_view(statistic.name), ' ', statistic.value.i64);
     }
   }
   log(LogLevel::debug, text);

@@ -19,7 +19,7 @@ enum class Fault : std::uint8_t {
   refused_shader,  ///< When a pipeline is made.
   wrong_product,   ///< In the self-test of a matrix path.
 };
-/// Makes the device fail once, after `skip` chances to do so have passed.
+/// Makes the device fail once with `fault`, after `skip` operations of that kind have succeeded.
 void inject_fault(int device, Fault fault, int skip = 0);
 
 /// What a device has done since it was opened.

@@ -15,7 +15,7 @@ class Stager {
   explicit Stager(Device& device);
   void upload(const Buffer& to, std::int64_t offset, std::span<const std::byte> bytes);
   void download(const Buffer& from, std::int64_t offset, std::span<std::byte> bytes);
-  /// Within the device.
+  /// Copies between two buffers on the device, with no staging.
   void copy(const Copy& copy);
 
  private:

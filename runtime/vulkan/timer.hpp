@@ -11,7 +11,7 @@ namespace andon::runtime::vulkan {
 class Timer {
  public:
   Timer(Device& device, std::size_t marks);
-  /// Before the first mark. Every mark must then be recorded.
+  /// Record this before the first mark. Every one of the marks must then be recorded.
   void reset(const Recorder& recorder) const;
   void mark(const Recorder& recorder, std::size_t index) const;
   /// Fetches the marks of a run that has finished.

@@ -10,7 +10,8 @@ namespace {
 
 class Attention : public OnPath {
  protected:
-  /// A cooperative path is let round its operands, which is what reaches its own kernels.
+  /// On a cooperative-matrix path this allows rounded operands, without which its kernels are
+  /// unused.
   static Trial start(GuardMode guard = GuardMode::on) {
     Trial trial(path(), guard);
     if (path().is_cooperative()) trial.options.precision = Precision::f16;

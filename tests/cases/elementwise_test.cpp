@@ -17,7 +17,7 @@ Value integers(Trial& trial, const std::vector<std::int64_t>& values, DType dtyp
   return trial.given(Tensor::from_integers(values, {std::ssize(values)}, dtype));
 }
 
-/// As the parts of one result, so that one kernel tests them all.
+/// Concatenates the values, so that one kernel tests them all.
 Value stacked(const std::vector<Value>& values) { return concat({values.begin(), values.end()}); }
 
 Value special_values(Trial& trial) {

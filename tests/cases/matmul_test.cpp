@@ -141,7 +141,8 @@ TEST_P(Matmul, TakesBiasActivationResidualCastAndAPermutedStore) {
 
 TEST_P(Matmul, TakesCheapProducersIntoItsLoads) {
   Trial trial(path());
-  // Each producer makes something of zero, so padding that passed through it would count.
+  // Each producer maps 0 to a nonzero value, so padding that passed through it would change the
+  // sum.
   const Value a = whole(trial, {19, 21}, operand()) + 1;
   const Value b = cast(whole(trial, {21, 23}, i32), operand()) - 2;
   trial.check(matmul(a, b), 0);

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "andon/op_table.hpp"
-#include "ir/number.hpp"
+#include "ir/types/number.hpp"
 #include "tests/support/environment.hpp"
 #include "tests/support/trial.hpp"
 

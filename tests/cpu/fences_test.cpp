@@ -1,10 +1,8 @@
 // Sanitizers can't see generated code, and `run_fenced` can fence only the caller's tensors. Here
 // the scratch, the workspaces, the packed weights and the status words meet unreadable pages too.
-#include "codegen/cpu/compile.hpp"
-#include "codegen/planner/cpu_choices.hpp"
-#include "ir/checked.hpp"
+#include "engine/engine.hpp"
 #include "runtime/cpu/loader.hpp"
-#include "runtime/engine.hpp"
+#include "support/checked.hpp"
 #include "tests/cpu/scenarios.hpp"
 
 namespace andon::test {
@@ -13,15 +11,13 @@ namespace {
 /// Calls a plan's kernels as the runtime does, but with each piece of memory on pages of its own.
 class FencedPlan {
  public:
-  FencedPlan(const planner::SizedPlan& sized, const TensorMap& given, Fence fence)
-      : sized_(sized), plan_(*sized.plan), fence_(fence) {
+  FencedPlan(const codegen::Compiled& compiled, const TensorMap& given, Fence fence)
+      : module_(*compiled.module), sized_(*compiled.sized), plan_(*sized_.plan), fence_(fence) {
     for (std::size_t i = 0; i < plan_.buffers.size(); ++i) buffers_.push_back(place(i, given));
   }
 
-  TensorMap run(const CpuTarget& target) const {
-    for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
-      if (!sized_.steps[i].skipped) run_step(target, plan_.steps[i], sized_.steps[i].schedule);
-    }
+  TensorMap run() const {
+    for (const ir::Dispatch& dispatch : module_.dispatches) run_dispatch(dispatch);
     TensorMap outputs;
     for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
       if (plan_.buffers[i].kind != ir::BufferKind::output) continue;
@@ -34,7 +30,7 @@ class FencedPlan {
  private:
   Fenced place(std::size_t number, const TensorMap& given) const {
     const ir::Node& node = plan_.graph[plan_.buffers[number].node];
-    const planner::SizedBuffer& buffer = sized_.buffers[number];
+    const codegen::SizedBuffer& buffer = sized_.buffers[number];
     switch (plan_.buffers[number].kind) {
       case ir::BufferKind::input:
       case ir::BufferKind::weight: return {given.at(node.name), fence_, false};
@@ -46,32 +42,33 @@ class FencedPlan {
 
   /// Kernels count on its starting at a cache line. It is filled with NaNs.
   Fenced workspace(std::int64_t bytes) const {
-    return {f32, {ir::round_up(bytes, 64) / 4}, {}, fence_, false};
+    return {f32, {round_up(bytes, 64) / 4}, {}, fence_, false};
   }
 
-  void run_step(const CpuTarget& target, const ir::Step& step,
-                const planner::Schedule& schedule) const {
-    const auto code = runtime::find_code(codegen::cpu::code_key(target, *step.kernel, schedule));
-    ASSERT_NE(code, nullptr);
-    const planner::CpuChoices& choices = *schedule.cpu;
-    const Fenced status(Tensor::full(i32, {std::ssize(step.guards)}, 0), fence_, false);
-    const Fenced shared = workspace(choices.shared_bytes);
-    const Fenced packed = workspace(choices.packed_bytes);
-    const Fenced local = workspace(choices.local_bytes);
+  void run_dispatch(const ir::Dispatch& dispatch) const {
+    const auto code = runtime::load_code(*dispatch.code);
+    const auto& work = std::get<ir::CpuWork>(dispatch.work);
+    const Fenced status(Tensor::full(i32, {dispatch.status_words}, 0), fence_, false);
+    const Fenced shared = workspace(work.shared_bytes);
+    const Fenced packed = workspace(work.packing ? work.packing->bytes : 0);
+    const Fenced local = workspace(work.local_bytes);
     std::vector<void*> pointers{status.tensor().data(), shared.tensor().data(),
                                 packed.tensor().data()};
-    for (const int buffer : step.buffers) pointers.push_back(buffers_[buffer].tensor().data());
+    for (const ir::BufferUse& use : dispatch.buffers) {
+      pointers.push_back(buffers_[use.buffer].tensor().data());
+    }
 
-    const auto call = [&](codegen::cpu::Entry entry, std::int64_t tasks) {
-      entry(pointers.data(), choices.arguments.data(),
+    const auto call = [&](ir::cpu_abi::Entry entry, std::int64_t tasks) {
+      entry(pointers.data(), dispatch.arguments.data(),
             static_cast<std::byte*>(local.tensor().data()), 0, tasks);
     };
-    if (choices.packed_bytes > 0) call(code->entries.back(), 1);
-    for (int phase = 0; phase < choices.phases; ++phase) call(code->entries[phase], choices.tasks);
+    if (work.packing) call(code->pack, 1);
+    for (const ir::cpu_abi::Entry phase : code->phases) call(phase, work.tasks);
     EXPECT_TRUE(status.untouched()) << "a guard tripped";
   }
 
-  const planner::SizedPlan& sized_;
+  const ir::Module& module_;
+  const codegen::SizedPlan& sized_;
   const ir::Plan& plan_;
   Fence fence_;
   std::vector<Fenced> buffers_;
@@ -89,11 +86,11 @@ TEST_P(Fences, KernelsStayWithinEveryPieceOfTheirMemory) {
   for (const SizeValues& sizes : GetParam().runs) {
     TensorMap given = trial.inputs(sizes);
     const Outputs usual = executable(given);
-    const auto sized = runtime::ExecutableAccess::engine(executable)
-                           .plan_for(runtime::in_port_order(executable.inputs(), given));
+    const auto compiled = engine::ExecutableAccess::engine(executable)
+                              .compiled_for(engine::in_port_order(executable.inputs(), given));
     given.merge(trial.graph.weight_values());
     for (const Fence fence : {Fence::after, Fence::before}) {
-      const TensorMap outputs = FencedPlan(*sized, given, fence).run(executable.target().cpu);
+      const TensorMap outputs = FencedPlan(compiled, given, fence).run();
       for (const auto& [name, expected] : usual) {
         EXPECT_TRUE(same_bits(outputs.at(name), expected)) << name;
       }

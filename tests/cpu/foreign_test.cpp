@@ -1,34 +1,26 @@
-// Code for processors that the host is not: AVX-512 is compiled and read, and AArch64 is run under
-// qemu-user.
+// Code for processors other than the host's. AVX-512 code is compiled and its assembly inspected,
+// and AArch64 code is run under qemu-user.
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 
 #include "codegen/artifact.hpp"
-#include "codegen/cpu/compile.hpp"
-#include "codegen/cpu/entry.hpp"
-#include "codegen/planner/cpu_choices.hpp"
-#include "codegen/planner/planner.hpp"
-#include "ir/checked.hpp"
-#include "ir/strings.hpp"
+#include "codegen/cpu/emit/compile.hpp"
+#include "codegen/cpu/schedule/choices.hpp"
+#include "ir/module/cpu_abi.hpp"
+#include "support/checked.hpp"
+#include "support/strings.hpp"
 #include "tests/cpu/scenarios.hpp"
 #include "tests/support/environment.hpp"
 
 namespace andon::test {
 namespace {
 
-planner::SizedPlan plan(const Trial& trial, const Target& target, const SizeValues& sizes) {
-  ir::Graph prepared = planner::prepare_graph(*ir::GraphAccess::graph(trial.graph), trial.options);
-  return planner::size_plan(
-      std::make_shared<const ir::Plan>(planner::make_plan(std::move(prepared))), target,
-      {sizes, trial.options.threads});
-}
-
 std::string assembly(const Trial& trial, const Target& target, const SizeValues& sizes = {}) {
-  const planner::SizedPlan sized = plan(trial, target, sizes);
+  const codegen::SizedPlan sized = schedule_trial(trial, target, sizes);
   std::string text;
   for (std::size_t i = 0; i < sized.steps.size(); ++i) {
-    const planner::SizedStep& step = sized.steps[i];
+    const codegen::SizedStep& step = sized.steps[i];
     if (step.skipped) continue;
     text +=
         codegen::cpu_artifacts(target, *sized.plan->steps[i].kernel, step.schedule, step.parameters)
@@ -96,7 +88,7 @@ class Emulator {
     shell("llvm-mc -triple=aarch64 -filetype=obj start.s -o start.o");
   }
 
-  TensorMap run(const planner::SizedPlan& sized, const TensorMap& inputs) {
+  TensorMap run(const codegen::SizedPlan& sized, const TensorMap& inputs) {
     const ir::Plan& plan = *sized.plan;
     image_.assign(kHeaderWords * sizeof(std::int64_t), '\0');
     const std::int64_t arena = place(nullptr, sized.scratch_bytes);
@@ -104,13 +96,13 @@ class Emulator {
     const std::int64_t status = place(clear.data(), 4 * std::int64_t{plan.status_words});
     Dims addresses;
     for (std::size_t i = 0; i < plan.buffers.size(); ++i) {
-      const planner::SizedBuffer& buffer = sized.buffers[i];
+      const codegen::SizedBuffer& buffer = sized.buffers[i];
       addresses.push_back(plan.buffers[i].kind == ir::BufferKind::scratch
                               ? arena + buffer.offset
                               : place(content(plan, plan.buffers[i], inputs), buffer.bytes));
     }
     for (std::size_t i = 0; i < plan.steps.size(); ++i) {
-      const planner::SizedStep& step = sized.steps[i];
+      const codegen::SizedStep& step = sized.steps[i];
       if (step.skipped) continue;
       Dims pointers{status + 4 * std::int64_t{plan.steps[i].first_status},
                     arena + step.workspace_offset, place(nullptr, step.schedule.cpu->packed_bytes)};
@@ -137,7 +129,7 @@ class Emulator {
 
   std::string file(const std::string& name) const { return folder_.path() + "/" + name; }
   void shell(const std::string& command) const {
-    ASSERT_EQ(std::system(ir::cat("cd '", folder_.path(), "' && ", command).c_str()), 0) << command;
+    ASSERT_EQ(std::system(cat("cd '", folder_.path(), "' && ", command).c_str()), 0) << command;
   }
 
   static const void* content(const ir::Plan& plan, const ir::Buffer& buffer,
@@ -147,32 +139,33 @@ class Emulator {
     return buffer.kind == ir::BufferKind::output ? nullptr : inputs.at(node.name).data();
   }
 
-  /// What has no content is filled with NaNs.
+  /// Adds memory to the image, and gives its address. With no `data` it is filled with NaNs.
   std::int64_t place(const void* data, std::int64_t bytes) {
-    const std::int64_t offset = ir::round_up(std::ssize(image_), 256);
+    const std::int64_t offset = round_up(std::ssize(image_), 256);
     image_.resize(offset + bytes, '\xff');
     if (data != nullptr) std::memcpy(&image_[offset], data, bytes);
     return kBase + offset;
   }
   std::int64_t place(const Dims& words) { return place(words.data(), 8 * std::ssize(words)); }
 
-  void run_step(const ir::Kernel& kernel, const planner::Schedule& schedule, const Dims& pointers) {
-    const planner::CpuChoices& choices = *schedule.cpu;
+  void run_step(const ir::Kernel& kernel, const codegen::Schedule& schedule, const Dims& pointers) {
+    const codegen::cpu::CpuChoices& choices = *schedule.cpu;
     std::ofstream(file("kernel.o"), std::ios::binary)
-        << codegen::cpu::compile_kernel(target_.cpu, kernel, schedule);
+        << codegen::cpu::compile_kernel(target_.cpu, kernel, choices.code);
     const Dims header{place(pointers), place(choices.arguments),
-                      pointers[codegen::cpu::kSharedSlot] + choices.shared_bytes, 0, choices.tasks};
+                      pointers[ir::cpu_abi::kSharedSlot] + choices.shared_bytes, 0, choices.tasks};
     std::memcpy(image_.data(), header.data(), kHeaderWords * sizeof(std::int64_t));
     std::ofstream(file("image"), std::ios::binary) << image_;
-    if (choices.packed_bytes > 0) call(codegen::cpu::kPackSymbol);
-    for (int phase = 0; phase < choices.phases; ++phase) call(codegen::cpu::phase_symbol(phase));
+    if (choices.packed_bytes > 0) call(ir::cpu_abi::kPackSymbol);
+    for (int phase = 0; phase < choices.code.phases; ++phase)
+      call(ir::cpu_abi::phase_symbol(phase));
     std::ifstream(file("image"), std::ios::binary).read(image_.data(), std::ssize(image_));
   }
 
-  /// The link has no library, so it also shows that the kernel calls none.
+  /// No library is linked, so this also shows that the kernel calls none.
   void call(const std::string& symbol) const {
-    shell(ir::cat("mold -m aarch64linux -static --defsym=entry=", symbol,
-                  " start.o kernel.o -o program && qemu-aarch64 -cpu max program 0<>image"));
+    shell(cat("mold -m aarch64linux -static --defsym=entry=", symbol,
+              " start.o kernel.o -o program && qemu-aarch64 -cpu max program 0<>image"));
   }
 
   Target target_;
@@ -208,7 +201,7 @@ TEST_P(Foreign, Aarch64CodeMatchesTheReferenceUnderQemu) {
     TensorMap given = trial.inputs(sizes);
     const TensorMap expected = reference_outputs(trial.graph, given);
     given.merge(trial.graph.weight_values());
-    const TensorMap outputs = emulator.run(plan(trial, target, sizes), given);
+    const TensorMap outputs = emulator.run(schedule_trial(trial, target, sizes), given);
     for (const auto& [name, wanted] : expected) {
       EXPECT_TRUE(matches(outputs.at(name), wanted, usual_tolerance(wanted.dtype()))) << name;
     }

@@ -1,5 +1,5 @@
-// The generator's shapes for processors that may not be here. LLVM splits wide vectors and spills
-// registers, so the host can run the code for any number of either.
+// Runs the code that is emitted for other vector widths and register counts. LLVM splits wide
+// vectors and spills registers, so the host can run all of it.
 #include "andon/inspect.hpp"
 #include "tests/cpu/scenarios.hpp"
 #include "tests/support/environment.hpp"

@@ -7,13 +7,13 @@
 #include <thread>
 
 #include "andon/inspect.hpp"
-#include "codegen/cpu/compile.hpp"
-#include "codegen/planner/cpu_choices.hpp"
-#include "ir/strings.hpp"
+#include "codegen/pipeline.hpp"
+#include "engine/engine.hpp"
+#include "engine/targets/choose_device.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/cpu/loader.hpp"
 #include "runtime/cpu/thread_pool.hpp"
-#include "runtime/engine.hpp"
+#include "support/strings.hpp"
 #include "tests/cpu/scenarios.hpp"
 #include "tests/support/environment.hpp"
 
@@ -89,36 +89,41 @@ TEST(DefaultThreadCount, FollowsTheEnvironmentAndThenAffinity) {
   }).join();
 }
 
-std::shared_ptr<const planner::SizedPlan> plan_for(Trial& trial, const SizeValues& sizes = {}) {
+codegen::Compiled compiled_for(Trial& trial, const SizeValues& sizes = {}) {
   const Executable& executable = trial.executable();
-  return runtime::ExecutableAccess::engine(executable)
-      .plan_for(runtime::in_port_order(executable.inputs(), trial.inputs(sizes)));
+  return engine::ExecutableAccess::engine(executable)
+      .compiled_for(engine::in_port_order(executable.inputs(), trial.inputs(sizes)));
 }
 
 TEST(LoadedCode, GoesWithItsLastExecutable) {
-  std::string key;
+  std::weak_ptr<const ir::Code> code;
+  std::weak_ptr<const runtime::LoadedCode> loaded;
   {
     CpuTrial trial;
     trial.check(trial.input({77}) * 1.375);
     trial.run();
-    const auto sized = plan_for(trial);
-    key = codegen::cpu::code_key(trial.executable().target().cpu, *sized->plan->steps[0].kernel,
-                                 sized->steps[0].schedule);
-    EXPECT_NE(runtime::find_code(key), nullptr);
+    code = compiled_for(trial).module->dispatches[0].code;
+    loaded = runtime::load_code(*code.lock());
+    EXPECT_FALSE(loaded.expired());
   }
-  EXPECT_EQ(runtime::find_code(key), nullptr);
+  EXPECT_TRUE(code.expired());
+  EXPECT_TRUE(loaded.expired());
 }
 
 TEST(LoadedCode, AnObjectThatIsNotOneIsAnError) {
-  EXPECT_TRUE(fails([] { runtime::load_code("junk", "not an object", {"phase0"}); },
+  EXPECT_TRUE(fails([] { runtime::load_code({"junk", "", ir::CpuCode{"not an object"}}); },
                     ErrorKind::system, {"could not load"}));
 }
 
 TEST(CpuSchedule, SmallWorkStaysOnTheCallersThread) {
   CpuTrial trial;
   trial.check(softmax(trial.input({"rows", 64})));
-  EXPECT_EQ(plan_for(trial, {{"rows", 16}})->steps[0].schedule.cpu->threads, 1);
-  EXPECT_EQ(plan_for(trial, {{"rows", 4096}})->steps[0].schedule.cpu->threads, 3);
+  const auto threads_for = [&](std::int64_t rows) {
+    const auto module = compiled_for(trial, {{"rows", rows}}).module;
+    return std::get<ir::CpuWork>(module->dispatches[0].work).threads;
+  };
+  EXPECT_EQ(threads_for(16), 1);
+  EXPECT_EQ(threads_for(4096), 3);
 }
 
 TEST(CpuSchedule, EachKernelTakesAtMostEightVariantsOverASweep) {
@@ -128,10 +133,10 @@ TEST(CpuSchedule, EachKernelTakesAtMostEightVariantsOverASweep) {
   trial.check(scores);
   trial.check(matmul(transpose(scores), matmul(x, trial.weight({64, 64}))));
   trial.check(attention(x, x, x, {.causal = true}));
-  const auto plan = plan_for(trial, {{"n", 1}})->plan;
+  const auto plan = compiled_for(trial, {{"n", 1}}).sized->plan;
   std::vector<std::set<std::string>> variants(plan->steps.size());
   for (std::int64_t n = 1; n < 100'000; n += 1 + n / 64) {
-    const auto sized = planner::size_plan(plan, trial.executable().target(), {{{"n", n}}, 3});
+    const auto sized = codegen::size_plan(plan, trial.executable().target(), {{{"n", n}}, 3});
     for (std::size_t i = 0; i < variants.size(); ++i) {
       if (!sized.steps[i].schedule.wide_offsets)
         variants[i].insert(sized.steps[i].schedule.variant);
@@ -162,7 +167,7 @@ TEST(CpuMatmul, AGuardSeesAnOverflowInEachPartOfTheResult) {
       };
       const TensorMap inputs{{"a", tabulate(f32, {15, depth}, huge_at(place[0] * depth))},
                              {"b", tabulate(f32, {depth, 77}, huge_at(place[1]))}};
-      EXPECT_TRUE(fails([&] { product(inputs); }, ErrorKind::guard, {"+Inf", ir::cat(place)}));
+      EXPECT_TRUE(fails([&] { product(inputs); }, ErrorKind::guard, {"+Inf", cat(place)}));
     }
   }
 }
@@ -211,9 +216,9 @@ TEST(CpuTarget, OneThatLlvmCannotUseIsAnError) {
 
 TEST(CpuTarget, TheHostRunsOnlyWhatItHasTheFeaturesFor) {
   const CpuTarget host = runtime::cpu_device().target.cpu;
-  EXPECT_TRUE(runtime::cpu_can_run(host));
-  EXPECT_EQ(runtime::cpu_can_run(find_target("x86-64-v4").cpu), host.vector_bytes == 64);
-  EXPECT_EQ(runtime::cpu_can_run(find_target("aarch64").cpu), host.arch == "aarch64");
+  EXPECT_TRUE(engine::cpu_can_run(host));
+  EXPECT_EQ(engine::cpu_can_run(find_target("x86-64-v4").cpu), host.vector_bytes == 64);
+  EXPECT_EQ(engine::cpu_can_run(find_target("aarch64").cpu), host.arch == "aarch64");
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "tests/cpu/scenarios.hpp"
 
+#include "codegen/pipeline.hpp"
+
 namespace andon::test {
 namespace {
 
@@ -36,7 +38,8 @@ void add_maps(std::vector<Scenario>& all) {
                  {"transposed", "streamed"}});
   all.push_back({"SmallSteps",
                  [](Trial& t) {
-                   // Each length makes the last lane of the last vector an input's last element.
+                   // With these lengths, the last vector's last lane is the input's last element,
+                   // so any over-read leaves the input.
                    t.check(slice(t.input({2, 64}), 1, {}, {}, -1));
                    t.check(slice(t.input({2, 127}, f16), 1, {}, {}, 2));
                    t.check(slice(t.input({2, 190}, i64, -99, 99), 1, {}, {}, -3));
@@ -152,8 +155,8 @@ void add_attention(std::vector<Scenario>& all) {
                                      t.input({2, "k", 32}, f16), causal));
                  },
                  lengths});
-  // Asking for the next task's Q reads an index, and the last task has no next one. Eight indices
-  // are a cache line, so they end right at a fence.
+  // Prefetching the next task's Q loads an index, and the last task has no next one. Eight indices
+  // fill a cache line, so an unreadable page follows them directly.
   all.push_back({"AttentionOfChosenQueries",
                  [](Trial& t) {
                    const Value queries = t.input({5, "q", 24});
@@ -186,5 +189,13 @@ Target with_small_caches(Target target) {
 }
 
 CpuTrial::CpuTrial() : Trial(Path{"cpu_host", "cpu", ""}) { options.threads = 3; }
+
+codegen::SizedPlan schedule_trial(const Trial& trial, const Target& target,
+                                  const SizeValues& sizes) {
+  ir::Graph prepared = codegen::prepare_graph(*ir::GraphAccess::graph(trial.graph), trial.options);
+  return codegen::size_plan(
+      std::make_shared<const ir::Plan>(codegen::make_plan(std::move(prepared))), target,
+      {sizes, trial.options.threads, trial.options.tiling});
+}
 
 }  // namespace andon::test

@@ -1,4 +1,5 @@
-// Graphs that between them reach every method of the CPU's schedules, and each one's edges.
+// What the CPU's tests share: graphs that together reach every scheduling method and its edge
+// cases.
 #pragma once
 
 #include <functional>
@@ -6,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/sizing/sized_plan.hpp"
 #include "tests/support/trial.hpp"
 
 namespace andon::test {
@@ -14,7 +16,8 @@ struct Scenario {
   std::string name;
   std::function<void(Trial&)> build;
   std::vector<SizeValues> runs{SizeValues{}};
-  /// Words of the methods that the runs must reach, on a target from `with_small_caches`.
+  /// On a target from `with_small_caches`, each of these must appear in the method of some kernel
+  /// of some run.
   std::vector<std::string> methods{};
 };
 inline std::ostream& operator<<(std::ostream& stream, const Scenario& scenario) {
@@ -23,12 +26,16 @@ inline std::ostream& operator<<(std::ostream& stream, const Scenario& scenario) 
 
 const std::vector<Scenario>& scenarios();
 
-/// Small problems then take several blocks of every kind.
+/// Shrinks the caches, so that even small problems take several tiles and K blocks.
 Target with_small_caches(Target target);
 
 /// A trial on the host's processor, with an odd number of threads.
 struct CpuTrial : Trial {
   CpuTrial();
 };
+
+/// Schedules the trial's graph for `target`, and emits no code.
+codegen::SizedPlan schedule_trial(const Trial& trial, const Target& target,
+                                  const SizeValues& sizes);
 
 }  // namespace andon::test

@@ -8,18 +8,15 @@
 #include <ctime>
 
 #include "andon/executable.hpp"
-#include "ir/strings.hpp"
-#include "runtime/disk_cache.hpp"
-#include "runtime/files/file_io.hpp"
+#include "engine/code_cache.hpp"
+#include "support/disk_cache.hpp"
+#include "support/file_io.hpp"
+#include "support/strings.hpp"
 #include "tests/files/samples.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace andon::test {
 namespace {
-
-using ir::cat;
-using runtime::cache_load;
-using runtime::cache_store;
 
 unsigned mode_of(const std::string& path) {
   struct stat status{};
@@ -43,7 +40,7 @@ class Cache : public WithFiles {
   // Kernels still come out right, and the user hears of it once.
   void expect_one_warning(const std::string& reason) {
     for (const char* key : {"a", "b", "a"}) {
-      EXPECT_EQ(runtime::cached_kernel(key, [] { return "code"; }), "code");
+      EXPECT_EQ(engine::cached_kernel(key, [] { return "code"; }), "code");
     }
     ASSERT_EQ(warnings.size(), 1);
     EXPECT_NE(warnings[0].find(reason), std::string::npos) << warnings[0];
@@ -61,9 +58,9 @@ class CacheInHome : public Cache {
 TEST_F(Cache, AKernelIsCompiledAndCountedOnce) {
   const std::int64_t before = statistics().kernels_compiled;
   const std::string key("a\0b", 3);
-  EXPECT_EQ(runtime::cached_kernel(key, [] { return "first"; }), "first");
-  EXPECT_EQ(runtime::cached_kernel(key, [] { return "second"; }), "first");
-  EXPECT_EQ(runtime::cached_kernel("a", [] { return ""; }), "");
+  EXPECT_EQ(engine::cached_kernel(key, [] { return "first"; }), "first");
+  EXPECT_EQ(engine::cached_kernel(key, [] { return "second"; }), "first");
+  EXPECT_EQ(engine::cached_kernel("a", [] { return ""; }), "");
   EXPECT_EQ(cache_load("a"), "");
   EXPECT_EQ(statistics().kernels_compiled - before, 2);
   EXPECT_EQ(cache_info().entries, 2);
@@ -74,14 +71,14 @@ TEST_F(Cache, AnyDamageMakesAnEntryAMiss) {
   const std::string entry = entries().at(0);
   const std::string whole = contents(entry);
   for (std::size_t at = 0; at < whole.size(); ++at) {
-    runtime::write_file(entry, whole.substr(0, at));
+    write_file(entry, whole.substr(0, at));
     EXPECT_FALSE(cache_load("key")) << at;
     std::string flipped = whole;
     flipped[at] ^= 1;
-    runtime::write_file(entry, flipped);
+    write_file(entry, flipped);
     EXPECT_FALSE(cache_load("key")) << at;
   }
-  EXPECT_EQ(runtime::cached_kernel("key", [] { return "rebuilt"; }), "rebuilt");
+  EXPECT_EQ(engine::cached_kernel("key", [] { return "rebuilt"; }), "rebuilt");
   EXPECT_EQ(cache_load("key"), "rebuilt");
   EXPECT_TRUE(warnings.empty());
 }
@@ -134,9 +131,9 @@ TEST_F(Cache, StaysUnderItsCapAndKeepsWhatWasUsedLast) {
 }
 
 TEST_F(Cache, WhatAKilledProcessLeftIsSweptAway) {
-  runtime::make_directories(directory, 0700);
-  const std::string abandoned = put(cat("nested/cache/", runtime::kTemporaryPrefix, "1"), "half");
-  const std::string fresh = put(cat("nested/cache/", runtime::kTemporaryPrefix, "2"), "half");
+  make_directories(directory, 0700);
+  const std::string abandoned = put(cat("nested/cache/", kTemporaryPrefix, "1"), "half");
+  const std::string fresh = put(cat("nested/cache/", kTemporaryPrefix, "2"), "half");
   make_old(abandoned, 86'400);
   cache_store("key", "code");
   EXPECT_NE(access(abandoned.c_str(), F_OK), 0);

@@ -1,4 +1,4 @@
-#include "runtime/log.hpp"
+#include "support/log.hpp"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,7 +16,7 @@ using Log = WithFiles;
 
 std::string standard_error_of_logging(LogLevel level, std::string_view message) {
   testing::internal::CaptureStderr();
-  runtime::log(level, message);
+  log(level, message);
   return testing::internal::GetCapturedStderr();
 }
 
@@ -39,8 +39,8 @@ TEST_F(Log, ASinkThatThrowsDoesNotFailTheCaller) {
 TEST(LogLevels, TheEnvironmentGivesTheDefault) {
   const ScopedEnvironment level("ANDON_LOG", "INFO");
   if (!in_new_process()) return run_in_new_process();
-  EXPECT_TRUE(runtime::log_enabled(LogLevel::info));
-  EXPECT_FALSE(runtime::log_enabled(LogLevel::debug));
+  EXPECT_TRUE(log_enabled(LogLevel::info));
+  EXPECT_FALSE(log_enabled(LogLevel::debug));
   set_log_level(LogLevel::off);
   EXPECT_EQ(standard_error_of_logging(LogLevel::error, "x"), "");
 }
@@ -49,13 +49,13 @@ TEST_F(Log, AChildForkedWhileAThreadLogsCanLog) {
   if (kSanitized) GTEST_SKIP() << "a sanitizer's allocator may stay locked in the child";
   set_log_sink([](LogLevel, std::string_view) {});
   const std::jthread chatter([](const std::stop_token& stop) {
-    while (!stop.stop_requested()) runtime::log(LogLevel::warn, "busy");
+    while (!stop.stop_requested()) log(LogLevel::warn, "busy");
   });
   for (int i = 0; i < 40; ++i) {
     const pid_t child = fork();
     if (child == 0) {
       alarm(60);
-      runtime::log(LogLevel::warn, "child");
+      log(LogLevel::warn, "child");
       _exit(0);
     }
     int status = -1;

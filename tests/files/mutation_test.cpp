@@ -1,7 +1,7 @@
 // Seeded damage to good files. tests/fuzz checks the same properties with coverage to guide it.
 #include <functional>
 
-#include "ir/text/names.hpp"
+#include "support/names.hpp"
 #include "tests/files/properties.hpp"
 #include "tests/files/samples.hpp"
 #include "tests/support/tensors.hpp"
@@ -40,7 +40,7 @@ class Mutations : public WithFiles {
       std::string bytes = random.pick(seeds);
       for (std::int64_t count = random.integer(1, 3); count > 0; --count)
         mutate(bytes, words, random);
-      ASSERT_NO_THROW(accepted += check(bytes) ? 1 : 0) << ir::in_quotes(bytes);
+      ASSERT_NO_THROW(accepted += check(bytes) ? 1 : 0) << in_quotes(bytes);
     }
     // Both sides of the parser were reached.
     EXPECT_GT(accepted, rounds / 100);

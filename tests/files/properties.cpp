@@ -6,9 +6,9 @@
 #include <stdexcept>
 #include <tuple>
 
-#include "ir/graph.hpp"
-#include "ir/strings.hpp"
+#include "ir/graph/graph.hpp"
 #include "runtime/files/tensor_files.hpp"
+#include "support/strings.hpp"
 
 namespace andon::test {
 namespace {
@@ -19,7 +19,7 @@ const std::string& file_name() {
 }
 
 void demand(bool holds, std::string_view property, std::string_view detail = {}) {
-  if (!holds) throw std::logic_error(ir::cat(property, '\n', detail));
+  if (!holds) throw std::logic_error(cat(property, '\n', detail));
 }
 
 // A refusal blames the input, and begins with `prefix`.
@@ -83,8 +83,8 @@ std::string difference(const Graph& a, const Graph& b) {
   const ir::Graph& y = *ir::GraphAccess::graph(b);
   if (x.size() != y.size()) return "the number of nodes";
   for (ir::NodeId id = 0; id < x.size(); ++id) {
-    if (!same_node(x[id], y[id])) return ir::cat("node ", id);
-    if (x.source_of(id) != y.source_of(id)) return ir::cat("the source of node ", id);
+    if (!same_node(x[id], y[id])) return cat("node ", id);
+    if (x.source_of(id) != y.source_of(id)) return cat("the source of node ", id);
   }
   if (x.inputs != y.inputs || x.weights != y.weights) return "the inputs or the weights";
   const auto output = [](const ir::Output& o) { return std::tie(o.name, o.node, o.guarded); };

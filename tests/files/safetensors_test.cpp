@@ -1,14 +1,12 @@
 #include <cstdint>
 
 #include "andon/files.hpp"
-#include "ir/strings.hpp"
+#include "support/strings.hpp"
 #include "tests/files/samples.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace andon::test {
 namespace {
-
-using ir::cat;
 
 std::string entry(std::string_view name, std::string_view dtype, std::string_view shape,
                   std::string_view offsets) {

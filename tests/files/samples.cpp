@@ -4,12 +4,10 @@
 #include <filesystem>
 
 #include "andon/log.hpp"
-#include "ir/strings.hpp"
-#include "runtime/files/file_io.hpp"
+#include "support/file_io.hpp"
+#include "support/strings.hpp"
 
 namespace andon::test {
-
-using ir::cat;
 
 std::string npy_with_header(std::string_view dict, std::string_view data, int version) {
   const auto length = static_cast<std::uint32_t>(dict.size() + 1);
@@ -29,7 +27,7 @@ std::string safetensors(std::string_view json, std::string_view data) {
 }
 
 std::string contents(const std::string& path) {
-  return std::string(runtime::map_file(path, INT64_MAX).bytes);
+  return std::string(map_file(path, INT64_MAX).bytes);
 }
 
 std::vector<std::string> listing(const std::string& folder) {
@@ -49,7 +47,7 @@ WithFiles::WithFiles() {
 WithFiles::~WithFiles() { set_log_sink({}); }
 
 std::string WithFiles::put(std::string_view name, std::string_view bytes) const {
-  runtime::write_file(path(name), bytes);
+  write_file(path(name), bytes);
   return path(name);
 }
 

@@ -11,16 +11,14 @@
 #include <thread>
 
 #include "andon/andon.hpp"
-#include "ir/strings.hpp"
-#include "runtime/files/file_io.hpp"
+#include "support/file_io.hpp"
+#include "support/strings.hpp"
 #include "tests/files/samples.hpp"
 #include "tests/support/paths.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace andon::test {
 namespace {
-
-using ir::cat;
 
 enum class Start : std::uint8_t { any, cold, warm };
 
@@ -116,7 +114,7 @@ TEST_P(SharedCache, DamagedEntriesAreRebuilt) {
     for (const std::string& file : listing(cache())) {
       std::string bytes = contents(file);
       if (!bytes.empty()) harm(bytes);
-      runtime::write_file(file, bytes);
+      write_file(file, bytes);
     }
     EXPECT_TRUE(succeeds(spawn({.start = Start::cold})));
     EXPECT_TRUE(succeeds(spawn({.start = Start::warm})));

@@ -1,5 +1,5 @@
 #include "andon/andon.hpp"
-#include "ir/graph.hpp"
+#include "ir/graph/graph.hpp"
 #include "tests/files/properties.hpp"
 #include "tests/files/samples.hpp"
 #include "tests/support/tensors.hpp"

@@ -14,8 +14,8 @@ add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,und
 add_link_options(-fsanitize=fuzzer,address,undefined LINKER:--allow-shlib-undefined)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  ${root}/ir/text/*.cpp ${root}/ir/ops/*.cpp ${root}/ir/graph*.cpp ${root}/ir/size*.cpp
-  ${root}/ir/check_node.cpp ${root}/ir/number.cpp ${root}/ir/strings.cpp
+  ${root}/ir/text/*.cpp ${root}/ir/ops/*.cpp ${root}/ir/graph/*.cpp ${root}/ir/types/*.cpp
+  ${root}/support/names.cpp ${root}/support/strings.cpp
   ${root}/runtime/files/npy.cpp ${root}/runtime/files/safetensors*.cpp
   ${root}/runtime/files/tensor_files.cpp ${root}/runtime/tensor.cpp ${root}/runtime/strided.cpp)
 add_library(parsers OBJECT ${sources} ${root}/tests/files/properties.cpp)

@@ -1,8 +1,8 @@
 #include "tests/guards/checks.hpp"
 
-#include "ir/number.hpp"
-#include "ir/strings.hpp"
-#include "runtime/reference/indexing.hpp"
+#include "engine/reference/indexing.hpp"
+#include "ir/types/number.hpp"
+#include "support/strings.hpp"
 
 namespace andon::test {
 namespace {
@@ -16,7 +16,7 @@ Options on_reference(Options options) {
 }  // namespace
 
 void poke(const Tensor& tensor, const Dims& index, double value) {
-  const std::int64_t offset = runtime::reference::dot(index, tensor.strides());
+  const std::int64_t offset = engine::reference::dot(index, tensor.strides());
   ir::store_number(static_cast<std::byte*>(tensor.data()) + offset * size_of(tensor.dtype()),
                    tensor.dtype(), ir::convert({.real = value}, f32, tensor.dtype()));
 }
@@ -42,8 +42,8 @@ testing::AssertionResult names(const std::optional<GuardReport>& report, const O
     return testing::AssertionSuccess();
   }
   return testing::AssertionFailure()
-         << ir::cat("expected ", to_string(origin.kind), " from ", origin.op, " '", origin.name,
-                    "' at ", origin.index, ", and got ", report ? report->message : "no report");
+         << cat("expected ", to_string(origin.kind), " from ", origin.op, " '", origin.name,
+                "' at ", origin.index, ", and got ", report ? report->message : "no report");
 }
 
 testing::AssertionResult contains(const std::string& text, const std::string& part) {

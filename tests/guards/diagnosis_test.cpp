@@ -1,7 +1,7 @@
 #include <cmath>
 #include <new>
 
-#include "runtime/guards/monitor.hpp"
+#include "engine/guards/monitor.hpp"
 #include "tests/guards/checks.hpp"
 
 namespace andon::test {
@@ -277,14 +277,14 @@ TEST(LackOfMemory, LeavesAReportOfTheGuardAndTheElement) {
   Graph g;
   g.output("y", log(g.input("x", f32, {2})));
   const ir::Graph& original = *ir::GraphAccess::graph(g);
-  const ir::Graph prepared = planner::prepare_graph(original, {});
+  const ir::Graph prepared = codegen::prepare_graph(original, {});
   const std::vector inputs{Tensor::from({1, -1}, {2})};
   const std::vector outputs{Tensor::from({0, kNan}, {2})};
   const std::vector tripped{prepared.size() - 1};
-  const auto trace = [](auto) -> runtime::Trace { throw std::bad_alloc(); };
+  const auto trace = [](auto) -> engine::Trace { throw std::bad_alloc(); };
   EXPECT_TRUE(fails(
       [&] {
-        runtime::Monitor(Options{}).examine(
+        engine::Monitor(Options{}).examine(
             {original, prepared, {}, inputs, {}, outputs, tripped, trace});
       },
       ErrorKind::guard,

@@ -1,6 +1,6 @@
 
-#include "ir/strings.hpp"
-#include "runtime/engine.hpp"
+#include "engine/engine.hpp"
+#include "support/strings.hpp"
 #include "tests/guards/checks.hpp"
 #include "tests/support/environment.hpp"
 
@@ -20,7 +20,7 @@ Graph encoder_graph(const Encoder& size) {
   Graph g;
   const auto weight = [&](std::int64_t rows, std::int64_t columns) {
     const std::size_t count = g.weights().size();
-    return g.weight(ir::cat("w", count), random_tensor(f32, {rows, columns}, count, -0.05, 0.05));
+    return g.weight(cat("w", count), random_tensor(f32, {rows, columns}, count, -0.05, 0.05));
   };
   const auto split = [&](const Value& x) {
     return transpose(reshape(x, {size.tokens, size.heads, -1}), {1, 0, 2});
@@ -47,9 +47,9 @@ void diagnose_in(const Encoder& size, const Options& options) {
   const Dims bad{size.tokens - 3, size.width - 5};
   const TensorMap inputs{{"x", random_tensor(f32, shape, 1)},
                          {"shift", planted(Tensor::full(f32, shape, 0), {{bad, -1}})}};
-  const auto sized = runtime::ExecutableAccess::engine(executable)
-                         .plan_for(runtime::in_port_order(executable.inputs(), inputs));
-  for (const planner::SizedBuffer& buffer : sized->buffers) {
+  const auto sized = engine::ExecutableAccess::engine(executable)
+                         .plan_for(engine::in_port_order(executable.inputs(), inputs));
+  for (const codegen::SizedBuffer& buffer : sized->buffers) {
     EXPECT_LT(buffer.bytes, size.heads * size.tokens * size.tokens * 4) << "a score matrix";
   }
 

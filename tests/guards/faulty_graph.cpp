@@ -1,6 +1,6 @@
 #include "tests/guards/faulty_graph.hpp"
 
-#include "ir/strings.hpp"
+#include "support/strings.hpp"
 
 namespace andon::test {
 namespace {
@@ -22,7 +22,7 @@ class Builder {
   FaultyGraph build() {
     Dims shape{extent(), extent()};
     if (random_.chance(0.3)) shape.insert(shape.begin(), 2);
-    x_ = side(shape);
+    x_ = random_input(shape);
     for (auto left = random_.integer(0, 2); left > 0; --left) add_stage(/*may_absorb=*/true);
     plant();
     // Every stage hands a NaN on, but an infinity may become one, or be absorbed.
@@ -48,48 +48,48 @@ class Builder {
   }
 
   Value input(const Tensor& data) {
-    last_ = ir::cat("in", made_.healthy.size());
+    last_ = cat("in", made_.healthy.size());
     made_.healthy[last_] = data;
     made_.faulty[last_] = Tensor::empty(data.dtype(), data.shape());
     made_.faulty[last_].copy_from(data);
     return made_.graph.input(last_, data.dtype(), shape_of(data.shape()));
   }
 
-  Value side(const Dims& shape, double low = -0.5, double high = 0.5) {
+  Value random_input(const Dims& shape, double low = -0.5, double high = 0.5) {
     return input(random_tensor(dtype_, shape, random_.bits(), low, high));
   }
 
   /// Changes an element of the latest input, for the faulty run.
-  void spoil(const Dims& index, double value) { poke(made_.faulty[last_], index, value); }
+  void corrupt(const Dims& index, double value) { poke(made_.faulty[last_], index, value); }
 
-  Value site(const Value& value, FaultKind kind, const std::string& op, const Dims& index) {
+  Value mark_origin(const Value& value, FaultKind kind, const std::string& op, const Dims& index) {
     made_.planted = {kind, op, "site", index};
     return value.named("site");
   }
 
   void add_stage(bool may_absorb) {
     if (random_.chance(0.6)) {
-      x_ = keeping();
+      x_ = propagating();
     } else {
       x_ = may_absorb ? absorbing() : x_ + absorbing();
     }
   }
 
   /// An op that leaves some element NaN or infinite if one was.
-  Value keeping() {
+  Value propagating() {
     const Dims shape = dims();
     const std::int64_t columns = shape.back();
     switch (random_.integer(0, 13)) {
-      case 0: return x_ + side(shape);
-      case 1: return x_ * side({columns}, 0.5, 1.5);
-      case 2: return side(shape) - x_;
+      case 0: return x_ + random_input(shape);
+      case 1: return x_ * random_input({columns}, 0.5, 1.5);
+      case 2: return random_input(shape) - x_;
       case 3: return x_ * random_.pick({0.5, -0.5});
-      case 4: return matmul(x_, side({columns, extent()}));
-      case 5: return layer_norm(x_, 1, side({columns}));
-      case 6: return rms_norm(x_, side({columns}, 0.5, 1));
+      case 4: return matmul(x_, random_input({columns, extent()}));
+      case 5: return layer_norm(x_, 1, random_input({columns}));
+      case 6: return rms_norm(x_, random_input({columns}, 0.5, 1));
       case 7: return transpose(x_);
       case 8: return reshape(x_, {columns, -1});
-      case 9: return concat({side(with_last(shape, 3)), x_}, -1);
+      case 9: return concat({random_input(with_last(shape, 3)), x_}, -1);
       case 10: return slice(x_, -1, {}, {}, -1);
       case 11: return cumsum(x_, random_.pick({-1, -2})) * 0.125;
       case 12: return x_ - mean(x_, random_.pick({-1, -2}), keepdims);
@@ -111,8 +111,8 @@ class Builder {
       case 4: return softmax(x_, random_.pick({-1, -2}));
       case 5: return softmax(x_ + mask(shape));
       default: {
-        const Value keys = side(shape);
-        return attention(x_, keys, side(shape), {.causal = random_.chance(0.5)});
+        const Value keys = random_input(shape);
+        return attention(x_, keys, random_input(shape), {.causal = random_.chance(0.5)});
       }
     }
   }
@@ -140,10 +140,10 @@ class Builder {
     const Dims shape = dims();
     const std::int64_t use = random_.integer(0, 4);
     const Dims own = use == 0 ? Dims{shape.back(), extent()} : shape;
-    const Value bad = side(own);
+    const Value bad = random_input(own);
     const Dims index = any_index(own);
     const bool is_nan = random_.chance(0.5);
-    spoil(index, is_nan ? kNan : kInf);
+    corrupt(index, is_nan ? kNan : kInf);
     made_.planted = {is_nan ? nan : positive_inf, "input", last_, index};
     switch (use) {
       case 0: x_ = matmul(x_, bad); break;
@@ -160,20 +160,20 @@ class Builder {
     const std::int64_t choice = random_.integer(0, 6);
     if (choice == 6) {
       const Value scores = x_ + mask(shape);
-      for (std::int64_t i = 0; i < shape.back(); ++i) spoil(with_last(index, i), -kInf);
-      x_ = site(softmax(scores), nan, "softmax", with_last(index, 0));
+      for (std::int64_t i = 0; i < shape.back(); ++i) corrupt(with_last(index, i), -kInf);
+      x_ = mark_origin(softmax(scores), nan, "softmax", with_last(index, 0));
       made_.fills_row = true;
       return;
     }
-    const Value f = side(shape, 2, 3);
-    spoil(index, choice < 3 ? -5 : 0);
+    const Value f = random_input(shape, 2, 3);
+    corrupt(index, choice < 3 ? -5 : 0);
     switch (choice) {
-      case 0: x_ = site(log(tanh(x_) + f), nan, "log", index); break;
-      case 1: x_ = site(sqrt(tanh(x_) + f), nan, "sqrt", index); break;
-      case 2: x_ = site(rsqrt(tanh(x_) + f), nan, "rsqrt", index); break;
-      case 3: x_ = site(sin(f) * x_ / f, nan, "div", index); break;
-      case 4: x_ = site((tanh(x_) + 2) / f, positive_inf, "div", index); break;
-      default: x_ = x_ + site(log(f), negative_inf, "log", index); break;
+      case 0: x_ = mark_origin(log(tanh(x_) + f), nan, "log", index); break;
+      case 1: x_ = mark_origin(sqrt(tanh(x_) + f), nan, "sqrt", index); break;
+      case 2: x_ = mark_origin(rsqrt(tanh(x_) + f), nan, "rsqrt", index); break;
+      case 3: x_ = mark_origin(sin(f) * x_ / f, nan, "div", index); break;
+      case 4: x_ = mark_origin((tanh(x_) + 2) / f, positive_inf, "div", index); break;
+      default: x_ = x_ + mark_origin(log(f), negative_inf, "log", index); break;
     }
   }
 
@@ -183,16 +183,16 @@ class Builder {
     const std::int64_t choice = random_.integer(0, 4);
     const double sign = choice == 0 ? 1 : random_.pick({1, -1});
     const FaultKind kind = sign > 0 ? positive_inf : negative_inf;
-    const Value f = side(shape);
-    spoil(index, sign * 3e38);
+    const Value f = random_input(shape);
+    corrupt(index, sign * 3e38);
     switch (choice) {
-      case 0: x_ = site(exp(tanh(x_) + f), kind, "exp", index); break;
-      case 1: x_ = site(f * (tanh(x_) + 3), kind, "mul", index); break;
-      case 2: x_ = site((x_ + f) + f, kind, "add", index); break;
-      case 3: x_ = cast(site(cast(tanh(x_) + f, f16), kind, "cast", index), f32); break;
+      case 0: x_ = mark_origin(exp(tanh(x_) + f), kind, "exp", index); break;
+      case 1: x_ = mark_origin(f * (tanh(x_) + 3), kind, "mul", index); break;
+      case 2: x_ = mark_origin((x_ + f) + f, kind, "add", index); break;
+      case 3: x_ = cast(mark_origin(cast(tanh(x_) + f, f16), kind, "cast", index), f32); break;
       default:
-        spoil(with_last(index, (index.back() + 1) % shape.back()), sign * 3e38);
-        x_ = x_ + site(sum(f, -1, keepdims), kind, "sum", with_last(index, 0));
+        corrupt(with_last(index, (index.back() + 1) % shape.back()), sign * 3e38);
+        x_ = x_ + mark_origin(sum(f, -1, keepdims), kind, "sum", with_last(index, 0));
         break;
     }
   }
@@ -206,7 +206,7 @@ class Builder {
       const Value value = input(tabulate(f32, own, [&](std::int64_t i) {
         return i % depth == inner ? 0 : random_.real(-0.5, 0.5);
       }));
-      spoil(with_last(index, inner), huge);
+      corrupt(with_last(index, inner), huge);
       return value;
     };
     const Dims index = any_index(shape);
@@ -215,10 +215,10 @@ class Builder {
     const Value a = factor(with_last(shape, depth), index, 1e25);
     const Value b = factor({shape.back(), depth}, {index.back(), 0}, sign * 1e25);
     if (in_attention) {
-      x_ = site(attention(a, b, transpose(x_)), positive_inf, "attention", index);
+      x_ = mark_origin(attention(a, b, transpose(x_)), positive_inf, "attention", index);
     } else {
-      x_ = x_ +
-           site(matmul(a, transpose(b)), sign > 0 ? positive_inf : negative_inf, "matmul", index);
+      x_ = x_ + mark_origin(matmul(a, transpose(b)), sign > 0 ? positive_inf : negative_inf,
+                            "matmul", index);
     }
   }
 

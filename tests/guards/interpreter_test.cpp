@@ -1,5 +1,9 @@
 // The oracle of the other tests, against answers that were worked out without it.
+#include <algorithm>
+
+#include "codegen/passes/passes.hpp"
 #include "tests/guards/checks.hpp"
+#include "tests/support/oracle.hpp"
 
 namespace andon::test {
 namespace {
@@ -18,8 +22,7 @@ class Interpreter : public testing::Test {
   testing::AssertionResult gives(const Value& value, const std::vector<float>& expected) {
     const std::string name = "y" + std::to_string(g.outputs().size());
     g.output(name, value);
-    const Tensor result =
-        compile(g, {.device = "reference", .guard = GuardMode::off})(inputs_)[name].astype(f32);
+    const Tensor result = reference_outputs(g, inputs_).at(name).astype(f32);
     return matches(result.view({result.size()}), Tensor::from(expected, {std::ssize(expected)}));
   }
 
@@ -74,6 +77,34 @@ TEST_F(Interpreter, F16RoundsOnlyAtACastOrAnOutput) {
   EXPECT_TRUE(gives(x * x / x, {300}));
   EXPECT_TRUE(gives(x * x, {kInf}));
   EXPECT_TRUE(gives(cast(cast(given({2049}, {}), f16), f32), {2048}));
+}
+
+TEST(Oracle, KeepsWhatTheSimplifierRemoves) {
+  Graph g;
+  g.output("y", neg(neg(g.input("x", f32, {3}))));
+  const auto negations = [](const ir::Graph& graph) {
+    return std::ranges::count_if(
+        graph.nodes, [](const ir::Node& node) { return is_map(node, ir::ScalarOp::neg); });
+  };
+  EXPECT_EQ(negations(codegen::simplify(*ir::GraphAccess::graph(g), false)), 0);
+  EXPECT_EQ(negations(oracle_graph(g, Precision::exact)), 2);
+}
+
+TEST(Oracle, ComputesABranchThatTheSimplifierDrops) {
+  Graph g;
+  const Value x = g.input("x", f32, {1});
+  g.output("y", where(g.scalar(1, boolean), x, take(x, g.input("i", i64, {1}), 0)));
+  const TensorMap inputs{{"x", Tensor::full(f32, {1}, 2)}, {"i", Tensor::full(i64, {1}, 5)}};
+  EXPECT_EQ(compile(g, {.device = "reference"})(inputs)["y"].at({0}), 2);
+  EXPECT_TRUE(fails([&] { reference_outputs(g, inputs); }, ErrorKind::index, {"index 5"}));
+}
+
+TEST(Oracle, RoundsAProductsOperandsAsThePrecisionSays) {
+  Graph g;
+  g.output("y", matmul(g.input("a", f32, {1, 1}), g.weight("b", Tensor::full(f32, {1, 1}, 1))));
+  const TensorMap inputs{{"a", Tensor::full(f32, {1, 1}, 2049)}};
+  EXPECT_EQ(reference_outputs(g, inputs).at("y").at({0, 0}), 2049);
+  EXPECT_EQ(reference_outputs(g, inputs, {.precision = Precision::f16}).at("y").at({0, 0}), 2048);
 }
 
 }  // namespace

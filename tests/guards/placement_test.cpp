@@ -1,25 +1,36 @@
-#include <array>
 
-#include "codegen/planner/planner.hpp"
+
+#include "codegen/pipeline.hpp"
+#include "support/strings.hpp"
 #include "tests/guards/checks.hpp"
 
 namespace andon::test {
 namespace {
 
+const char* name_of(ir::GuardReason reason) {
+  switch (reason) {
+    case ir::GuardReason::user: return "user";
+    case ir::GuardReason::output: return "output";
+    case ir::GuardReason::lost_nan: return "lost_nan";
+    case ir::GuardReason::made_inf: return "made_inf";
+    case ir::GuardReason::index: return "index";
+  }
+  unhandled_enumerator();
+}
+
 class Placement : public testing::Test {
  protected:
   ir::Graph prepared(GuardMode mode) const {
-    return planner::prepare_graph(*ir::GraphAccess::graph(g), {.guard = mode});
+    return codegen::prepare_graph(*ir::GraphAccess::graph(g), {.guard = mode});
   }
 
   /// Each guard, as its reason and the primitive that it watches.
   std::string guards(GuardMode mode = GuardMode::on) const {
-    constexpr std::array kReasons{"user", "output", "lost_nan", "made_inf", "index"};
     const ir::Graph graph = prepared(mode);
     std::string text;
     for (const ir::Node& node : graph.nodes) {
       if (node.kind != ir::NodeKind::guard) continue;
-      text += std::string(text.empty() ? "" : " ") + kReasons[static_cast<int>(node.guard.reason)];
+      text += std::string(text.empty() ? "" : " ") + name_of(node.guard.reason);
       text += ":" + std::string(ir::primitive_name(graph[node.operands[0]]));
     }
     return text;
@@ -63,8 +74,8 @@ TEST_F(Placement, GuardsAddNoKernel) {
   g.output("logs", log_softmax(guard(logits) + x));
   g.output("top", argmax(logits, -1));
   g.output("cache", concat({x, matmul(logits, x)}));
-  EXPECT_EQ(planner::make_plan(prepared(GuardMode::on)).steps.size(),
-            planner::make_plan(prepared(GuardMode::off)).steps.size());
+  EXPECT_EQ(codegen::make_plan(prepared(GuardMode::on)).steps.size(),
+            codegen::make_plan(prepared(GuardMode::off)).steps.size());
 }
 
 }  // namespace

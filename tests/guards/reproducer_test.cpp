@@ -1,6 +1,6 @@
 #include "andon/reproducer.hpp"
 
-#include "runtime/files/file_io.hpp"
+#include "support/file_io.hpp"
 #include "tests/guards/checks.hpp"
 #include "tests/support/environment.hpp"
 
@@ -52,7 +52,7 @@ TEST_F(Reproducers, ReplayToTheSameReport) {
 TEST_F(Reproducers, NeverOverwriteEachOtherAndTheirParentStandsForTheNewest) {
   const std::string first = trip(folder.path()).reproducer;
   EXPECT_NE(trip(folder.path()).reproducer, first);
-  runtime::write_file(first + "/graph.andon", "spoilt");
+  write_file(first + "/graph.andon", "spoilt");
   EXPECT_TRUE(names(replay(folder.path()), kOrigin));
 }
 
@@ -61,7 +61,7 @@ TEST_F(Reproducers, OfVersionOneStayReadable) {
 }
 
 TEST_F(Reproducers, ThatCannotBeSavedDoNotHideTheReport) {
-  runtime::write_file(folder.path() + "/file", "");
+  write_file(folder.path() + "/file", "");
   const GuardReport report = trip(folder.path() + "/file/below");
   EXPECT_TRUE(names(report, kOrigin));
   EXPECT_EQ(report.reproducer, "");
@@ -72,11 +72,11 @@ TEST_F(Reproducers, ThatAreMissingDamagedOrNewerAreClearErrors) {
   const auto load = [&] { load_reproducer(folder.path()); };
   EXPECT_TRUE(fails(load, ErrorKind::input, {folder.path(), "not a reproducer"}));
   const std::string manifest = trip(folder.path()).reproducer + "/reproducer.json";
-  runtime::write_file(manifest, R"({"version": 1, "guard")");
+  write_file(manifest, R"({"version": 1, "guard")");
   EXPECT_TRUE(fails(load, ErrorKind::input, {manifest}));
-  runtime::write_file(manifest, R"({"version": 1, "guard": null})");
+  write_file(manifest, R"({"version": 1, "guard": null})");
   EXPECT_TRUE(fails(load, ErrorKind::input, {manifest, "'guard'"}));
-  runtime::write_file(manifest, R"({"version": 2})");
+  write_file(manifest, R"({"version": 2})");
   EXPECT_TRUE(fails(load, ErrorKind::input, {manifest, "version 2"}));
 }
 

@@ -1,7 +1,8 @@
 #include <memory>
 
+#include "engine/code_cache.hpp"
+#include "engine/guards/monitor.hpp"
 #include "runtime/backend.hpp"
-#include "runtime/guards/monitor.hpp"
 #include "tests/guards/checks.hpp"
 
 namespace andon::test {
@@ -16,16 +17,18 @@ class KeptRun {
       : options(path.options(GuardMode::strict)),
         original_(ir::GraphAccess::graph(graph)),
         plan_(std::make_shared<ir::Plan>(
-            planner::make_plan(planner::prepare_graph(*original_, options)))) {
+            codegen::make_plan(codegen::prepare_graph(*original_, options)))) {
     const Target target = path.resolve();
-    trace_.sized = std::make_shared<planner::SizedPlan>(
-        planner::size_plan(plan_, target, {.keep_scratch = true}));
+    trace_.sized = std::make_shared<codegen::SizedPlan>(
+        codegen::size_plan(plan_, target, {.keep_scratch = true}));
     scratch_.resize(trace_.sized->scratch_bytes);
     trace_.status.resize(plan_->status_words);
     for (std::size_t i = 0; i < plan_->buffers.size(); ++i) add_buffer(i);
-    const auto program = path.is_vulkan() ? runtime::make_vulkan_program(0, target, {})
-                                          : runtime::make_cpu_program(target, {});
-    program->prepare(trace_.sized)->run({inputs_, outputs, trace_.status, scratch_.data()});
+    const auto module = std::make_shared<const ir::Module>(
+        codegen::make_module(*trace_.sized, target, engine::cached_code(target)));
+    const auto context = path.is_vulkan() ? runtime::make_vulkan_context(0, target.gpu, {})
+                                          : runtime::make_cpu_context({});
+    context->load(module)->run({inputs_, outputs, trace_.status, scratch_.data()});
     for (Tensor& output : outputs) {
       const Tensor traced = std::exchange(output, Tensor::empty(output.dtype(), output.shape()));
       output.copy_from(traced);
@@ -45,7 +48,7 @@ class KeptRun {
 
   std::optional<GuardReport> examine() const {
     try {
-      runtime::Monitor(options).examine(
+      engine::Monitor(options).examine(
           {*original_, plan_->graph, {}, inputs_, {}, outputs, {}, [&](auto) { return trace_; }});
     } catch (const GuardError& error) {
       return error.report();
@@ -54,12 +57,13 @@ class KeptRun {
   }
 
   Options options;
-  std::vector<Tensor> outputs;  ///< The caller's.
+  /// The outputs as the caller would get them, apart from the trace's copies.
+  std::vector<Tensor> outputs;
 
  private:
   void add_buffer(std::size_t i) {
     const ir::Buffer& buffer = plan_->buffers[i];
-    const planner::SizedBuffer& sized = trace_.sized->buffers[i];
+    const codegen::SizedBuffer& sized = trace_.sized->buffers[i];
     const ir::Node& node = plan_->graph[buffer.node];
     Tensor tensor = random_tensor(node.dtype, sized.shape, i);
     if (buffer.kind == ir::BufferKind::input) inputs_.push_back(tensor);
@@ -74,7 +78,7 @@ class KeptRun {
   std::shared_ptr<const ir::Plan> plan_;
   std::vector<std::byte> scratch_;
   std::vector<Tensor> inputs_;
-  runtime::Trace trace_;
+  engine::Trace trace_;
 };
 
 void nudge(const Tensor& tensor, const Dims& index, double by) {

@@ -1,4 +1,4 @@
-#include "ir/limits.hpp"
+#include "support/limits.hpp"
 
 #include <sys/resource.h>
 
@@ -30,14 +30,14 @@ std::string repeated(const std::string& text, int times) {
 
 TEST(Limits, TheHighestRankRunsAndOneMoreIsRefused) {
   Graph graph;
-  const Value x = graph.input("x", f32, Shape(ir::kMaxRank, 2));
-  std::vector<int> reversed(ir::kMaxRank);
-  std::ranges::generate(reversed, [axis = ir::kMaxRank]() mutable { return --axis; });
+  const Value x = graph.input("x", f32, Shape(kMaxRank, 2));
+  std::vector<int> reversed(kMaxRank);
+  std::ranges::generate(reversed, [axis = kMaxRank]() mutable { return --axis; });
   graph.output("y", x + transpose(x, reversed));
   expect_like_reference(graph, {.device = "cpu"},
-                        {{"x", random_tensor(f32, Dims(ir::kMaxRank, 2), 1)}});
-  EXPECT_TRUE(is_refused([&] { graph.input("z", f32, Shape(ir::kMaxRank + 1, 1)); }, ir::kMaxRank));
-  EXPECT_TRUE(is_refused([] { Tensor::empty(f32, Dims(ir::kMaxRank + 1, 1)); }, ir::kMaxRank));
+                        {{"x", random_tensor(f32, Dims(kMaxRank, 2), 1)}});
+  EXPECT_TRUE(is_refused([&] { graph.input("z", f32, Shape(kMaxRank + 1, 1)); }, kMaxRank));
+  EXPECT_TRUE(is_refused([] { Tensor::empty(f32, Dims(kMaxRank + 1, 1)); }, kMaxRank));
 }
 
 TEST(Limits, DeepNestingIsRefused) {
@@ -45,10 +45,10 @@ TEST(Limits, DeepNestingIsRefused) {
     return "input x: f32[2]\ny = " + repeated("neg(", depth) + "x" + repeated(")", depth) +
            "\noutput y\n";
   };
-  EXPECT_EQ(Graph::parse(calls(ir::kMaxNesting / 2)).outputs().size(), 1);
-  EXPECT_TRUE(is_refused([&] { Graph::parse(calls(100'000)); }, ir::kMaxNesting));
+  EXPECT_EQ(Graph::parse(calls(kMaxNesting / 2)).outputs().size(), 1);
+  EXPECT_TRUE(is_refused([&] { Graph::parse(calls(100'000)); }, kMaxNesting));
   EXPECT_TRUE(is_refused([] { (void)Size(repeated("(", 100'000) + "n" + repeated(")", 100'000)); },
-                         ir::kMaxNesting));
+                         kMaxNesting));
 }
 
 TEST(Limits, ASizeThatExpandsToTooManyTermsIsRefused) {
@@ -56,12 +56,12 @@ TEST(Limits, ASizeThatExpandsToTooManyTermsIsRefused) {
     Size product = 1;
     for (int i = 0; i < 40; ++i) product = product * (Size::named("n" + std::to_string(i)) + 1);
   };
-  EXPECT_TRUE(is_refused(expand, ir::kMaxSizeTerms));
+  EXPECT_TRUE(is_refused(expand, kMaxSizeTerms));
 }
 
 TEST(Limits, AHugeTensorIsRefusedWhereverItsSizeBecomesKnown) {
   constexpr std::int64_t kSide = std::int64_t{1} << 22;
-  EXPECT_TRUE(is_refused([] { Tensor::empty(f32, {kSide, kSide}); }, ir::kMaxTensorBytes));
+  EXPECT_TRUE(is_refused([] { Tensor::empty(f32, {kSide, kSide}); }, kMaxTensorBytes));
   EXPECT_TRUE(fails([] { Tensor::empty(f32, {kSide, kSide, kSide}); }, ErrorKind::limit));
 
   for (const char* device : {"cpu", "reference"}) {
@@ -73,7 +73,7 @@ TEST(Limits, AHugeTensorIsRefusedWhereverItsSizeBecomesKnown) {
         compile(graph,
                 {.device = device})({{"x", Tensor::full(f32, {1}, 1).view({kSide, 1}, {0, 0})}});
       };
-      EXPECT_TRUE(is_refused(outer_product, ir::kMaxTensorBytes)) << device;
+      EXPECT_TRUE(is_refused(outer_product, kMaxTensorBytes)) << device;
     }
   }
 }
@@ -102,14 +102,14 @@ TEST(Limits, TooManyNodesAreRefused) {
   const auto grow = [] {
     Graph graph;
     Value x = graph.input("x", f32, {});
-    for (int i = 0; i < ir::kMaxNodes; ++i) x = -x;
+    for (int i = 0; i < kMaxNodes; ++i) x = -x;
   };
-  EXPECT_TRUE(fails(grow, ErrorKind::limit, {std::to_string(ir::kMaxNodes)}));
+  EXPECT_TRUE(fails(grow, ErrorKind::limit, {std::to_string(kMaxNodes)}));
 }
 
 TEST(Limits, DeeperAttentionRunsAsSeparateKernels) {
   Trial trial({"cpu_host", "cpu", "host"});
-  const Value x = trial.input({5, ir::kMaxAttentionDepth + 1});
+  const Value x = trial.input({5, kMaxAttentionDepth + 1});
   trial.check(attention(x, x, x));
   trial.run();
   EXPECT_EQ(trial.kernels().find("attention"), std::string::npos);

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "runtime/engine.hpp"
+#include "engine/engine.hpp"
 #include "tests/host/encoder.hpp"
 #include "tests/host/process.hpp"
 #include "tests/support/environment.hpp"
@@ -24,12 +24,12 @@ TEST_P(Variants, EveryLengthToFiveHundredAndTwelveTakesAtMostEightOfAKernel) {
   if (path().is_cooperative()) options.precision = Precision::f16;
   const Graph graph = encoder(1, "n", 256, 4);
   const auto plan = std::make_shared<const ir::Plan>(
-      planner::make_plan(planner::prepare_graph(*ir::GraphAccess::graph(graph), options)));
+      codegen::make_plan(codegen::prepare_graph(*ir::GraphAccess::graph(graph), options)));
   const Target target = path().resolve();
   for (const int threads : {1, 16}) {
     std::map<std::string, std::set<std::string>> variants;
     for (int n = 1; n <= kLongest; ++n) {
-      const planner::SizedPlan sized = planner::size_plan(plan, target, {{{"n", n}}, threads});
+      const codegen::SizedPlan sized = codegen::size_plan(plan, target, {{{"n", n}}, threads});
       for (std::size_t i = 0; i < sized.steps.size(); ++i) {
         variants[plan->steps[i].kernel->key].insert(sized.steps[i].schedule.variant);
       }

@@ -1,8 +1,8 @@
-#include "runtime/targets.hpp"
+#include "engine/targets/targets.hpp"
 
 #include <algorithm>
 
-#include "runtime/files/file_io.hpp"
+#include "support/file_io.hpp"
 #include "tests/support/environment.hpp"
 #include "tests/support/tensors.hpp"
 
@@ -13,14 +13,14 @@ namespace {
 // regenerate it.
 const std::string kVersion1 = "tests/inspect/devices_v1.json";
 
-std::string version_1_text() { return std::string(runtime::map_file(kVersion1, 1 << 20).bytes); }
+std::string version_1_text() { return std::string(map_file(kVersion1, 1 << 20).bytes); }
 
 std::string replaced(std::string text, std::string_view old_part, std::string_view new_part) {
   return text.replace(text.find(old_part), old_part.size(), new_part);
 }
 
 testing::AssertionResult refused(const std::string& text, const std::string& words) {
-  return fails([&] { runtime::devices_from_json(text, "saved.json"); }, ErrorKind::input,
+  return fails([&] { engine::devices_from_json(text, "saved.json"); }, ErrorKind::input,
                {"saved.json", words});
 }
 
@@ -29,14 +29,14 @@ TEST(Targets, EveryNamedTargetReadsBackFromItsDescription) {
   for (const char* name : {"host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan-plain",
                            "vulkan-coopmat", "vulkan-coopmat2"}) {
     const Target target = find_target(name);
-    runtime::write_file(folder.path() + "/saved", to_json({{.id = "any", .target = target}}));
+    write_file(folder.path() + "/saved", to_json({{.id = "any", .target = target}}));
     EXPECT_TRUE(find_target(folder.path() + "/saved") == target) << name;
   }
 }
 
 TEST(Targets, EveryDeviceHereReadsBackFromItsDescription) {
   const std::vector<DeviceInfo> here = devices();
-  const std::vector<DeviceInfo> read = runtime::devices_from_json(to_json(here), "saved.json");
+  const std::vector<DeviceInfo> read = engine::devices_from_json(to_json(here), "saved.json");
   ASSERT_EQ(read.size(), here.size());
   for (std::size_t i = 0; i < here.size(); ++i) {
     EXPECT_EQ(read[i].id, here[i].id);
@@ -65,9 +65,8 @@ TEST(Targets, AVersion1FileGivesItsHardwareGpuUnlessAnotherDeviceIsNamed) {
 TEST(Targets, AnUnusableDeviceIsPassedOverAndSaysWhy) {
   const TemporaryFolder folder;
   const std::string path = folder.path() + "/saved";
-  runtime::write_file(path,
-                      to_json({{.id = "vulkan:0", .hardware_gpu = true, .unusable = "too old"},
-                               {.id = "cpu", .target = find_target("aarch64")}}));
+  write_file(path, to_json({{.id = "vulkan:0", .hardware_gpu = true, .unusable = "too old"},
+                            {.id = "cpu", .target = find_target("aarch64")}}));
   EXPECT_EQ(find_target(path).name, "aarch64");
   EXPECT_TRUE(fails([&] { find_target(path + "#vulkan"); }, ErrorKind::input, {"too old"}));
 }
@@ -93,8 +92,8 @@ TEST(Targets, ADamagedDescriptionIsAnErrorThatNamesTheField) {
 TEST(Targets, AByteOrderMarkAndUnknownFieldsAreIgnored) {
   const std::string edited =
       "\xEF\xBB\xBF" + replaced(version_1_text(), "\"fma\"", "\"new\": [1], \"fma\"");
-  EXPECT_EQ(to_json(runtime::devices_from_json(edited, "saved.json")),
-            to_json(runtime::devices_from_json(version_1_text(), "saved.json")));
+  EXPECT_EQ(to_json(engine::devices_from_json(edited, "saved.json")),
+            to_json(engine::devices_from_json(version_1_text(), "saved.json")));
 }
 
 TEST(Targets, AnyChangedByteGivesADescriptionOrAnInputError) {
@@ -105,7 +104,7 @@ TEST(Targets, AnyChangedByteGivesADescriptionOrAnInputError) {
     std::string text = good;
     text[random.bits() % text.size()] = static_cast<char>(random.bits());
     try {
-      runtime::devices_from_json(text, "saved.json");
+      engine::devices_from_json(text, "saved.json");
     } catch (const Error& error) {
       EXPECT_EQ(error.kind(), ErrorKind::input) << error.what();
       ++errors;

@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "andon/ops.hpp"
-#include "codegen/planner/planner.hpp"
-#include "ir/strings.hpp"
+#include "codegen/pipeline.hpp"
+#include "support/strings.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace andon::test {
@@ -14,20 +14,20 @@ namespace {
 class Fusion : public testing::Test {
  protected:
   Value input(const Shape& shape, DType dtype = f32) {
-    return graph_.input(ir::cat('x', count_++), dtype, shape);
+    return graph_.input(cat('x', count_++), dtype, shape);
   }
-  void output(const Value& value) { graph_.output(ir::cat('y', count_++), value); }
+  void output(const Value& value) { graph_.output(cat('y', count_++), value); }
 
   const ir::Plan& plan(GuardMode guard = GuardMode::on) {
     const ir::Graph& graph = *ir::GraphAccess::graph(graph_);
-    return plan_ = planner::make_plan(planner::prepare_graph(graph, {.guard = guard}));
+    return plan_ = codegen::make_plan(codegen::prepare_graph(graph, {.guard = guard}));
   }
-  /// Guards never change them.
+  /// The skeleton of each kernel. It also expects them to be the same with guards on and off.
   std::string kernels() {
     const auto names = [](const ir::Plan& plan) {
       std::string text;
       for (const ir::Step& step : plan.steps) {
-        text += ir::cat(text.empty() ? "" : " ", skeleton_name(*step.kernel));
+        text += cat(text.empty() ? "" : " ", skeleton_name(*step.kernel));
       }
       return text;
     };
@@ -59,15 +59,15 @@ TEST_F(Fusion, ACheapSharedValueIsComputedAgain) {
   EXPECT_EQ(count(ir::ScalarOp::mul), 2);
 }
 
-TEST_F(Fusion, ADearSharedValueIsComputedOnceByItsFirstUser) {
-  const Value dear = erf(input({"n", 64}));
-  output(sum(dear, 0));
-  output(sum(dear, 1));
+TEST_F(Fusion, AnExpensiveSharedValueIsComputedOnceByItsFirstUser) {
+  const Value expensive = erf(input({"n", 64}));
+  output(sum(expensive, 0));
+  output(sum(expensive, 1));
   EXPECT_EQ(kernels(), "reduce reduce");
   EXPECT_EQ(count(ir::ScalarOp::erf), 1);
 }
 
-TEST_F(Fusion, ADearOperandOfAProductGetsAKernelAndAReason) {
+TEST_F(Fusion, AnExpensiveOperandOfAProductGetsAKernelAndAReason) {
   output(matmul(tanh(input({"n", 64})).named("t"), input({64, 64})));
   ASSERT_EQ(kernels(), "map matmul");
   const ir::Refusal& refusal = plan_.steps[1].refusals.at(0);
@@ -174,15 +174,15 @@ TEST_F(Fusion, ScratchIsSharedOnlyBetweenBuffersThatNeverLiveTogether) {
   }
   output(values.back());
   const auto shared = std::make_shared<const ir::Plan>(plan());
-  const auto sized = planner::size_plan(shared, find_target("x86-64-v3"), {{{"n", 100}}});
+  const auto sized = codegen::size_plan(shared, find_target("x86-64-v3"), {{{"n", 100}}});
   std::int64_t apart = 0;
   for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
     if (plan_.buffers[i].kind != ir::BufferKind::scratch) continue;
-    const planner::SizedBuffer& x = sized.buffers[i];
+    const codegen::SizedBuffer& x = sized.buffers[i];
     apart += x.bytes;
     EXPECT_LE(x.offset + x.bytes, sized.scratch_bytes);
     for (std::size_t j = i + 1; j < plan_.buffers.size(); ++j) {
-      const planner::SizedBuffer& y = sized.buffers[j];
+      const codegen::SizedBuffer& y = sized.buffers[j];
       EXPECT_TRUE(plan_.buffers[i].last_step < plan_.buffers[j].first_step ||
                   x.offset + x.bytes <= y.offset || y.offset + y.bytes <= x.offset);
     }

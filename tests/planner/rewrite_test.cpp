@@ -5,9 +5,9 @@
 #include <functional>
 
 #include "andon/ops.hpp"
-#include "codegen/planner/passes.hpp"
-#include "ir/strings.hpp"
-#include "runtime/reference/interpreter.hpp"
+#include "codegen/passes/passes.hpp"
+#include "engine/reference/interpreter.hpp"
+#include "support/strings.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace andon::test {
@@ -17,7 +17,7 @@ namespace {
 struct Given {
   Graph& g;
   Random& random;
-  Value x, y, half, whole, truth;
+  Value x, y, half, integers, flag;
   std::int64_t a, b, c;
   Value numbers(const Dims& shape) const {
     return g.constant(random_tensor(f32, shape, random.bits()));
@@ -26,8 +26,8 @@ struct Given {
 
 struct Rule {
   const char* name;
-  /// The primitives that are left, but for the leaves.
-  const char* leaves_behind;
+  /// The primitives that remain after simplification, without the leaves.
+  const char* remaining;
   std::function<Value(const Given&)> build;
 };
 
@@ -35,10 +35,10 @@ const std::vector<Rule>& rules() {
   using G = const Given&;
   static const std::vector<Rule> all{
       {"ReshapesCompose", "reshape", [](G v) { return reshape(reshape(v.x, {-1}), {v.a, -1}); }},
-      {"IdleReshapeGoes", "", [](G v) { return reshape(reshape(v.x, {-1}), v.x.shape()); }},
+      {"RedundantReshapeGoes", "", [](G v) { return reshape(reshape(v.x, {-1}), v.x.shape()); }},
       {"PermutationsCompose", "transpose",
        [](G v) { return transpose(transpose(v.x, {1, 2, 0}), {1, 0, 2}); }},
-      {"IdlePermutationGoes", "", [](G v) { return transpose(transpose(v.x)); }},
+      {"RedundantPermutationGoes", "", [](G v) { return transpose(transpose(v.x)); }},
       {"MovingUnitAxesIsAReshape", "reshape",
        [](G v) { return transpose(reshape(v.x, {v.a, 1, -1}), {1, 0, 2}); }},
       {"BroadcastsCompose", "reshape broadcast_to",
@@ -56,7 +56,7 @@ const std::vector<Rule>& rules() {
       {"EqualNodesMerge", "exp add", [](G v) { return exp(v.x) + exp(v.x); }},
       {"DeadNodesGo", "neg", [](G v) { return softmax(v.y), -v.x; }},
       {"TimesOneGoes", "", [](G v) { return 1 * v.x * 1; }},
-      {"IntegerPlusZeroGoes", "", [](G v) { return v.whole + 0; }},
+      {"IntegerPlusZeroGoes", "", [](G v) { return v.integers + 0; }},
       {"FloatPlusZeroStays", "broadcast_to add", [](G v) { return v.x + 0; }},
       {"DivisionByAPowerOfTwoMultiplies", "broadcast_to mul",
        [](G v) { return v.x / v.random.pick({-4.0, 0.125, 64.0}); }},
@@ -64,11 +64,11 @@ const std::vector<Rule>& rules() {
       {"SmallPowersMultiply", "mul mul add", [](G v) { return pow(v.x, 2) + pow(pow(v.x, 1), 3); }},
       {"PowerMinusOneDivides", "broadcast_to div", [](G v) { return pow(v.x, -1); }},
       {"NegationsCancel", "where",
-       [](G v) { return where(logical_not(logical_not(v.truth)), neg(neg(v.x)), v.y); }},
-      {"IdleLogicGoes", "", [](G v) { return logical_or(0, logical_and(v.truth, 1)); }},
+       [](G v) { return where(logical_not(logical_not(v.flag)), neg(neg(v.x)), v.y); }},
+      {"RedundantLogicGoes", "", [](G v) { return logical_or(0, logical_and(v.flag, 1)); }},
       {"AKnownConditionSelects", "", [](G v) { return where(v.random.integer(0, 1), v.x, v.y); }},
       {"AWideningCastIsPassedOver", "cast", [](G v) { return cast(cast(v.half, f32), bf16); }},
-      {"ARoundTripThroughAWiderTypeGoes", "", [](G v) { return cast(cast(v.whole, i64), i32); }},
+      {"ARoundTripThroughAWiderTypeGoes", "", [](G v) { return cast(cast(v.integers, i64), i32); }},
       {"ANarrowingCastStays", "cast cast", [](G v) { return cast(cast(v.x, f16), f32); }},
       {"RoundingTwiceRoundsOnce", "cast", [](G v) { return cast(cast(v.x, f16), f16); }},
       {"EmptyPartsLeaveAConcat", "", [](G v) { return concat({slice(v.y, 1, 0, 0), v.x}, 1); }},
@@ -76,7 +76,7 @@ const std::vector<Rule>& rules() {
        [](G v) { return slice(exp(v.x), 0, 0, 0); }},
       {"AnEmptySumIsZero", "broadcast_to", [](G v) { return sum(slice(v.x, 1, 0, 0), 1); }},
       {"AnEmptyAllIsTrue", "broadcast_to",
-       [](G v) { return andon::all(slice(v.truth, 1, 0, 0), 1); }},
+       [](G v) { return andon::all(slice(v.flag, 1, 0, 0), 1); }},
       {"AnEmptyProductIsZero", "broadcast_to",
        [](G v) { return matmul(slice(v.x, 2, 0, 0), transpose(slice(v.y, 2, 0, 0))); }},
       {"UnitAxesNeedNoReduction", "reshape",
@@ -97,7 +97,7 @@ Tensor interpreted(const ir::Graph& graph, const std::vector<Tensor>& inputs) {
   Dims shape;
   for (const Size& size : node.shape) shape.push_back(size.value());
   const std::vector<Tensor> outputs{Tensor::empty(node.dtype, shape)};
-  runtime::interpret(graph, {}, inputs, {}, outputs);
+  engine::interpret(graph, {}, inputs, {}, outputs);
   return outputs[0];
 }
 
@@ -119,18 +119,18 @@ TEST_P(Rewrite, FiresAndKeepsTheResult) {
         }
         inputs.back() = Tensor::from(values, shape, dtype);
       }
-      return graph.input(ir::cat('x', inputs.size()), dtype, {shape[0], shape[1], shape[2]});
+      return graph.input(cat('x', inputs.size()), dtype, {shape[0], shape[1], shape[2]});
     };
     graph.output("y", rule.build({graph, random, input(f32), input(f32), input(f16), input(i32),
                                   input(boolean), shape[0], shape[1], shape[2]}));
 
     const ir::Graph& before = *ir::GraphAccess::graph(graph);
-    const ir::Graph after = planner::simplify(before, true);
+    const ir::Graph after = codegen::simplify(before, true);
     std::string left;
     for (const ir::Node& node : after.nodes) {
-      if (!ir::is_leaf(node.kind)) left += ir::cat(left.empty() ? "" : " ", primitive_name(node));
+      if (!ir::is_leaf(node.kind)) left += cat(left.empty() ? "" : " ", primitive_name(node));
     }
-    ASSERT_EQ(left, rule.leaves_behind) << seed;
+    ASSERT_EQ(left, rule.remaining) << seed;
     ASSERT_TRUE(matches(interpreted(after, inputs), interpreted(before, inputs), 1e-6)) << seed;
   }
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/size_algebra.hpp"
+#include "ir/types/size_algebra.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace andon::test {

@@ -1,3 +1,4 @@
+// The public tile calculator on its own. tests/cpu/schedule_test.cpp checks the CPU against it.
 #include "andon/tiles.hpp"
 
 #include <gtest/gtest.h>
@@ -29,7 +30,8 @@ std::vector<Tile> tiles_within(const TileCalculator& tiles, TileLevel level, con
   return all;
 }
 
-/// Counts every element of `whole`.
+/// Whether `parts` cover each element of `whole` exactly once, and just those smaller than `full`
+/// are marked as boundary tiles.
 bool cover_once(const std::vector<Tile>& parts, const Tile& whole, const TileSize& full) {
   std::vector<int> seen(static_cast<std::size_t>(whole.rows * whole.columns));
   for (const Tile& part : parts) {

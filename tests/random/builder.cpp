@@ -5,13 +5,13 @@
 #include <cstring>
 #include <numeric>
 
-#include "ir/strings.hpp"
-#include "runtime/bind.hpp"
+#include "engine/bind.hpp"
+#include "support/strings.hpp"
 
 namespace andon::test {
 namespace {
 
-constexpr double kLargestTame = 100;
+constexpr double kLargestBenign = 100;
 /// Far enough from overflow that no reassociation reaches it.
 constexpr double kLargestKept = 1e6;
 
@@ -121,8 +121,8 @@ Tensor Builder::restrided(const Tensor& data) {
   return copy;
 }
 
-Value Builder::leaf(const Shape& shape, DType dtype, bool tame) {
-  const double specials = has_specials_ && !tame ? pick({0.0, 0.002, 0.02, 0.3}) : 0;
+Value Builder::leaf(const Shape& shape, DType dtype, bool benign) {
+  const double specials = has_specials_ && !benign ? pick({0.0, 0.002, 0.02, 0.3}) : 0;
   const double special = pick<double>({kNan, kInf, -kInf, -kInf, 0, -0.0, 100, -100});
   const double scale = pick({1.0, 1.0, 3.0});
   return leaf(shape, tabulate(dtype, dims(shape), [&](std::int64_t) {
@@ -134,7 +134,7 @@ Value Builder::leaf(const Shape& shape, DType dtype, bool tame) {
 }
 
 Value Builder::leaf(const Shape& shape, const Tensor& data) {
-  const std::string name = ir::cat("x", leaves_++);
+  const std::string name = cat("x", leaves_++);
   if (is_constant(shape) && leaves_ > 1 && chance(0.3)) {
     return data.size() <= 64 && chance(0.4) ? graph().constant(data) : graph().weight(name, data);
   }
@@ -199,22 +199,22 @@ Value Builder::beside(const Value& x, DType dtype) {
   return reshape(graph().arange(shape[axis], dtype), column);
 }
 
-bool Builder::is_tame(const Value& x) {
+bool Builder::is_benign(const Value& x) {
   return std::ranges::all_of(bounds_.of(ir::GraphAccess::node(x)), [](const Range& range) {
-    return range.is_finite() && std::max(-range.low, range.high) <= kLargestTame;
+    return range.is_finite() && std::max(-range.low, range.high) <= kLargestBenign;
   });
 }
 
 bool Builder::keep(const Value& x) {
   if (!fits(x.shape()) || x.rank() > 6) return false;
   const Bounds::Ranges& ranges = bounds_.of(ir::GraphAccess::node(x));
-  std::int64_t telling = 0;
+  std::int64_t informative = 0;
   for (const Range& range : ranges) {
     const bool huge = range.is_finite() && std::max(-range.low, range.high) > kLargestKept;
     if (huge && is_float(x.dtype()) && !has_specials_) return false;
-    if (range.is_sharp() && (has_specials_ || range.is_finite())) ++telling;
+    if (range.is_sharp() && (has_specials_ || range.is_finite())) ++informative;
   }
-  if (telling * 10 < std::ssize(ranges) * 8) return false;
+  if (informative * 10 < std::ssize(ranges) * 8) return false;
   values_.push_back(x);
   return true;
 }
@@ -226,7 +226,7 @@ Sample Builder::finish() {
   for (auto x = values_.rbegin(); x != values_.rend(); ++x) {
     const ir::NodeId root = ir::GraphAccess::node(*x);
     if (outputs > 0 && !chance(feeds_output[root] ? 0.1 : 0.8)) continue;
-    const std::string name = ir::cat("y", outputs++);
+    const std::string name = cat("y", outputs++);
     graph().output(name, *x);
     if (has_strides_ && x->rank() > 0 && chance(0.3)) {
       sample_.placing.output_strides[name] = odd_strides(dims(x->shape()), false);
@@ -242,7 +242,7 @@ Sample Builder::finish() {
 }
 
 void drop_unused_sizes(Sample& sample) {
-  const auto names = runtime::size_names(*ir::GraphAccess::graph(sample.graph));
+  const auto names = engine::size_names(*ir::GraphAccess::graph(sample.graph));
   std::erase_if(sample.options.sizes,
                 [&](const auto& size) { return !names.contains(size.first); });
 }

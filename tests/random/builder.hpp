@@ -12,7 +12,8 @@
 
 namespace andon::test {
 
-/// C++ leaves the order of a call's arguments open, so no call may have two that draw numbers.
+/// C++ does not fix the order in which a call's arguments are evaluated. For a seed to give the
+/// same graph everywhere, at most one argument of a call may draw random numbers.
 class Builder : public Random {
  public:
   explicit Builder(std::uint64_t seed);
@@ -30,8 +31,9 @@ class Builder : public Random {
   DType float_type() { return chance(0.9) ? float_type_ : pick({f32, f16, bf16}); }
   DType any_type() { return chance(0.6) ? float_type() : pick({i32, i64, boolean}); }
 
-  /// A new input, weight or constant. Only one that is not `tame` may hold special values.
-  Value leaf(const Shape& shape, DType dtype, bool tame = false);
+  /// A new input, weight or constant. Unless it is `benign`, it may hold NaNs, infinities and large
+  /// values.
+  Value leaf(const Shape& shape, DType dtype, bool benign = false);
   Value leaf(const Shape& shape, const Tensor& data);
   Dims dims(const Shape& shape) const;
   /// One of the values so far, most often a recent one.
@@ -41,9 +43,10 @@ class Builder : public Random {
   /// A value that broadcasts to the shape of `x`.
   Value beside(const Value& x, DType dtype);
   /// Whether it is surely finite, and small.
-  bool is_tame(const Value& x);
+  bool is_benign(const Value& x);
 
-  /// Offers `x` to later steps, unless it is too large, or too vague to test anything.
+  /// Makes `x` available to later steps, unless it is too large or its error bounds are too wide to
+  /// catch a wrong result.
   bool keep(const Value& x);
   Sample finish();
 

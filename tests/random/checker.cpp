@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/strings.hpp"
+#include "support/strings.hpp"
 #include "tests/random/sample.hpp"
 #include "tests/support/bounds.hpp"
 #include "tests/support/trial.hpp"
@@ -10,7 +10,7 @@
 namespace andon::test {
 namespace {
 
-/// The bounds often prove that the guards must speak, or that they must not.
+/// Checks the guards where the bounds prove that one must trip, or that none may.
 void check_guards(const ir::Graph& graph, Bounds& bounds, const std::vector<GuardReport>& reports) {
   const auto surely_bad = [](const Range& x) { return x.only_nan() || x.low == kInf; };
   for (const ir::Output& output : graph.outputs) {
@@ -34,10 +34,17 @@ void check(const Sample& sample, const Path& path) {
   Bounds bounds(graph, sample.inputs, options);
 
   const TensorMap expected = reference_outputs(sample.graph, sample.inputs, options);
+  // The reference device interprets the simplified graph. If it is wrong where the oracle is right,
+  // the fault is the simplifier's.
+  const Outputs simplified = compile(sample.graph, {.device = "reference",
+                                                    .guard = GuardMode::off,
+                                                    .precision = options.precision,
+                                                    .sizes = options.sizes})(sample.inputs);
   const Executable executable = compile(sample.graph, options);
   const TensorMap actual = run_fenced(executable, sample.inputs, expected, sample.placing);
   for (const ir::Output& output : graph.outputs) {
-    EXPECT_TRUE(bounds.hold(output.node, expected.at(output.name))) << "reference " << output.name;
+    EXPECT_TRUE(bounds.hold(output.node, expected.at(output.name))) << "oracle " << output.name;
+    EXPECT_TRUE(bounds.hold(output.node, simplified[output.name])) << "simplified " << output.name;
     EXPECT_TRUE(bounds.hold(output.node, actual.at(output.name))) << output.name;
   }
   if (options.guard == GuardMode::on) check_guards(graph, bounds, executable.reports());
@@ -51,32 +58,32 @@ std::string find_fault(const Sample& sample, const Path& path) {
     const testing::ScopedFakeTestPartResultReporter intercept(&results);
     check(sample, path);
   } catch (const std::exception& error) {
-    return ir::cat("error: ", error.what());
+    return cat("error: ", error.what());
   }
   return results.size() > 0 ? results.GetTestPartResult(0).message() : "";
 }
 
 std::string to_text(const Sample& sample) {
   const Options& options = sample.options;
-  std::string text = ir::cat("# guard ", options.guard == GuardMode::on ? "on" : "off",
-                             ", threads ", options.threads);
+  std::string text =
+      cat("# guard ", options.guard == GuardMode::on ? "on" : "off", ", threads ", options.threads);
   if (options.precision != Precision::exact) {
     text += options.precision == Precision::f16 ? ", precision f16" : ", precision bf16";
   }
   if (sample.placing.shifted) text += ", misaligned";
-  for (const auto& [name, value] : options.sizes) text += ir::cat(", ", name, " = ", value);
+  for (const auto& [name, value] : options.sizes) text += cat(", ", name, " = ", value);
   for (const auto& [name, tensor] : sample.inputs) {
-    if (!tensor.is_contiguous()) text += ir::cat(", ", name, " has strides ", tensor.strides());
+    if (!tensor.is_contiguous()) text += cat(", ", name, " has strides ", tensor.strides());
   }
   for (const auto& [name, strides] : sample.placing.output_strides) {
-    text += ir::cat(", ", name, " has strides ", strides);
+    text += cat(", ", name, " has strides ", strides);
   }
   for (const auto& [name, tensor] : sample.inputs) {
     if (tensor.size() > 16) continue;
-    text += ir::cat("\n# ", name, " =");
-    for (const float value : tensor.to_floats()) text += ir::cat(" ", value);
+    text += cat("\n# ", name, " =");
+    for (const float value : tensor.to_floats()) text += cat(" ", value);
   }
-  return ir::cat(text, "\n", sample.graph.to_text());
+  return cat(text, "\n", sample.graph.to_text());
 }
 
 }  // namespace andon::test

@@ -1,4 +1,5 @@
-// Each step grows the graph from one earlier value. It gives an undefined Value when it can't.
+// The random graph generator. Each step adds ops to one earlier value, and returns an undefined
+// Value if it does not apply to that value.
 #include <algorithm>
 #include <array>
 
@@ -221,11 +222,11 @@ Value product(Builder& b, const Value& any) {
   return left ? matmul(x, y, options) : matmul(y, x, options);
 }
 
-/// Its operands are tame, since a NaN in a hidden key or value may or may not show.
+/// The operands hold no NaNs, since a NaN in a masked key or value may or may not reach the result.
 Value attend(Builder& b, const Value& any) {
   if (any.rank() < 2 || !any.size(-1).is_constant() || b.value(any.size(-1)) == 0) return {};
   Value q = as_float(b, any);
-  if (!b.is_tame(q)) return {};
+  if (!b.is_benign(q)) return {};
   const bool splits = q.rank() == 3 && b.value(q.size(-1)) % 2 == 0 && b.chance(0.5);
   if (splits) q = split_heads(q, 2);
   Spelling spelling{.form = static_cast<Form>(b.integer(0, 5)),
@@ -249,7 +250,7 @@ Value attend(Builder& b, const Value& any) {
     if (grouped) shape[1] = floor_div(shape[1], 2);
     if (!b.fits(shape)) return Value();
     Value x = b.shaped(shape, q.dtype());
-    if (!b.is_tame(x)) x = b.leaf(shape, q.dtype(), true);
+    if (!b.is_benign(x)) x = b.leaf(shape, q.dtype(), true);
     return grouped ? repeat_heads(x, 2) : x;
   };
   const Value k = memory(q.size(-1));
@@ -303,11 +304,11 @@ Value by_position(Builder& b, const Value& x) {
   return take(x, b.pick({steps, steps * 2 + 1, Operand(length - 1) - steps, -1 - steps}), axis);
 }
 
-/// Attention with one thing, now and then, not as the planner's pattern has it.
+/// Attention with random departures from the pattern that fusion matches.
 Value nearly_attend(Builder& b, const Value& from) {
   if (from.rank() < 2 || b.value(from.size(-1)) == 0 || b.value(from.size(-2)) == 0) return {};
   const Value q = as_float(b, from);
-  if (!b.is_tame(q)) return {};
+  if (!b.is_benign(q)) return {};
   Shape square = q.shape();
   square.back() = q.size(-2);
   if (!b.fits(square)) return {};

@@ -62,7 +62,7 @@ TEST(Generator, GivesTheSameGraphForTheSameSeed) {
 }
 
 TEST(ErrorBounds, RejectTheResultsOfOtherData) {
-  int telling = 0;
+  int informative = 0;
   int rejected = 0;
   for (std::uint64_t seed = 0; seed < 60; ++seed) {
     const Sample sample = generate(seed);
@@ -76,12 +76,12 @@ TEST(ErrorBounds, RejectTheResultsOfOtherData) {
     Bounds bounds(graph, sample.inputs, sample.options);
     for (const ir::Output& output : graph.outputs) {
       if (matches(wrong.at(output.name), right.at(output.name), 0.01)) continue;
-      ++telling;
+      ++informative;
       if (!bounds.hold(output.node, wrong.at(output.name))) ++rejected;
     }
   }
-  EXPECT_GT(telling, 60);
-  EXPECT_GE(rejected * 100, telling * 98);
+  EXPECT_GT(informative, 60);
+  EXPECT_GE(rejected * 100, informative * 98);
 }
 
 }  // namespace

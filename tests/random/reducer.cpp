@@ -4,8 +4,8 @@
 #include <functional>
 #include <memory>
 
-#include "ir/graph.hpp"
-#include "ir/strings.hpp"
+#include "ir/graph/graph.hpp"
+#include "support/strings.hpp"
 #include "tests/random/sample.hpp"
 #include "tests/support/trial.hpp"
 
@@ -16,7 +16,8 @@ using ir::NodeId;
 using ir::NodeKind;
 using Edit = std::function<void(Sample&, ir::Graph&)>;
 
-/// Only what the outputs need, without the sources, which would bury it when it is printed.
+/// Keeps only the nodes that the outputs need, and drops their sources, which would clutter the
+/// printed graph.
 ir::Graph pruned(const ir::Graph& graph) {
   std::vector<bool> live(graph.nodes.size());
   for (const ir::Output& output : graph.outputs) live[output.node] = true;
@@ -119,7 +120,7 @@ std::vector<Edit> edits(const Sample& sample) {
 
 Sample reduce(Sample sample, const Path& path) {
   const bool is_error = find_fault(sample, path).starts_with("error");
-  const auto adopt = [&](const Edit& edit) {
+  const auto try_edit = [&](const Edit& edit) {
     try {
       Sample smaller = edited(sample, edit);
       // An edit may make a graph that is rightly refused, as by putting an index out of range.
@@ -132,12 +133,12 @@ Sample reduce(Sample sample, const Path& path) {
       return false;
     }
   };
-  if (!adopt([](Sample&, ir::Graph&) {})) return sample;
+  if (!try_edit([](Sample&, ir::Graph&) {})) return sample;
   for (bool shrank = true; shrank;) {
     shrank = false;
     std::vector<Edit> list = edits(sample);
     for (std::size_t next = 0; next < list.size();) {
-      if (adopt(list[next])) {
+      if (try_edit(list[next])) {
         shrank = true;
         list = edits(sample);
       } else {

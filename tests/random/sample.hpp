@@ -17,13 +17,14 @@ struct Sample {
   Placing placing;
 };
 
-/// `compile` refuses a value for a size that the graph lacks.
+/// Removes the sizes that the graph does not use, since `compile` refuses a value for those.
 void drop_unused_sizes(Sample& sample);
 
 /// The same seed always gives the same sample.
 Sample generate(std::uint64_t seed);
 
-/// What is wrong with the path's results, the reference's or the guards' verdict; empty if nothing.
+/// Describes what is wrong with the results of the path, the oracle or the reference device, or
+/// with the guards' reports. Empty if nothing is.
 std::string find_fault(const Sample& sample, const Path& path);
 /// A smaller sample that still has a fault.
 Sample reduce(Sample sample, const Path& path);

@@ -3,8 +3,8 @@
 #include <fstream>
 
 #include "andon/log.hpp"
-#include "codegen/cpu/compile.hpp"
-#include "runtime/engine.hpp"
+#include "codegen/cpu/backend.hpp"
+#include "engine/engine.hpp"
 #include "tests/random/sample.hpp"
 #include "tests/support/environment.hpp"
 
@@ -21,10 +21,10 @@ TEST(WideCpu, RunsAndCompilesRandomGraphs) {
   const TemporaryFolder folder;
   const Path path{"cpu_wide", "cpu", folder.path() + "/wide.json"};
   std::ofstream(path.target) << to_json({wide});
-  CpuTarget real = find_target("x86-64-v4").cpu;
-  real.model = "sapphirerapids";
-  real.features = "+avx512bf16";
-  real.bf16_dot = true;
+  Target real = find_target("x86-64-v4");
+  real.cpu.model = "sapphirerapids";
+  real.cpu.features = "+avx512bf16";
+  real.cpu.bf16_dot = true;
 
   set_log_level(LogLevel::error);  // Many of these graphs rightly trip a guard, which warns.
   const std::uint64_t count = full_run() ? 60 : 20;
@@ -34,12 +34,12 @@ TEST(WideCpu, RunsAndCompilesRandomGraphs) {
     Options options = sample.options;
     options.device = "cpu";
     const Executable executable = compile(sample.graph, wide.target, options);
-    const auto sized = runtime::ExecutableAccess::engine(executable)
-                           .plan_for(runtime::in_port_order(executable.inputs(), sample.inputs));
+    const auto sized = engine::ExecutableAccess::engine(executable)
+                           .plan_for(engine::in_port_order(executable.inputs(), sample.inputs));
     for (std::size_t i = 0; i < sized->steps.size(); ++i) {
       if (sized->steps[i].skipped) continue;
       const ir::Kernel& kernel = *sized->plan->steps[i].kernel;
-      EXPECT_NE(codegen::cpu::compile_kernel(real, kernel, sized->steps[i].schedule), "");
+      EXPECT_NO_THROW(codegen::cpu::emit(real, kernel, sized->steps[i].schedule));
     }
   }
   set_log_level(LogLevel::warn);

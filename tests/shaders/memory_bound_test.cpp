@@ -1,4 +1,4 @@
-// The map, row and scan skeletons for GPUs that aren't here.
+// The map, reduce and scan shaders, for GPUs that are not present.
 #include "tests/shaders/offline.hpp"
 
 namespace andon::test {
@@ -21,10 +21,9 @@ TEST_P(MemoryBound, ShadersValidateAndFit) {
   for (const Form& form : forms) {
     Graph graph;
     graph.output("y", form.build(graph.input("x", form.dtype, form.shape)));
-    const codegen::Shader shader = OneKernel(graph).shaders(target, {{"n", 600}}).at(0);
+    const vulkan::Shader shader = OneKernel(graph).shaders(target, {{"n", 600}}).at(0);
     SCOPED_TRACE(shader.glsl.substr(0, shader.glsl.find('\n')));
-    EXPECT_LE(shared_bytes(codegen::compile_glsl(target.gpu, shader.glsl)),
-              target.gpu.shared_bytes);
+    EXPECT_LE(shared_bytes(vulkan::compile_glsl(target.gpu, shader.glsl)), target.gpu.shared_bytes);
     EXPECT_LE(shader.threads, target.gpu.max_workgroup_threads);
     if (shader.glsl.find("subgroupShuffle") != std::string::npos) {
       EXPECT_EQ(shader.subgroup_size, target.gpu.subgroup_size) << "shuffles need a pinned size";

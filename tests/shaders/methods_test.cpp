@@ -1,10 +1,10 @@
-// Each way in which the matmul and attention skeletons loop, run on the device.
+// Runs each method of the matmul and attention skeletons on the device.
 #include <cmath>
 #include <limits>
 
 #include "andon/inspect.hpp"
-#include "codegen/planner/gpu_tiles.hpp"
-#include "ir/number.hpp"
+#include "codegen/vulkan/schedule/matmul_tilings.hpp"
+#include "ir/types/number.hpp"
 #include "tests/support/environment.hpp"
 #include "tests/support/trial.hpp"
 
@@ -44,7 +44,7 @@ class Methods : public OnPath {
     const std::string methods = run();
     EXPECT_NE(methods.find(words), std::string::npos) << methods;
   }
-  // A tiling of this many fragments, or of 4 x 4 blocks, to each subgroup.
+  // A tiling with this many subgroups, each of which has `parts` fragments, or 4 x 4 blocks.
   Tiling tiling(TileSize subgroups, TileSize parts) {
     TileSize micro{4, 4, 4};
     for (const MatrixShape& shape : gpu().matrix_shapes) {
@@ -108,7 +108,7 @@ TEST_P(Methods, ForcedTilesNeedNotBePowersOfTwo) {
 TEST_P(Methods, EveryTilingThatThePlannerMayChooseIsExact) {
   ANDON_FULL_ONLY();
   for (const Tiling& candidate :
-       planner::candidate_tilings(gpu(), {1, 1, 1, operand()}, /*all=*/true)) {
+       codegen::vulkan::candidate_tilings(gpu(), {1, 1, 1, operand()}, /*all=*/true)) {
     SCOPED_TRACE(to_string(candidate));
     trial = Trial(path());
     trial.options.tiling = candidate;
@@ -166,7 +166,7 @@ TEST_P(Methods, PrefetchingAttentionFollowsScoresThatKeepRising) {
   gpu().max_loop_iterations = 0;
   gpu().compute_units = 1;
   constexpr std::int64_t kKeys = 700;
-  // Most blocks are level with the one before, and some are far above it.
+  // Most blocks' scores are about as large as the previous block's, and some are much larger.
   const Value k = trial.given(tabulate(operand(), {kKeys, 8}, [](std::int64_t i) {
     return std::floor(static_cast<double>(i) / 800) + std::sin(static_cast<double>(i)) / 4;
   }));

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "ir/strings.hpp"
+#include "support/strings.hpp"
 
 namespace andon::test {
 namespace {
@@ -39,24 +39,24 @@ std::vector<Target> other_gpus() {
       gpu("intel32", 32, 1024, 48, {{8, 16, 16, f16}, {8, 16, 16, bf16}}),
       phone};
   for (int subgroup = 4; subgroup <= 128; subgroup *= 2) {
-    targets.push_back(gpu(ir::cat("subgroup", subgroup), subgroup, 256, 16, {{16, 16, 16, f16}}));
+    targets.push_back(gpu(cat("subgroup", subgroup), subgroup, 256, 16, {{16, 16, 16, f16}}));
   }
   return targets;
 }
 
 OneKernel::OneKernel(const Graph& graph)
     : plan_(std::make_shared<const ir::Plan>(
-          planner::make_plan(planner::prepare_graph(*ir::GraphAccess::graph(graph), {})))) {
-  ir::ensure(plan_->steps.size() == 1, "the test's graph has ", plan_->steps.size(), " kernels");
+          codegen::make_plan(codegen::prepare_graph(*ir::GraphAccess::graph(graph), {})))) {
+  ensure(plan_->steps.size() == 1, "the test's graph has ", plan_->steps.size(), " kernels");
 }
 
-planner::SizedStep OneKernel::sized(const Target& target, const SizeValues& sizes) const {
-  return planner::size_plan(plan_, target, {.sizes = sizes}).steps.front();
+codegen::SizedStep OneKernel::sized(const Target& target, const SizeValues& sizes) const {
+  return codegen::size_plan(plan_, target, {.sizes = sizes}).steps.front();
 }
 
-std::vector<codegen::Shader> OneKernel::shaders(const Target& target,
-                                                const SizeValues& sizes) const {
-  return codegen::generate_shaders(target, kernel(), sized(target, sizes).schedule);
+std::vector<vulkan::Shader> OneKernel::shaders(const Target& target,
+                                               const SizeValues& sizes) const {
+  return vulkan::generate_shaders(target, kernel(), sized(target, sizes).schedule);
 }
 
 Graph product(DType dtype, const Size& m, const Size& n, const Size& k) {

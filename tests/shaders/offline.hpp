@@ -1,4 +1,4 @@
-// GPUs that aren't here, and what the generators make for them.
+// Helpers that schedule kernels and generate shaders for GPUs that are described, but not present.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -7,12 +7,15 @@
 #include <vector>
 
 #include "andon/ops.hpp"
-#include "codegen/planner/planner.hpp"
-#include "codegen/vulkan/shader.hpp"
+#include "codegen/pipeline.hpp"
+#include "codegen/vulkan/emit/shader.hpp"
 
 namespace andon::test {
 
-/// Like NVIDIA's, AMD's, Intel's and a phone's, and then one for each subgroup size from 4 to 128.
+namespace vulkan = codegen::vulkan;
+
+/// Targets like NVIDIA's, AMD's, Intel's and a phone's, and then one for each subgroup size from 4
+/// to 128.
 std::vector<Target> other_gpus();
 
 /// Runs a TEST_P on each of `other_gpus`.
@@ -30,8 +33,8 @@ class OneKernel {
  public:
   explicit OneKernel(const Graph& graph);
   const ir::Kernel& kernel() const { return *plan_->steps.front().kernel; }
-  planner::SizedStep sized(const Target& target, const SizeValues& sizes = {}) const;
-  std::vector<codegen::Shader> shaders(const Target& target, const SizeValues& sizes = {}) const;
+  codegen::SizedStep sized(const Target& target, const SizeValues& sizes = {}) const;
+  std::vector<vulkan::Shader> shaders(const Target& target, const SizeValues& sizes = {}) const;
 
  private:
   std::shared_ptr<const ir::Plan> plan_;

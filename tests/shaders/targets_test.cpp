@@ -1,8 +1,8 @@
-// Tiles and shaders for GPUs that aren't here.
+// Tiles and shaders of products and attention, for GPUs that are not present.
 #include <algorithm>
 #include <map>
 
-#include "codegen/planner/gpu_tiles.hpp"
+#include "codegen/vulkan/schedule/matmul_tilings.hpp"
 #include "tests/shaders/offline.hpp"
 #include "tests/support/tensors.hpp"
 
@@ -11,10 +11,10 @@ namespace {
 
 class OtherGpus : public OnOtherGpus {
  protected:
-  void expect_valid(const std::vector<codegen::Shader>& shaders) const {
-    for (const codegen::Shader& shader : shaders) {
+  void expect_valid(const std::vector<vulkan::Shader>& shaders) const {
+    for (const vulkan::Shader& shader : shaders) {
       SCOPED_TRACE(shader.glsl.substr(0, shader.glsl.find('\n')));
-      const std::int64_t bytes = shared_bytes(codegen::compile_glsl(target.gpu, shader.glsl));
+      const std::int64_t bytes = shared_bytes(vulkan::compile_glsl(target.gpu, shader.glsl));
       EXPECT_EQ(bytes > 0, shader.name.empty());
       EXPECT_LE(bytes, target.gpu.shared_bytes);
       EXPECT_LE(shader.threads, target.gpu.max_workgroup_threads);
@@ -29,12 +29,12 @@ ANDON_ON_OTHER_GPUS(OtherGpus);
 TEST_P(OtherGpus, EachSubgroupTakesOneTileAndTogetherTheyCoverTheWorkgroupsOnce) {
   for (const DType operand : {f32, f16, bf16}) {
     for (const Tiling& tiling :
-         planner::candidate_tilings(target.gpu, {1, 1, 1, operand}, /*all=*/true)) {
+         vulkan::candidate_tilings(target.gpu, {1, 1, 1, operand}, /*all=*/true)) {
       SCOPED_TRACE(to_string(tiling));
       const auto [m, n, k] = tiling.macro;
       const TileCalculator tiles(target, {m, n, k, operand}, tiling);
       EXPECT_EQ(tiles.count(TileLevel::midi) * target.gpu.subgroup_size,
-                planner::thread_count(target.gpu, operand, tiling));
+                vulkan::thread_count(target.gpu, operand, tiling));
       std::vector<int> covered(static_cast<std::size_t>(m * n));
       for (std::int64_t i = 0; i < tiles.count(TileLevel::midi); ++i) {
         const Tile tile = tiles.midi_tile(tiles.macro_tile(0), i);
@@ -56,7 +56,7 @@ TEST_P(OtherGpus, TheChosenTilingFitsAnyProblemAndUsesTheMatrixUnits) {
                               random.integer(1, 9)};
     const Tiling tiling = choose_tiling(target, problem);
     EXPECT_NO_THROW(TileCalculator(target, problem, tiling)) << to_string(tiling);
-    EXPECT_EQ(planner::fragment_of(target.gpu, problem.operand, tiling).has_value(),
+    EXPECT_EQ(vulkan::fragment_of(target.gpu, problem.operand, tiling).has_value(),
               problem.operand == f16 && !target.gpu.matrix_shapes.empty());
   }
 }
@@ -98,8 +98,7 @@ TEST_P(OtherGpus, ASweepOfSizesNeedsAtMostEightVariantsAndEachHasOneText) {
     for (const auto& [variant, sizes] : sizes_by_variant) {
       const auto first = any.shaders(target, sizes.front());
       const auto last = any.shaders(target, sizes.back());
-      EXPECT_TRUE(
-          std::ranges::equal(first, last, {}, &codegen::Shader::glsl, &codegen::Shader::glsl))
+      EXPECT_TRUE(std::ranges::equal(first, last, {}, &vulkan::Shader::glsl, &vulkan::Shader::glsl))
           << variant;
     }
   }
@@ -129,13 +128,14 @@ TEST(Workgroups, AreFoldedWithinEveryAxissLimitAndEachIsNumberedOnce) {
   GpuTarget target;
   target.max_workgroups = {7, 5, 3};
   for (std::int64_t count = 0; count < 400; ++count) {
+    const vulkan::GpuPass pass{.workgroups = count};
     std::int64_t next = 0;
-    for (const planner::GpuDispatch& dispatch : planner::fold_workgroups(target, count)) {
-      const auto [x, y, z] = dispatch.groups;
+    for (const ir::Grid& grid : vulkan::make_grids(target, std::span(&pass, 1))) {
+      const auto [x, y, z] = grid.groups;
       EXPECT_TRUE(x <= 7 && y <= 5 && z <= 3) << count;
-      EXPECT_EQ(dispatch.first, next);
-      EXPECT_GE(std::int64_t{x} * y * z, dispatch.end - dispatch.first);
-      next = dispatch.end;
+      EXPECT_EQ(grid.first, next);
+      EXPECT_GE(std::int64_t{x} * y * z, grid.end - grid.first);
+      next = grid.end;
     }
     EXPECT_EQ(next, count);
   }

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "codegen/artifact.hpp"
-#include "codegen/vulkan/glsl_text.hpp"
+#include "codegen/vulkan/emit/glsl_text.hpp"
 #include "tests/shaders/offline.hpp"
 #include "tests/support/tensors.hpp"
 
@@ -34,8 +34,8 @@ TEST(Glsl, RoundingForALaterProductIsNotCalledAProduct) {
   Graph graph;
   graph.output("y",
                matmul(softmax(graph.input("x", f32, {64, 64})), graph.input("w", f32, {64, 8})));
-  const ir::Plan plan = planner::make_plan(
-      planner::prepare_graph(*ir::GraphAccess::graph(graph), {.precision = Precision::f16}));
+  const ir::Plan plan = codegen::make_plan(
+      codegen::prepare_graph(*ir::GraphAccess::graph(graph), {.precision = Precision::f16}));
   EXPECT_EQ(plan.steps.at(0).kernel->ops, std::vector<std::string>{"softmax"});
 }
 
@@ -49,7 +49,7 @@ TEST(Glsl, AnyLabelCompiles) {
     graph.set_source({.op = label});
     const Value x = graph.input(label, f32, {16, 16});
     graph.output(label + "!", exp(matmul(x, x)).named(label + "?"));
-    EXPECT_NO_THROW(codegen::compile_glsl(target.gpu, OneKernel(graph).shaders(target)[0].glsl))
+    EXPECT_NO_THROW(vulkan::compile_glsl(target.gpu, OneKernel(graph).shaders(target)[0].glsl))
         << label;
   }
 }
@@ -59,8 +59,8 @@ TEST(Glsl, AsksToKeepNanAndInfOnlyWhereTheDeviceCan) {
   const OneKernel kernel(product(f32, 16, 16, 16));
   for (const bool can : {true, false}) {
     target.gpu.preserves_inf_nan = can;
-    const auto spirv = codegen::compile_glsl(target.gpu, kernel.shaders(target).front().glsl);
-    EXPECT_EQ(holds(codegen::disassemble(spirv), "SignedZeroInfNanPreserve 32"), can);
+    const auto spirv = vulkan::compile_glsl(target.gpu, kernel.shaders(target).front().glsl);
+    EXPECT_EQ(holds(vulkan::disassemble(spirv), "SignedZeroInfNanPreserve 32"), can);
   }
 }
 
@@ -71,15 +71,33 @@ TEST(Glsl, IndicesAreWideOnlyWhenTheyMustBe) {
   EXPECT_TRUE(holds(kernel.shaders(target, {{"m", 1 << 26}})[0].glsl, "#define Index int64_t\n"));
 }
 
-TEST(Glsl, ConditionalsAreResolvedWhereTheirValueIsKnown) {
-  EXPECT_EQ(codegen::resolve_conditionals("#if NO\na\n#if YES\nb\n#endif\n#elif !NO\nc\n#else\nd\n"
-                                          "#endif\n#if OTHER\ne\n#else\nf\n#endif\n",
-                                          {{"NO", 0}, {"YES", 2}}),
-            "c\n#if OTHER\ne\n#else\nf\n#endif\n");
+TEST(Glsl, ConditionalsKeepOnlyTheFirstBranchThatHolds) {
+  EXPECT_EQ(vulkan::resolve_conditionals(
+                "#if NO\na\n#if YES\nb\n#endif\n#elif !NO\nc\n#elif YES\nd\n#else\ne\n#endif\nf\n",
+                {{"NO", 0}, {"YES", 2}}),
+            "c\nf\n");
+}
+
+TEST(Glsl, AnUnknownConditionIsAnInternalErrorEvenInABranchThatIsNotTaken) {
+  for (const char* glsl : {"#if TYPO\n#endif\n", "#if !TYPO\n#endif\n", "#ifdef TYPO\n#endif\n",
+                           "#if YES\n#elif TYPO\n#endif\n", "#if YES && TYPO\n#endif\n",
+                           "#if !YES\n#if TYPO\n#endif\n#endif\n"}) {
+    EXPECT_TRUE(fails([&] { vulkan::resolve_conditionals(glsl, {{"YES", 1}}); },
+                      ErrorKind::internal, {"TYPO"}))
+        << glsl;
+  }
+}
+
+TEST(Glsl, UnbalancedConditionalsAreAnInternalError) {
+  for (const char* glsl : {"#if YES\n", "#else\n", "#endif\n"}) {
+    EXPECT_TRUE(fails([&] { vulkan::resolve_conditionals(glsl, {{"YES", 1}}); },
+                      ErrorKind::internal, {"#if"}))
+        << glsl;
+  }
 }
 
 TEST(Spirv, BadSourceIsAnInternalErrorWithTheCompilersMessage) {
-  EXPECT_TRUE(fails([] { codegen::compile_glsl({}, "#version 460\nvoid main() { missing(); }"); },
+  EXPECT_TRUE(fails([] { vulkan::compile_glsl({}, "#version 460\nvoid main() { missing(); }"); },
                     ErrorKind::internal, {"missing"}));
 }
 
@@ -91,16 +109,16 @@ TEST(Spirv, ManyThreadsCompileTheSameWords) {
     std::vector<std::jthread> threads;
     threads.reserve(results.size());
     for (auto& result : results) {
-      threads.emplace_back([&] { result = codegen::compile_glsl(target.gpu, glsl); });
+      threads.emplace_back([&] { result = vulkan::compile_glsl(target.gpu, glsl); });
     }
   }
-  EXPECT_EQ(std::ranges::count(results, codegen::compile_glsl(target.gpu, glsl)), 6);
+  EXPECT_EQ(std::ranges::count(results, vulkan::compile_glsl(target.gpu, glsl)), 6);
 }
 
 TEST(Artifacts, DescribeEveryShaderAndDispatchOfASplitProduct) {
   const Target target = find_target("vulkan-plain");
   const OneKernel kernel(product(f32, 32, 32, "k"));
-  const planner::SizedStep step = kernel.sized(target, {{"k", 100'001}});
+  const codegen::SizedStep step = kernel.sized(target, {{"k", 100'001}});
   const auto artifacts =
       codegen::vulkan_artifacts(target, kernel.kernel(), step.schedule, step.parameters);
   std::string suffixes;

@@ -6,7 +6,7 @@
 #include <limits>
 #include <numeric>
 
-#include "ir/strings.hpp"
+#include "support/strings.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace andon::test {
@@ -62,8 +62,12 @@ class Folder {
  private:
   bool sums_floats() const { return reduction_ == Reduction::sum && is_float(dtype_); }
   ScalarOp op() const {
-    if (reduction_ == Reduction::sum) return ScalarOp::add;
-    return reduction_ == Reduction::max ? ScalarOp::maximum : ScalarOp::minimum;
+    switch (reduction_) {
+      case Reduction::sum: return ScalarOp::add;
+      case Reduction::max: return ScalarOp::maximum;
+      case Reduction::min: return ScalarOp::minimum;
+    }
+    unhandled_enumerator();
   }
 
   Reduction reduction_;
@@ -104,11 +108,11 @@ testing::AssertionResult Bounds::hold(NodeId id, const Tensor& tensor) {
   for (std::size_t i = 0; i < offsets.size(); ++i) {
     const ir::Number value = element(tensor.data(), offsets[i], dtype);
     if (ranges.at(i).holds(value, dtype) || ++wrong > 4) continue;
-    shown += ir::cat("\n  element ", i, " is ", Range::of(value, dtype).to_string(dtype),
-                     ", and should be ", ranges[i].to_string(dtype));
+    shown += cat("\n  element ", i, " is ", Range::of(value, dtype).to_string(dtype),
+                 ", and should be ", ranges[i].to_string(dtype));
   }
   if (wrong == 0) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << ir::cat(wrong, " of ", tensor.shape(), " are wrong", shown);
+  return testing::AssertionFailure() << cat(wrong, " of ", tensor.shape(), " are wrong", shown);
 }
 
 Bounds::Ranges Bounds::compute(NodeId id) {
@@ -125,8 +129,13 @@ Bounds::Ranges Bounds::compute(NodeId id) {
     case NodeKind::reduce:
     case NodeKind::scan: return fold(id);
     case NodeKind::contract: return contract(id);
-    default: return leaf(id);
+    case NodeKind::input:
+    case NodeKind::weight:
+    case NodeKind::constant:
+    case NodeKind::size:
+    case NodeKind::iota: return leaf(id);
   }
+  unhandled_enumerator();
 }
 
 Bounds::Ranges Bounds::leaf(NodeId id) const {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "andon/options.hpp"
-#include "ir/graph.hpp"
+#include "ir/graph/graph.hpp"
 #include "tests/support/range.hpp"
 
 namespace andon::test {
@@ -18,7 +18,7 @@ namespace andon::test {
 class Bounds {
  public:
   using Ranges = std::vector<Range>;
-  /// It keeps all three references. The graph and the inputs may grow afterwards.
+  /// Keeps references to all three arguments. Nodes and inputs may be added to them later.
   Bounds(const ir::Graph& graph, const TensorMap& inputs, const Options& options)
       : graph_(graph), inputs_(inputs), options_(options) {}
 

@@ -8,8 +8,9 @@
 #include <cstring>
 #include <system_error>
 
-#include "ir/checked.hpp"
 #include "runtime/strided.hpp"
+#include "support/checked.hpp"
+#include "support/strings.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace andon::test {
@@ -25,8 +26,11 @@ std::uint64_t poison(DType dtype) {
     case f32: return 0x7fd5a5a5;
     case f16: return 0x7f5a;
     case bf16: return 0x7fd3;
-    default: return 0x5ac35ac35ac35a5a;
+    case i32:
+    case i64:
+    case boolean: return 0x5ac35ac35ac35a5a;
   }
+  unhandled_enumerator();
 }
 
 /// Whole pages between two unreadable ones.
@@ -96,7 +100,7 @@ void Fenced::place(DType dtype, const Dims& shape, const Dims& strides, const Te
 
   const std::int64_t page = sysconf(_SC_PAGESIZE);
   const std::int64_t margin = fence == Fence::device ? kDeviceMargin : 0;
-  const std::int64_t bytes = ir::round_up(below + above + 2 * (kAlignment + margin), page);
+  const std::int64_t bytes = round_up(below + above + 2 * (kAlignment + margin), page);
   std::int64_t first = fence == Fence::after ? bytes - above : margin + below;
   while ((first % kAlignment != 0) != shifted) first += fence == Fence::after ? -width : width;
 
@@ -152,7 +156,8 @@ TensorMap run_fenced(const Executable& executable, const TensorMap& inputs, cons
   const bool on_vulkan = executable.device().starts_with("vulkan");
   TensorMap results =
       run_once(executable, inputs, like, placing, on_vulkan ? Fence::device : Fence::after);
-  // Staging makes a tensor row-major and aligned, so any other would take different kernels.
+  // A host tensor is made row-major and aligned on its way to a GPU. Unless it was so already, a
+  // second run from the host would compile other kernels.
   const bool plain =
       !placing.shifted && placing.output_strides.empty() &&
       std::ranges::all_of(inputs, [](const auto& input) { return input.second.is_contiguous(); });

@@ -1,4 +1,5 @@
-// Tensors that show any access outside them. Sanitizers can't see generated code; these can.
+// Tensors that reveal any access outside their elements. Sanitizers don't instrument generated
+// code, so tests use these instead.
 #pragma once
 
 #include <cstddef>

@@ -11,7 +11,7 @@
 namespace andon::test {
 namespace {
 
-/// Fails each test during which the validation layers spoke.
+/// Fails each test during which the Vulkan validation layers reported anything.
 class ValidationListener : public testing::EmptyTestEventListener {
   void OnTestStart(const testing::TestInfo& /*test*/) override {
     before_ = runtime::vulkan::validation_messages();

@@ -5,7 +5,8 @@
 #include <cmath>
 #include <limits>
 
-#include "ir/strings.hpp"
+#include "ir/types/dtype.hpp"
+#include "support/strings.hpp"
 
 namespace andon::test {
 namespace {
@@ -29,7 +30,8 @@ bool is_exact_in(const Range& x, DType dtype) {
                           (x.low == 0 || std::abs(x.low) >= kTiny));
 }
 
-/// The relative error keeps the sign, so that a sum of squares has a root.
+/// Widens a range by a relative and an absolute error. The relative part never moves an end across
+/// zero, so a sum of squares still has a square root.
 Range widened(Range x, double relative, double absolute = 0) {
   x.identity = 0;
   if (x.only_nan()) return x;
@@ -115,40 +117,34 @@ Range with_error(ScalarOp op, const Range& exact, std::span<const Range> operand
   const Range& a = operands.front();
   const Range& b = operands.back();
   const bool known = a.is_known() && b.is_known();
-  switch (op) {
-    case ScalarOp::add:
-    case ScalarOp::sub: {
-      if (known && is_exact_in(exact, f32)) return exact;
-      const bool keeps_sign = op == ScalarOp::add && a.low >= 0 && b.low >= 0;
-      // By the operands' size where they may cancel, since a sum may be reassociated.
-      const double cancelled = std::min(finite_magnitude(a), finite_magnitude(b));
-      return widened(exact, 2 * kUlp, keeps_sign ? 0 : 2 * kUlp * cancelled);
-    }
-    case ScalarOp::mul: return known && is_exact_in(exact, f32) ? exact : widened(exact, 2 * kUlp);
-    case ScalarOp::floor_div:
-    case ScalarOp::mod: {
-      const Range quotient = at_corners(ScalarOp::floor_div, f32, f32, operands);
-      if (!quotient.is_known()) return Range::anything(result);
-      return known && is_exact_in(exact, f32) ? exact : widened(exact, 4 * kUlp);
-    }
-    // Just above the subnormal numbers, a device may flush one of its terms.
-    case ScalarOp::erf: return widened(exact, 8 * kUlp, a.high == 0 && a.low == 0 ? 0 : kTiny);
-    // These allow what Vulkan allows a device's own functions.
-    case ScalarOp::exp:
-      return widened(exact, (4 + 2 * std::min(finite_magnitude(a), 104.0)) * kUlp);
-    case ScalarOp::log: return widened(exact, 4 * kUlp, 0x1p-21);
-    case ScalarOp::pow:
-      if (a.low < 0 && !b.is_known()) return Range::anything(result);
-      // 1 is the only base that a NaN exponent leaves alone, and it need not be a corner.
-      if (b.nan && a.low <= 1 && 1 <= a.high) return Range::anything(result);
-      return widened(exact, 128 * kUlp);
-    case ScalarOp::div: {
-      const Range quotient = widened(exact, 8 * kUlp);
-      const bool inverse_is_flushed = finite_magnitude(b) > 0x1p126;
-      return inverse_is_flushed ? either(quotient, Range{}, result) : quotient;
-    }
-    default: return widened(exact, 8 * kUlp);
+  using enum ScalarOp;
+  const bool is_exact = known && is_exact_in(exact, f32);
+  if (op == add || op == sub) {
+    if (is_exact) return exact;
+    const bool keeps_sign = op == add && a.low >= 0 && b.low >= 0;
+    // Where the operands may cancel, the error scales with them, since a sum may be reassociated.
+    const double cancelled = std::min(finite_magnitude(a), finite_magnitude(b));
+    return widened(exact, 2 * kUlp, keeps_sign ? 0 : 2 * kUlp * cancelled);
   }
+  if (op == mul) return is_exact ? exact : widened(exact, 2 * kUlp);
+  if (op == floor_div || op == mod) {
+    if (!at_corners(floor_div, f32, f32, operands).is_known()) return Range::anything(result);
+    return is_exact ? exact : widened(exact, 4 * kUlp);
+  }
+  // Just above the subnormal numbers, a device may flush a term of erf's polynomial to zero.
+  if (op == erf) return widened(exact, 8 * kUlp, a.high == 0 && a.low == 0 ? 0 : kTiny);
+  // The next four allow the errors that Vulkan allows in a device's built-in functions.
+  if (op == exp) return widened(exact, (4 + 2 * std::min(finite_magnitude(a), 104.0)) * kUlp);
+  if (op == log) return widened(exact, 4 * kUlp, 0x1p-21);
+  if (op == pow) {
+    if (a.low < 0 && !b.is_known()) return Range::anything(result);
+    // pow(1, NaN) is 1, and a base of 1 may lie between the corners.
+    if (b.nan && a.low <= 1 && 1 <= a.high) return Range::anything(result);
+    return widened(exact, 128 * kUlp);
+  }
+  const Range general = widened(exact, 8 * kUlp);
+  const bool inverse_is_flushed = op == div && finite_magnitude(b) > 0x1p126;
+  return inverse_is_flushed ? either(general, Range{}, result) : general;
 }
 
 }  // namespace
@@ -178,8 +174,8 @@ bool Range::holds(Number value, DType dtype) const {
 
 std::string Range::to_string(DType dtype) const {
   if (only_nan()) return "nan";
-  if (is_known()) return is_float(dtype) ? ir::cat(low) : ir::cat(integer);
-  return ir::cat(low, " to ", high, nan ? ", or nan" : "");
+  if (is_known()) return is_float(dtype) ? cat(low) : cat(integer);
+  return cat(low, " to ", high, nan ? ", or nan" : "");
 }
 
 Range either(const Range& a, const Range& b, DType dtype) {
@@ -196,8 +192,9 @@ Range maybe_rounded(const Range& x, DType dtype) {
 
 Range with_rounding_error(const Range& x, DType dtype) {
   if (dtype == f32 || x.only_nan()) return x;
-  // By a whole rounding error, not to the rounded ends: a rewrite may move a scale across it.
-  Range wide = widened(x, dtype == f16 ? 0x1p-11 : 0x1p-8);
+  // Widen by a whole rounding error, and not just to the rounded ends, since a rewrite may move a
+  // scale factor across the rounding.
+  Range wide = widened(x, ir::traits(dtype).epsilon / 2);
   wide.low = std::min(wide.low, ir::round_to(dtype, wide.low));
   wide.high = std::max(wide.high, ir::round_to(dtype, wide.high));
   return wide;
@@ -236,10 +233,36 @@ Range map_ranges(ScalarOp op, DType operand, DType result, std::span<const Range
     case ScalarOp::isnan:
     case ScalarOp::isinf:
     case ScalarOp::cast: return at_corners(op, operand, result, operands);
-    default:
+    case ScalarOp::add:
+    case ScalarOp::sub:
+    case ScalarOp::mul:
+    case ScalarOp::div:
+    case ScalarOp::floor_div:
+    case ScalarOp::mod:
+    case ScalarOp::pow:
+    case ScalarOp::exp:
+    case ScalarOp::log:
+    case ScalarOp::sqrt:
+    case ScalarOp::rsqrt:
+    case ScalarOp::tanh:
+    case ScalarOp::erf:
       return maybe_rounded(
           with_error(op, at_corners(op, operand, result, operands), operands, result), result);
+    // `where` is handled above. The others take no floats, or occur only inside kernels.
+    case ScalarOp::where:
+    case ScalarOp::bitwise_and:
+    case ScalarOp::bitwise_or:
+    case ScalarOp::bitwise_xor:
+    case ScalarOp::logical_and:
+    case ScalarOp::logical_or:
+    case ScalarOp::logical_not:
+    case ScalarOp::fma:
+    case ScalarOp::quotient:
+    case ScalarOp::shift_left:
+    case ScalarOp::shift_right:
+    case ScalarOp::bitcast: break;
   }
+  fail(ErrorKind::internal, "no error bound for ", ir::info(op).name, " of floats");
 }
 
 void RangeSum::add(const Range& term) {

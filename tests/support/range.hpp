@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
-#include "ir/number.hpp"
-#include "ir/scalar_op.hpp"
+#include "ir/graph/scalar_op.hpp"
+#include "ir/types/number.hpp"
 
 namespace andon::test {
 

@@ -4,8 +4,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "ir/number.hpp"
-#include "ir/strings.hpp"
+#include "ir/types/dtype.hpp"
+#include "ir/types/number.hpp"
+#include "support/strings.hpp"
 
 namespace andon::test {
 namespace {
@@ -22,8 +23,8 @@ testing::AssertionResult same_form(const Tensor& actual, const Tensor& expected)
   if (actual.dtype() == expected.dtype() && actual.shape() == expected.shape()) {
     return testing::AssertionSuccess();
   }
-  return testing::AssertionFailure() << ir::cat("got ", actual.dtype(), actual.shape(),
-                                                ", expected ", expected.dtype(), expected.shape());
+  return testing::AssertionFailure() << cat("got ", actual.dtype(), actual.shape(), ", expected ",
+                                            expected.dtype(), expected.shape());
 }
 
 template <typename T, typename Close>
@@ -34,11 +35,11 @@ testing::AssertionResult compare(const std::vector<T>& actual, const std::vector
   std::string shown;
   for (std::size_t i = 0; i < actual.size(); ++i) {
     if (close(actual[i], expected[i]) || ++wrong > kShown) continue;
-    shown += ir::cat("\n  at ", index_of(static_cast<std::int64_t>(i), shape), ": ", actual[i],
-                     ", expected ", expected[i]);
+    shown += cat("\n  at ", index_of(static_cast<std::int64_t>(i), shape), ": ", actual[i],
+                 ", expected ", expected[i]);
   }
   if (wrong == 0) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << ir::cat(wrong, " of ", shape, " differ", shown);
+  return testing::AssertionFailure() << cat(wrong, " of ", shape, " differ", shown);
 }
 
 }  // namespace
@@ -119,13 +120,9 @@ testing::AssertionResult same_bits(const Tensor& actual, const Tensor& expected)
 }
 
 double usual_tolerance(DType dtype) {
+  if (!is_float(dtype)) return 0;
   // For the narrow types, two units in the last place of the largest element.
-  switch (dtype) {
-    case f32: return 1e-5;
-    case f16: return 0x1p-9;
-    case bf16: return 0x1p-6;
-    default: return 0;
-  }
+  return ir::is_narrow_float(dtype) ? 2 * ir::traits(dtype).epsilon : 1e-5;
 }
 
 testing::AssertionResult fails(const std::function<void()>& action, ErrorKind kind,

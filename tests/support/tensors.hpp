@@ -52,7 +52,7 @@ std::vector<std::int64_t> element_offsets(const Dims& shape, const Dims& strides
 testing::AssertionResult matches(const Tensor& actual, const Tensor& expected,
                                  double tolerance = 0);
 testing::AssertionResult same_bits(const Tensor& actual, const Tensor& expected);
-/// What a short computation whose result has this type matches the reference to.
+/// The tolerance within which a short computation with a result of this type matches the oracle.
 double usual_tolerance(DType dtype);
 
 /// Whether `action` throws an Error of this kind whose message holds all of `words`.

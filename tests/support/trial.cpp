@@ -3,19 +3,9 @@
 #include <utility>
 
 #include "andon/inspect.hpp"
-#include "ir/strings.hpp"
+#include "support/strings.hpp"
 
 namespace andon::test {
-
-TensorMap reference_outputs(const Graph& graph, const TensorMap& inputs, Options options,
-                            const TensorMap& weights) {
-  options.device = "reference";
-  options.target.clear();
-  options.guard = GuardMode::off;
-  options.tiling.reset();
-  const Outputs outputs = compile(graph, options, weights)(inputs);
-  return {outputs.begin(), outputs.end()};
-}
 
 void expect_like_reference(const Graph& graph, const Options& options, const TensorMap& inputs,
                            std::optional<double> tolerance, const TensorMap& weights) {
@@ -29,7 +19,7 @@ void expect_like_reference(const Graph& graph, const Options& options, const Ten
 }
 
 Value Trial::declare(Input input) {
-  input.port.name = ir::cat("x", inputs_.size());
+  input.port.name = cat("x", inputs_.size());
   const Port& port = inputs_.emplace_back(std::move(input)).port;
   return graph.input(port.name, port.dtype, port.shape);
 }
@@ -47,7 +37,7 @@ Value Trial::weight(const Dims& shape, DType dtype, double low, double high) {
   ++weights_;
   const Fenced fenced(random_tensor(dtype, shape, 1000 + weights_, low, high), Fence::after,
                       placing.shifted);
-  return graph.weight(ir::cat("w", weights_), fenced.tensor());
+  return graph.weight(cat("w", weights_), fenced.tensor());
 }
 
 std::string Trial::check(const Value& value, std::optional<double> tolerance, Location at) {
@@ -56,7 +46,7 @@ std::string Trial::check(const Value& value, std::optional<double> tolerance, Lo
 
 std::string Trial::expect(const Value& value, const std::vector<double>& answer, double tolerance,
                           Location at) {
-  std::string name = ir::cat("y", checks_.size());
+  std::string name = cat("y", checks_.size());
   graph.output(name, value);
   checks_.push_back({name, tolerance, answer, at});
   return name;
@@ -85,7 +75,7 @@ TensorMap Trial::inputs(const SizeValues& sizes) const {
 
 TensorMap Trial::run(const SizeValues& sizes) {
   std::string where;
-  for (const auto& [name, value] : sizes) where += ir::cat(" ", name, "=", value);
+  for (const auto& [name, value] : sizes) where += cat(" ", name, "=", value);
   last_inputs_ = inputs(sizes);
   const TensorMap expected = reference_outputs(graph, last_inputs_, options);
   TensorMap results = run_fenced(executable(), last_inputs_, expected, placing);

@@ -16,14 +16,11 @@
 #include "andon/executable.hpp"
 #include "andon/ops.hpp"
 #include "tests/support/fenced.hpp"
+#include "tests/support/oracle.hpp"
 #include "tests/support/paths.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace andon::test {
-
-/// The outputs of the reference interpreter, with guards off.
-TensorMap reference_outputs(const Graph& graph, const TensorMap& inputs, Options options = {},
-                            const TensorMap& weights = {});
 
 /// Runs the graph fenced, and expects every output to match the reference. With no `tolerance`,
 /// each has its type's usual one.

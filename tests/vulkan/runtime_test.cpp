@@ -2,8 +2,8 @@
 #include <cstring>
 #include <thread>
 
-#include "runtime/engine.hpp"
-#include "runtime/vulkan/barriers.hpp"
+#include "codegen/pipeline.hpp"
+#include "engine/engine.hpp"
 #include "tests/vulkan/fixture.hpp"
 
 namespace andon::test {
@@ -188,10 +188,17 @@ TEST_P(Runtime, ManyThreadsCallOneExecutable) {
   }
 }
 
-planner::SizedPlan plan_of(const Graph& graph, const Path& path) {
-  const auto plan = std::make_shared<const ir::Plan>(planner::make_plan(
-      planner::prepare_graph(*ir::GraphAccess::graph(graph), path.options(GuardMode::off))));
-  return planner::size_plan(plan, path.resolve(), {});
+ir::Module module_of(const Graph& graph, const Path& path) {
+  codegen::Compiler compiler(*ir::GraphAccess::graph(graph), path.options(GuardMode::off),
+                             path.resolve(), codegen::uncached_code(path.resolve()));
+  return *compiler.compile({}, {}).module;
+}
+
+std::vector<bool> barriers(ir::Module module) {
+  codegen::place_barriers(module);
+  std::vector<bool> waits;
+  for (const ir::Dispatch& dispatch : module.dispatches) waits.push_back(dispatch.waits);
+  return waits;
 }
 
 TEST_P(Runtime, OnlyDependentKernelsWaitForEachOther) {
@@ -199,25 +206,24 @@ TEST_P(Runtime, OnlyDependentKernelsWaitForEachOther) {
   const Value a = sum(graph.input("a", f32, {4, 8}), 0);
   const Value b = max(graph.input("b", f32, {5, 6}), 0);
   graph.output("y", reshape(a, {8, 1}) + b);
-  EXPECT_EQ(runtime::vulkan::place_barriers(plan_of(graph, path())),
-            (std::vector{false, false, true}));
+  EXPECT_EQ(barriers(module_of(graph, path())), (std::vector{false, false, true}));
 }
 
 TEST_P(Runtime, UnrelatedKernelsWaitWhenTheyShareArenaMemory) {
   Graph graph;
   graph.output("y", centred_columns_summed(graph.input("a", f32, {4, 8})));
   graph.output("z", centred_columns_summed(graph.input("b", f32, {5, 6})));
-  planner::SizedPlan sized = plan_of(graph, path());
-  ASSERT_EQ(sized.steps.size(), 4U);
+  ir::Module module = module_of(graph, path());
+  ASSERT_EQ(module.dispatches.size(), 4U);
   const auto count_with_spacing = [&](std::int64_t spacing) {
     std::int64_t offset = 0;
-    for (planner::SizedBuffer& buffer : sized.buffers) buffer.offset = offset += spacing;
-    return std::ranges::count(runtime::vulkan::place_barriers(sized), true);
+    for (ir::ModuleBuffer& buffer : module.buffers) buffer.offset = offset += spacing;
+    return std::ranges::count(barriers(module), true);
   };
   const auto apart = count_with_spacing(256);
   EXPECT_EQ(count_with_spacing(0), apart + 1);
 
-  for (planner::SizedStep& step : sized.steps) step.schedule.workspace_bytes = 16;
+  for (ir::Dispatch& dispatch : module.dispatches) dispatch.workspace_bytes = 16;
   EXPECT_EQ(count_with_spacing(256), 3) << "all four share a workspace";
 }
 

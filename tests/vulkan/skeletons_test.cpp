@@ -3,7 +3,7 @@
 #include <limits>
 #include <set>
 
-#include "codegen/planner/planner.hpp"
+#include "codegen/pipeline.hpp"
 #include "tests/vulkan/fixture.hpp"
 
 namespace andon::test {
@@ -67,7 +67,7 @@ TEST_P(Skeletons, RowsAreHeldStreamedOrSplitByTheirLength) {
     trial.run({{"rows", rows}, {"n", n}});
     return method_of(trial, {{"rows", rows}, {"n", n}});
   };
-  // Teams within a subgroup and across several, with rows that happen to be aligned and not.
+  // ThreadGroups within a subgroup and across several, with rows that happen to be aligned and not.
   for (const std::int64_t n : {1, 31, 32, 300, 301}) {
     EXPECT_EQ(method(11, n), "rows in registers");
   }
@@ -85,7 +85,7 @@ TEST_P(Skeletons, RowsOfAnOuterAxisStandSideBySide) {
   EXPECT_EQ(method_of(trial, {{"n", 700}}), "rows split and merged, side by side");
 }
 
-TEST_P(Skeletons, ASplitRowRunsEverySweepAndStoresOnce) {
+TEST_P(Skeletons, ASplitRowRunsEveryPassAndStoresOnce) {
   Trial trial = trial_on_small_device();
   const Value x = trial.input({2, 9000}, f32, 3, 5) + trial.input({2, 9000});
   trial.check(layer_norm(x, trial.weight({9000}), trial.weight({9000})), 1e-4);
@@ -193,11 +193,11 @@ TEST(Variants, NoSweepOfANamedSizeNeedsMoreThanEight) {
       Graph graph;
       graph.output("y", builds[i](graph.input("x", f32, shape)));
       const auto plan = std::make_shared<const ir::Plan>(
-          planner::make_plan(planner::prepare_graph(*ir::GraphAccess::graph(graph), {})));
+          codegen::make_plan(codegen::prepare_graph(*ir::GraphAccess::graph(graph), {})));
       std::set<std::string> variants;
       for (std::int64_t n = 1; n < 200'000; n += 1 + n / 8) {
         variants.insert(
-            planner::size_plan(plan, target, {{{"n", n}}}).steps.at(0).schedule.variant);
+            codegen::size_plan(plan, target, {{{"n", n}}}).steps.at(0).schedule.variant);
       }
       EXPECT_LE(variants.size(), 8U) << "graph " << i << " on " << shape[0].to_string();
     }

@@ -273,21 +273,13 @@ def _first_call(
 
 
 def summaries(rows: list[Row]) -> Iterator[Row]:
-    """The mean over the matmuls, and two rows beside one peer that isn't always the fastest."""
+    """The mean over the matmuls."""
     matmuls = [row for row in rows if row.group == MATMUL]
     if len(matmuls) > 1:
         ours = statistics.geometric_mean(row.andon for row in matmuls)
         peer = statistics.geometric_mean(row.peer or 0 for row in matmuls)
         name = f"matmul, geometric mean of {len(matmuls)}"
         yield Row("Summary", name, "GFLOP/s", ours, peer, "the fastest on each", goal=0.97 * peer)
-    for group, name, peer_name, goal in (
-        (MATMUL, "1024x1024x1024, B as [k, n]", "oneDNN", 0.8),
-        ("Row programs", "softmax 4096x1024", "PyTorch", 1.5),
-    ):
-        for row in rows:
-            if (row.group, row.name) == (group, name):
-                peer = row.details[peer_name]
-                yield Row("Summary", name, row.unit, row.andon, peer, peer_name, goal=goal * peer)
 
 
 def machine() -> str:

@@ -140,6 +140,22 @@ class Bench:
             return float(2 * a.nbytes / self.peer_seconds(lambda: b.copy_(a)) / 1e12)
         return 2 * side**3 / self.peer_seconds(lambda: a @ b) / 1e12
 
+    def fastest_peer(self, work: Workload, tensors: list[Any], inputs: int) -> tuple[float, str]:
+        """The wall time and the name of PyTorch's faster way to make the call."""
+        weights = tensors[inputs:]
+        ways = {"PyTorch eager": lambda *given: work.peer(*given, *weights)}
+        if self.peer_device == "cuda":
+            for weight in weights:  # Or each replay would first copy it.
+                torch._dynamo.mark_static_address(weight)
+            compiled = torch.compile(ways["PyTorch eager"], mode="reduce-overhead")
+            for _ in range(3):  # The graph is captured on the third call.
+                compiled(*tensors[:inputs])
+            ways["Inductor with CUDA graphs"] = compiled
+        return min(
+            (self.peer_seconds(functools.partial(call, *tensors[:inputs]), "wall"), name)
+            for name, call in ways.items()
+        )
+
     def measure(self, work: Workload, compiled: Compiled, rival: Compiled | None) -> Row:
         executable = compiled.executable
         tensors = [self.random(shape, work.dtype, i) for i, shape in enumerate(work.inputs)]
@@ -169,12 +185,13 @@ class Bench:
             ours, theirs = (statistics.median(times) * 1e6 for times in zip(*rounds, strict=True))
             return row("µs", ours, theirs, work.rival[0], goal=work.goal and work.goal * theirs)
 
-        theirs = self.peer_seconds(lambda: work.peer(*tensors), work.clock)
         if work.clock == "wall":
+            theirs, peer = self.fastest_peer(work, tensors, len(work.inputs))
             ours = self.wall_seconds(lambda: executable.run(ordered, outputs))
             details["device_seconds"] = self.device_seconds(executable, inputs)
-            return row("µs", ours * 1e6, theirs * 1e6, "PyTorch eager")
+            return row("µs", ours * 1e6, theirs * 1e6, peer)
 
+        theirs = self.peer_seconds(lambda: work.peer(*tensors))
         ours = details["device_seconds"] = self.device_seconds(executable, inputs)
         moved = sum(tensor.nbytes for tensor in tensors) + expected.numel() * work.dtype.itemsize
         amount = (work.flops or moved) / 1e12

@@ -158,10 +158,10 @@ class Catalogue:
 
     def all(self) -> list[Workload]:
         return [
+            *self._wall_times(),
             *self._products(),
             *self._attention(),
             *self._memory(),
-            *self._wall_times(),
             *sorted(self._rivals(), key=lambda work: work.group, reverse=True),
             *self._random_shapes(),
         ]

@@ -29,7 +29,7 @@ class Row:
     peer: float | None = None
     peer_name: str = ""
     ceiling: float | None = None
-    goal: float | None = None
+    goal: float | None = None  # A run says when it falls short of this. It is not published.
     details: dict[str, Any] = dataclasses.field(default_factory=dict)  # Kept in the JSON only.
 
     def speed_beside(self, figure: float) -> float:
@@ -98,7 +98,6 @@ def table(title: str, rows: Sequence[Row]) -> str:
         ],
         "Andon's speed": [f"{row.speed_beside(row.peer):.2f}x" if row.peer else "" for row in rows],
         "ceiling": [cell(row, row.ceiling) for row in rows],
-        "goal": [cell(row, row.goal, "" if row.meets_goal else "(missed)") for row in rows],
     }
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}
     rule = ["---", *["---:"] * (len(columns) - 1)]

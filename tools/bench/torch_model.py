@@ -102,11 +102,11 @@ def model_rows() -> list[Row]:
             tolerance = 1e-4 * max(1, expected.abs().max().item())
             torch.testing.assert_close(call()[0], expected, rtol=0, atol=tolerance)
         taken = {name: seconds * 1e3 for name, seconds in median_seconds(calls).items()}
-        for peer, factor in GOALS.items():
-            label = peer if peer == "eager" else peer.title()
-            figures = taken["andon"], taken[peer]
-            goal = taken[peer] / factor
-            rows.append(Row("Frozen MiniLM", f"{size}x{LENGTH}", "ms", *figures, label, goal=goal))
+        peer = min(GOALS, key=taken.__getitem__)
+        label = peer if peer == "eager" else peer.title()
+        figures = taken["andon"], taken[peer]
+        goal = taken[peer] / GOALS[peer]
+        rows.append(Row("Frozen MiniLM", f"{size}x{LENGTH}", "ms", *figures, label, goal=goal))
     return rows
 
 
@@ -150,7 +150,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as caches:
         os.environ["ANDON_CACHE_DIR"] = f"{caches}/andon"
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{caches}/inductor"
-        for measure in (call_rows, first_call_rows, model_rows):
+        for measure in (model_rows, first_call_rows, call_rows):
             rows = measure()
             print(rows[0].group, *rows, sep="\n  ", flush=True)
             results.rows += rows

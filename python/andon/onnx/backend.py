@@ -21,7 +21,7 @@ _MOST_SPECIALISED = 32
 
 
 class Prepared(onnx.backend.base.BackendRep):
-    """One executable serves every call if it can. If not, there is one for each form of call."""
+    """A model ready to run. It recompiles only for inputs that its graph can't take."""
 
     def __init__(self, file: ModelFile, options: Mapping[str, Any]) -> None:
         self._file = file

@@ -28,8 +28,8 @@ class UnsupportedError(InputError, NotImplementedError):
 class RefusalError(Exception):
     """One node can't be imported. The importer notes it and goes on, so as to list them all.
 
-    `inputs` is set when the node needs to know more at import: it has the inputs whose values
-    would serve, and is empty when their shapes would.
+    `inputs` is set when the node could be imported with more information. It names the model's
+    inputs whose values are needed, and is empty when their shapes would be enough.
     """
 
     def __init__(self, what: str, inputs: frozenset[str] | None = None) -> None:

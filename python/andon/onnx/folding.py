@@ -1,4 +1,4 @@
-"""Elementwise ops on known tensors, so that a computed shape is known too."""
+"""Constant folding of elementwise ops, so that computed shapes are known at import."""
 
 import functools
 import operator
@@ -33,7 +33,7 @@ def _chained(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *operands: functools.reduce(function, operands)
 
 
-# For each op: on arrays of numbers, and on single sizes.
+# How to fold each op: on arrays of numbers, and on single symbolic sizes.
 _RULES: dict[str, tuple[Callable[..., Any], Callable[..., Dim] | None]] = {
     "Add": (np.add, operator.add),
     "Sub": (np.subtract, operator.sub),
@@ -63,7 +63,7 @@ _COMPARISONS = {"Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
 
 
 def fold(op: str, operands: Sequence[Known]) -> Known | None:
-    """Nothing when it is left to the graph."""
+    """The folded result, or None when the op must be added to the graph."""
     if op not in _RULES or any(operand.dtype.kind not in "fiub" for operand in operands):
         return None
     on_numbers, on_sizes = _RULES[op]

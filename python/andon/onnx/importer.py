@@ -21,7 +21,7 @@ from andon.onnx.node import Node
 from andon.onnx.ops import DEFINITIONS
 from andon.sizes import Dim
 
-_DEEPEST = 50  # Of functions within functions.
+_DEEPEST = 50  # The limit on the nesting of function calls.
 # What an op's definition raises when a node's attributes or inputs make no sense.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, onnx.checker.ValidationError)
 
@@ -45,7 +45,7 @@ def supported_ops() -> list[str]:
 
 
 def true_inputs(graph: Any) -> list[Any]:
-    """Older models list their initialisers as inputs too."""
+    """The graph's inputs without its initialisers, which older models also list as inputs."""
     initialised = {tensor.name for tensor in graph.initializer}
     return [info for info in graph.input if info.name not in initialised]
 
@@ -79,7 +79,7 @@ class _Scope:
 
 
 class _NodeError(InputError):
-    """It names its node already."""
+    """An error whose message already names its node."""
 
 
 class Importer:
@@ -207,7 +207,7 @@ class Importer:
         return [scope.look_up(name) for name in outputs]
 
     def _import_node(self, proto: Any, scope: _Scope, op: str, name: str) -> Sequence[Entry | None]:
-        """Gives nothing for a node that reads what a refused one would have given."""
+        """The node's outputs, or none if it depends on a node that was refused."""
         proto = _with_arguments(proto, scope.arguments)
         inputs = [scope.look_up(name) for name in proto.input]
         given = {attribute.name: attribute for attribute in proto.attribute}
@@ -285,7 +285,7 @@ class Importer:
         return self._import_nodes(function.node, inner, outputs)
 
     def _survey_subgraphs(self, node: Any) -> None:
-        """Notes the ops that would be refused next, in the body of one that is."""
+        """Records the unsupported ops in a refused node's subgraphs, to report them too."""
         for attribute in node.attribute:
             for inner in attribute.g.node:
                 local = (inner.domain, inner.op_type, inner.overload) in self._functions

@@ -18,7 +18,7 @@ MOST_FOLDED = 64
 
 
 def numpy_type(code: int) -> np.dtype[Any]:
-    """For one of TensorProto's types."""
+    """The NumPy type for one of TensorProto's type codes."""
     return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
 
 
@@ -53,8 +53,9 @@ def to_array(tensor: Tensor) -> Array:
 
 @dataclasses.dataclass(eq=False)
 class Known:
-    """`array` holds objects if an element is a `Size`; as a bool, that size is 0 or 1.
+    """A tensor whose elements are known at import.
 
+    `array` holds Python objects if an element is a `Size`. In a bool tensor such a size is 0 or 1.
     It enters the graph only when an op reads it: as a weight if it has a name, else as a constant.
     """
 
@@ -80,7 +81,7 @@ class Known:
 
     @property
     def foldable(self) -> bool:
-        """Learned parameters stay weights, however small."""
+        """Whether ops may fold it. Learned parameters stay weights, however small."""
         learned = bool(self.name) and self.dtype.kind not in "iub"
         return self.array.size <= (1 if learned else MOST_FOLDED)
 

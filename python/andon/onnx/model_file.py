@@ -56,7 +56,7 @@ class ModelFile:
         path = self._locate(location)
         dtype = numpy_type(tensor.data_type)
         if dtype.kind == "V" and dtype.itemsize == 1:
-            # Some of these are packed. Andon has none of them, so only the type is ever read.
+            # Andon lacks these types, and some are bit-packed. A placeholder is enough.
             return np.broadcast_to(np.zeros((), dtype), tuple(tensor.dims))
         needed = math.prod(tensor.dims) * dtype.itemsize
         offset, length = int(fields.get("offset", 0)), int(fields.get("length", needed))

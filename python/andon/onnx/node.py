@@ -64,12 +64,12 @@ class Node:
         return entry if isinstance(entry, Known) and entry.foldable else None
 
     def all_foldable(self) -> list[Known]:
-        """Every input, or none."""
+        """All the inputs if every one can be folded, and otherwise an empty list."""
         known = [entry for entry in self.inputs if isinstance(entry, Known) and entry.foldable]
         return known if len(known) == len(self.inputs) else []
 
     def array(self, index: int) -> Array:
-        """An input that decides the graph's form, and so must be known now."""
+        """The elements of an input that must be known at import, such as a shape."""
         entry = self.entry(index)
         if not isinstance(entry, Known):
             what = f"{self.op} whose input {index} is known only when the model runs"
@@ -88,14 +88,14 @@ class Node:
         return [self.fixed(size) for size in self.sizes(index)]
 
     def axis(self, axis: int, rank: int | None = None) -> int:
-        """From 0 up. The rank is that of the first input unless it is given."""
+        """Resolves a negative axis. `rank` defaults to the first input's."""
         rank = len(self.shape()) if rank is None else rank
         if not -rank <= axis < rank:
             raise InputError(f"axis {axis} is out of range for rank {rank}")
         return axis % rank
 
     def axes(self, index: int = 1) -> list[int]:
-        """Later opsets have as an input what earlier ones have as an attribute."""
+        """The axes, which later opsets give as an input and earlier ones as an attribute."""
         return self.integers(index) if self.has(index) else list(self.get("axes", []))
 
     def full(self, shape: Sequence[Dim], number: float, dtype: DType) -> Value:

@@ -15,7 +15,7 @@ LAST_OPSET = 25
 
 @functools.cache
 def find_schema(op: str, opset: int) -> Any:
-    """Another opset serves too, for an op that is the same there as in one of ours."""
+    """The op's schema. An unsupported opset is accepted if the op is unchanged in it."""
     if opset <= onnx.defs.onnx_opset_version() and onnx.defs.has(op, opset):
         schema = onnx.defs.get_schema(op, opset)
         nearest = min(max(opset, FIRST_OPSET), LAST_OPSET)
@@ -30,7 +30,7 @@ def default_attributes(schema: Any) -> dict[str, Any]:
 
 
 def check_node(node: Any, opset: int) -> None:
-    """Of the counts of inputs and outputs, and of the attributes' names and types."""
+    """Checks the counts of inputs and outputs, and the attributes' names and types."""
     if any(attribute.HasField("g") or attribute.HasField("t") for attribute in node.attribute):
         return  # The checker would look for a subgraph's names, or a tensor's file, on its own.
     context = onnx.checker.C.CheckerContext()

@@ -46,7 +46,7 @@ class Traced:
 
 
 def scalar_type(traced: Any) -> torch.dtype | None:
-    """For a number that only a call knows, the type of the tensor that brings it into a graph."""
+    """The type of the tensor that passes a run-time number into a graph."""
     if isinstance(traced, torch.Tensor):
         # Dynamo passes a Python float as a tensor, and computes on it in f64.
         return torch.float32 if traced.dtype == torch.float64 and traced.ndim == 0 else None
@@ -63,7 +63,7 @@ def _check_tensor(traced: Any) -> None:
 
 
 class Builder:
-    """What a lowered node reads becomes an input, unless it is lowered too or is `repeatable`."""
+    """Builds one graph. An operand that is neither lowered nor `repeatable` becomes an input."""
 
     def __init__(self, traced: Traced, repeatable: Container[fx.Node] = ()) -> None:
         self.graph = Graph()

@@ -40,7 +40,7 @@ def _is_parameter(node: fx.Node) -> bool:
 
 
 class _Compilation:
-    """One graph from Dynamo, whose passes AOT Autograd hands back in ATen's ops."""
+    """Compiles one Dynamo graph, which AOT Autograd splits into forward and backward graphs."""
 
     def __init__(self, module: fx.GraphModule, options: Mapping[str, Any]) -> None:
         # The tensors are on the host, so a GPU is used only when it is asked for.
@@ -59,7 +59,7 @@ class _Compilation:
     def split(self, joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
         forward, backward = default_partition(joint, inputs, **options)
         self._user_outputs = options["num_fwd_outputs"]
-        # The backward pass is compiled when it first runs, but one warning is to cover both.
+        # The backward pass is compiled when it first runs, but one warning should cover both.
         self._backward_fallbacks = find_fallbacks(Traced(backward, backward=True))
         return forward, backward
 

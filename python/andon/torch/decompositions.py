@@ -62,7 +62,7 @@ def _attention_backward(
     attn_mask: torch.Tensor | None = None,
     scale: float | None = None,
 ) -> Any:
-    """Computes the weights again, so that the forward pass can be one kernel."""
+    """Recomputes the attention weights, so that the forward pass can be one kernel."""
     dtype, key_heads = q.dtype, k.shape[1]
     group = q.shape[1] // key_heads
     wide = torch.promote_types(dtype, torch.float32)
@@ -86,7 +86,7 @@ def _attention_backward(
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """PyTorch's own way to the Core ATen set, less the ops that are lowered as they are."""
+    """PyTorch's decompositions to Core ATen, without the ops that Andon lowers directly."""
     table = {**core_aten_decompositions(), **get_decompositions(_BEYOND_THE_CORE)}
     return {
         **{

@@ -1,7 +1,7 @@
 """Decides which nodes Andon computes, and groups them into as few graphs as it can.
 
-Time runs in steps. At each even step PyTorch runs its nodes, and at each odd step one Andon graph
-runs. Views and constants cost nothing, so they belong to no step: whoever needs one repeats it.
+Each node is assigned a step. In even steps PyTorch runs its nodes, and in each odd step one Andon
+graph runs. Views and constants cost nothing, so they have no step: each user rematerialises them.
 """
 
 import enum
@@ -60,7 +60,7 @@ def find_fallbacks(traced: Traced) -> list[str]:
 
 
 def _detach_sizes_from_tensors(traced: Traced) -> None:
-    """A tensor need not exist for its shape to be known, nor be checked against its traced type."""
+    """Removes the uses of a tensor that only read or check its metadata, which tracing knows."""
     graph = traced.module.graph
     for node in list(graph.nodes):
         if node.target is _ASSERT_METADATA:
@@ -92,7 +92,7 @@ def _is_repeatable(node: fx.Node) -> bool:
 
 
 def _classify(traced: Traced) -> tuple[dict[fx.Node, Role], list[str]]:
-    """Lowers every node into a graph that is thrown away. What that refuses, PyTorch runs."""
+    """Tries to lower every node into a scratch graph. PyTorch runs those that fail."""
     trial = Builder(traced)
     roles: dict[fx.Node, Role] = {}
     fallbacks = set()

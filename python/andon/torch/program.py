@@ -19,7 +19,7 @@ from andon.torch.sizes import example
 
 
 def _size_carrier(size: int) -> torch.Tensor:
-    """Binds a named size that no tensor has. It has no elements, however large the size."""
+    """An empty tensor whose shape passes the value of a named size that no other input has."""
     return torch.empty((size, 0), dtype=torch.bool)
 
 

@@ -51,7 +51,7 @@ class Segment:
 
     def _compile(self, key: tuple[int, ...], weights: Sequence[torch.Tensor]) -> Executable:
         # The executable holds the weights' memory, so no other tensor can get the same key.
-        # It doesn't hold the parameters themselves, and goes when they do.
+        # It doesn't hold the parameter objects themselves, and is evicted when they are freed.
         ports = self._graph.weights
         bound = {port.name: weight.detach() for port, weight in zip(ports, weights, strict=True)}
         executable = Executable(self._graph, replace(self._options, threads=key[0]), bound)

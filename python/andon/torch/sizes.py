@@ -78,7 +78,7 @@ class Sizes:
         return tuple(map(self.convert, sizes))
 
     def bind_name(self, name: str) -> Binding:
-        """For one of the names in what `convert` gave."""
+        """The binding of a named size that `convert` has used."""
         return self._bind(self._named[name])
 
     def bind(self, number: torch.SymInt) -> Binding | None:

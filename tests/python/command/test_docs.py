@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 import textwrap
 
 import pytest
@@ -86,6 +87,10 @@ def test_a_broken_sample_fails_unless_it_is_excused(folder, language, code):
     run_page(write(folder / "excused.md", f"<!-- not run: broken -->\n{fence}"), folder)
     with pytest.raises(AssertionError):
         run_page(write(folder / "broken.md", fence), folder)
+
+
+def test_the_generated_ops_and_their_table_are_up_to_date():
+    run(sys.executable, ROOT / "tools/update_ops.py", "--check")
 
 
 def test_every_link_within_the_project_leads_somewhere():

@@ -59,7 +59,7 @@ def _pow(node: Node) -> Value:
     real = (base.astype(andon.f32) ** exponent.astype(andon.f32)).astype(base.dtype)
     if is_float(base.dtype):
         return real
-    # A float's power that is one step short of a whole number would truncate to the one below.
+    # Use the integer power where it applies: a float one can fall just short, and truncate wrongly.
     whole = exponent.astype(base.dtype)
     return andon.where(whole.astype(exponent.dtype) == exponent, base**whole, real)
 
@@ -93,7 +93,7 @@ def _clip(node: Node) -> Value:
 
 
 def _check_cast(attributes: Attributes, _: int) -> None:
-    # Exporters take scalars through doubles, which fold away.
+    # Exporters cast scalars to f64 and back. Andon has no f64, but such casts fold away.
     if "to" in attributes and numpy_type(attributes["to"]) != "float64":
         andon_type(numpy_type(attributes["to"]))
 

@@ -29,8 +29,8 @@ def _slice(node: Node) -> Entry:
     for axis, start, stop, step in zip(map(node.axis, axes), starts, stops, steps, strict=True):
         length = x.shape[axis]
         if step < 0 and isinstance(start, int) and isinstance(length, int):
-            start = max(start, -length)  # ONNX clamps to the first element, and Python before it.
-        # Else the result's size would be min(length, 2147483647).
+            start = max(start, -length)  # ONNX clamps to index 0, where Python would to -1.
+        # Treat it as an open end, or the result's size would be min(length, 2147483647).
         endless = isinstance(length, Size) and stop == (_TO_THE_END if step > 0 else -_TO_THE_END)
         x = _sliced(node, x, axis, start, None if endless else stop, step)
     return x
@@ -95,7 +95,7 @@ def _gather_nd(node: Node) -> Value:
 
 
 def padded(x: Value, axis: int, before: Dim, after: Dim, fill: Value) -> Value:
-    """Neither amount is negative."""
+    """Pads one axis with `fill`. Neither amount may be negative."""
 
     def margin(size: Dim) -> list[Value]:
         shape = (*x.shape[:axis], size, *x.shape[axis + 1 :])
@@ -154,7 +154,7 @@ def _eye_like(node: Node) -> Value:
 
 
 def one_hot(indices: Value, depth: Dim, axis: int) -> Value:
-    """`indices` has size 1 on `axis`."""
+    """One-hot encodes along `axis`, on which `indices` must have size 1."""
     return indices == indices.graph.arange(depth).reshape(depth, *[1] * (indices.ndim - axis - 1))
 
 

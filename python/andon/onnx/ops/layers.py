@@ -24,7 +24,7 @@ def _gemm(node: Node) -> Value:
 
 
 def _labels(term: str, rank: int) -> list[str]:
-    """The axes under an ellipsis are numbered from the last, which is how they broadcast."""
+    """An einsum term's labels. An ellipsis's axes count from the last, as they broadcast."""
     before, dots, after = term.partition("...")
     hidden = rank - len(before) - len(after)
     if hidden < 0 or (hidden and not dots):
@@ -36,7 +36,7 @@ def _labels(term: str, rank: int) -> list[str]:
 
 
 def _arranged(x: Value, labels: list[str], *groups: list[str]) -> Value:
-    """With one axis for each group of labels, after summing over the others."""
+    """Sums over the labels that are in no group, and merges each group into one axis."""
     kept = [label for group in groups for label in group]
     if summed := [axis for axis, label in enumerate(labels) if label not in kept]:
         x, labels = andon.sum(x, summed), [label for label in labels if label in kept]

@@ -116,7 +116,7 @@ def _cumsum(node: Node) -> Value:
 @define("Softmax", "LogSoftmax", "Hardmax")
 def _softmax(node: Node) -> Value:
     x, shape, axis = node.tensor(), node.shape(), node.axis(node["axis"])
-    if node.version < 13:  # It covered every axis from this one on.
+    if node.version < 13:  # Older versions cover every axis from this one on.
         x = x.reshape(*shape[:axis], product(shape[axis:]))
     if node.op == "Hardmax":
         x = one_hot(andon.argmax(x, axis, keepdims=True), x.shape[axis], axis).astype(x.dtype)

@@ -18,7 +18,7 @@ from andon.sizes import Dim, ceil_div, greatest, least, product
 
 
 @dataclasses.dataclass(frozen=True)
-class _Sweep:
+class _WindowAxis:
     """How a window moves along one axis."""
 
     size: int
@@ -29,13 +29,13 @@ class _Sweep:
     count: Dim
 
 
-def _sweeps(node: Node, kernel: Sequence[int]) -> list[_Sweep]:
+def _window_axes(node: Node, kernel: Sequence[int]) -> list[_WindowAxis]:
     lengths, mode, rank = node.shape()[2:], node["auto_pad"], len(kernel)
     pads = node.get("pads", [0] * 2 * rank) if mode == "NOTSET" else [0] * 2 * rank
     strides, dilations = node.get("strides", [1] * rank), node.get("dilations", [1] * rank)
     if min(pads) < 0 or min(*kernel, *strides, *dilations) < 1:
         raise InputError("a pad is negative, or a kernel size, stride or dilation is below 1")
-    sweeps = []
+    window_axes = []
     for length, size, stride, dilation, before, after in zip(
         lengths, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True
     ):
@@ -49,28 +49,28 @@ def _sweeps(node: Node, kernel: Sequence[int]) -> list[_Sweep]:
         if node.get("ceil_mode") and mode == "NOTSET":
             # No window starts in the padding at the end.
             count = least(ceil_div(room, stride) + 1, ceil_div(before + length, stride))
-        sweeps.append(_Sweep(size, stride, dilation, before, after, count))
-    return sweeps
+        window_axes.append(_WindowAxis(size, stride, dilation, before, after, count))
+    return window_axes
 
 
 def _windows(
-    x: Value, sweeps: Sequence[_Sweep], fill: float, overhang: float | None = None
+    x: Value, window_axes: Sequence[_WindowAxis], fill: float, overhang: float | None = None
 ) -> Value:
     """[batch, channels, windows..., window...]. `overhang` fills what lies past the padding."""
     graph = x.graph
-    for axis, sweep in reversed(list(enumerate(sweeps, 2))):
-        x = padded(x, axis, sweep.before, sweep.after, graph.scalar(fill, x.dtype))
+    for axis, along in reversed(list(enumerate(window_axes, 2))):
+        x = padded(x, axis, along.before, along.after, graph.scalar(fill, x.dtype))
         if overhang is not None:
-            reach = (sweep.count - 1) * sweep.stride + (sweep.size - 1) * sweep.dilation + 1
+            reach = (along.count - 1) * along.stride + (along.size - 1) * along.dilation + 1
             extra = greatest(reach - x.shape[axis], 0)
             x = padded(x, axis, 0, extra, graph.scalar(overhang, x.dtype))
-        if sweep.size == 1 or (sweep.size == sweep.stride and sweep.dilation == 1):
-            step = sweep.stride // sweep.size
-            shape = (*x.shape[:axis], sweep.count, sweep.size, *x.shape[axis + 1 :])
-            x = andon.narrow(x, axis, 0, sweep.count * sweep.size, step).reshape(shape)
+        if along.size == 1 or (along.size == along.stride and along.dilation == 1):
+            step = along.stride // along.size
+            shape = (*x.shape[:axis], along.count, along.size, *x.shape[axis + 1 :])
+            x = andon.narrow(x, axis, 0, along.count * along.size, step).reshape(shape)
         else:
-            starts = graph.arange(sweep.count).reshape(sweep.count, 1) * sweep.stride
-            x = andon.take(x, starts + graph.arange(sweep.size) * sweep.dilation, axis, wrap=False)
+            starts = graph.arange(along.count).reshape(along.count, 1) * along.stride
+            x = andon.take(x, starts + graph.arange(along.size) * along.dilation, axis, wrap=False)
     return andon.transpose(x, [0, 1, *range(2, x.ndim, 2), *range(3, x.ndim, 2)])
 
 
@@ -78,10 +78,10 @@ def _windows(
 def _conv(node: Node) -> Value:
     (batch, *_), (filters, depth, *kernel) = node.shape(0), node.shape(1)
     groups, rank = node["group"], len(kernel)
-    sweeps = _sweeps(node, [node.fixed(size) for size in kernel])
-    counts = [sweep.count for sweep in sweeps]
+    window_axes = _window_axes(node, [node.fixed(size) for size in kernel])
+    counts = [along.count for along in window_axes]
     places, taps = product(counts), depth * product(kernel)
-    windows = _windows(node.tensor(), sweeps, 0)
+    windows = _windows(node.tensor(), window_axes, 0)
     windows = andon.transpose(windows, [0, *range(2, 2 + rank), 1, *range(2 + rank, windows.ndim)])
     if groups == 1:
         y = windows.reshape(batch, places, taps) @ node.tensor(1).reshape(filters, taps).mT
@@ -99,10 +99,12 @@ def _check_pool(_: Attributes, outputs: int) -> None:
 
 @define("MaxPool", "AveragePool", check=_check_pool)
 def _pool(node: Node) -> Value:
-    x, sweeps = node.tensor(), _sweeps(node, node["kernel_shape"])
-    window = list(range(-len(sweeps), 0))
+    x, window_axes = node.tensor(), _window_axes(node, node["kernel_shape"])
+    window = list(range(-len(window_axes), 0))
     if node.op == "MaxPool":
-        return andon.max(_windows(x, sweeps, -math.inf, -math.inf), window)
+        return andon.max(_windows(x, window_axes, -math.inf, -math.inf), window)
     ones = node.full([1, 1, *x.shape[2:]], 1, andon.f32)
-    count = andon.sum(_windows(ones, sweeps, node["count_include_pad"], 0), window)
-    return (andon.sum(_windows(x.astype(andon.f32), sweeps, 0, 0), window) / count).astype(x.dtype)
+    count = andon.sum(_windows(ones, window_axes, node["count_include_pad"], 0), window)
+    return (andon.sum(_windows(x.astype(andon.f32), window_axes, 0, 0), window) / count).astype(
+        x.dtype
+    )

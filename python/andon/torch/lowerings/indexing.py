@@ -42,7 +42,7 @@ def _index(op: Op, x: Value, indices: Sequence[Value | None]) -> Value:
 
     linear = op.value(0, i64)
     for axis, index in given.items():
-        # Taking from a count checks the index, and resolves a negative one.
+        # Taking from a range checks the index, and resolves a negative one.
         linear = linear * x.shape[axis] + ops.take(op.graph.arange(x.shape[axis]), index, 0)
     first = axes[0]
     if axes[-1] - first >= len(axes):  # Indexed axes that are not neighbours go to the front.

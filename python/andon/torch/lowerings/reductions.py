@@ -21,7 +21,7 @@ def _axes(x: Value, dim: Dims) -> list[int]:
 
 
 def _reduce(function: Callable[..., Value], x: Value, dim: Dims) -> Value:
-    """The reduced axes stay; every result is given its traced shape."""
+    """Keeps the reduced axes, since `Op.lower` reshapes every result to its traced shape."""
     return function(x, _axes(x, dim), keepdims=True) if x.ndim else x
 
 

@@ -39,7 +39,7 @@ def _slice_bound(bound: Dim | None, size: Dim, default: Dim) -> Dim:
 @lowers(aten.view.default, aten._unsafe_view, aten._reshape_alias, aten.squeeze, aten.unsqueeze)
 @lowers(aten.alias, aten.detach, aten.lift_fresh, prims.view_of, prims.squeeze)
 def _reshape(op: Op, x: Value, *_: Any) -> Value:
-    return x  # Every result is given its traced shape.
+    return x  # `Op.lower` reshapes every result to its traced shape.
 
 
 @lowers(aten.expand)
@@ -131,7 +131,7 @@ def _unfold(op: Op, x: Value, dim: int, size: Dim, step: Dim) -> Value:
 def _as_strided(
     op: Op, x: Value, size: Sequence[Dim], stride: Sequence[Dim], offset: Dim | None = None
 ) -> Value:
-    """It reads the memory under `x`, which is known only when `x` is all of it."""
+    """as_strided reads the storage under `x`, so `x` must cover all of that storage."""
     traced = op.traced(0)
     order = sorted(range(x.ndim), key=lambda axis: -example(traced.stride(axis)))
     dense = all(

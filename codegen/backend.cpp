@@ -1,0 +1,22 @@
+#include "codegen/backend.hpp"
+
+#include "codegen/cpu/backend.hpp"
+#include "codegen/vulkan/backend.hpp"
+#include "support/strings.hpp"
+
+namespace andon::codegen {
+
+const BackendFunctions& backend_for(const Target& target) {
+  static constexpr BackendFunctions kCpu{cpu::schedule, cpu::code_key, cpu::emit,
+                                         cpu::describe_dispatch};
+  static constexpr BackendFunctions kVulkan{vulkan::schedule, vulkan::code_key, vulkan::emit,
+                                            vulkan::describe_dispatch};
+  switch (target.backend) {
+    case Backend::cpu:
+    case Backend::reference: return kCpu;
+    case Backend::vulkan: return kVulkan;
+  }
+  unhandled_enumerator();
+}
+
+}  // namespace andon::codegen

@@ -1,0 +1,348 @@
+#include "codegen/cpu/emit/expr_emitter.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+#include <utility>
+
+#include "ir/kernel/approximations.hpp"
+#include "ir/module/cpu_abi.hpp"
+#include "support/strings.hpp"
+
+namespace andon::codegen::cpu {
+namespace {
+
+using ir::ExprId;
+using ir::Form;
+using ir::kNoExpr;
+
+/// Whether `id` is the exp of a softmax. Its argument is never positive, which allows a cheaper
+/// approximation.
+bool is_softmax_exp(const ir::Kernel& kernel, ExprId id) {
+  const auto* reduce = std::get_if<ir::ReduceBody>(&kernel.body);
+  return reduce != nullptr && std::ranges::any_of(reduce->stages, [&](const ir::Stage& stage) {
+           return stage.max_stage >= 0 && stage.hook.value == id;
+         });
+}
+
+/// A value with one entry is the same in every copy.
+const Reg& copy_of(const Unrolled& values, int copy) {
+  return values[values.size() == 1 ? 0 : copy];
+}
+
+/// Up to this stride, loading all the elements in between and shuffling is cheaper than a gather.
+constexpr std::int64_t kMaxShuffledStride = 4;
+
+/// Loads every `step`-th element from `first`, by whole vectors and shuffles. It reads nothing
+/// outside the span of those elements.
+Reg load_strided(const Reg& first, Type vector, int step) {
+  const int lanes = vector.lanes;
+  const int lowest = std::min(0, step * (lanes - 1));
+  const int highest = std::max(0, step * (lanes - 1));
+  std::optional<Reg> result;
+  for (int reach = lowest; reach <= highest; reach += lanes) {
+    const int start = std::min(reach, highest + 1 - lanes);
+    const Reg part = load_invariant(gep(first, vector.kind, start), vector);
+    std::vector<int> indices(lanes);
+    for (int lane = 0; lane < lanes; ++lane) {
+      const int place = lane * step - start;
+      indices[lane] = place >= 0 && place < lanes ? lanes + place : lane;
+    }
+    result = shuffle_lanes(result.value_or(part), part, indices);
+  }
+  return result.value_or(0);
+}
+
+}  // namespace
+
+Regs with_coordinate(Regs coordinates, int axis, const Reg& position) {
+  if (axis >= 0) coordinates[axis] = position;
+  return coordinates;
+}
+
+ExprEmitter::ExprEmitter(FunctionBuilder& fn, Regs coordinates, const VectorRun& run)
+    : fn_(fn),
+      b_(fn.b),
+      expr_(fn.kernel.expr),
+      strides_(fn.lane_strides(run.axis, run.aligned)),
+      coordinates_(with_coordinate(std::move(coordinates), run.axis, run.start)),
+      run_(run) {
+  values_.scalar.resize(expr_.instrs.size());
+  values_.vector.resize(expr_.instrs.size());
+}
+
+void ExprEmitter::bind(ExprId id, Unrolled value) {
+  const Shape shape = value[0].type.lanes == 1 ? Shape::scalar : Shape::vector;
+  values_[shape][id] = std::move(value);
+  if (shape == Shape::scalar || strides_.of_value(id) != 0) return;
+  values_.scalar[id].clear();
+  for (const Reg& vector : values_.vector[id]) {
+    values_.scalar[id].push_back(extract_lanes(vector, 0, 1));
+  }
+}
+
+void ExprEmitter::bind_result(int slot, const Unrolled& value) {
+  for (ExprId id = 0; id < expr_.size(); ++id) {
+    if (expr_[id].form == Form::result && expr_[id].slot == slot) bind(id, value);
+  }
+}
+
+Unrolled ExprEmitter::run(const ir::Hook& hook) {
+  std::vector<Demand> roots;
+  roots.reserve(hook.effects.size() + 1);
+  std::vector<Demand> deferred;
+  const auto can_defer = [&](ExprId id) {
+    const ir::Instr& instr = expr_[id];
+    return instr.form == Form::guard && expr_[instr.value()].type == ir::Type::f32 &&
+           instr.storage == f32 && shape_of(instr.value()) == Shape::vector;
+  };
+  const bool defers = std::ranges::any_of(
+      hook.effects, [&](ExprId id) { return can_defer(id) && expr_[id].predicate() != kNoExpr; });
+  for (const ExprId effect : hook.effects) {
+    (defers && can_defer(effect) ? deferred : roots).push_back({effect, shape_of(effect)});
+  }
+  if (hook.value != kNoExpr) roots.push_back({hook.value, shape_of(hook.value)});
+  compute(roots);
+  if (defers) run_guards_if_nonfinite(deferred);
+  Unrolled result;
+  for (int copy = 0; copy < run_.copies && hook.value != kNoExpr; ++copy) {
+    const Reg value = get(hook.value, shape_of(hook.value), copy);
+    result.push_back(run_.axis < 0 ? value : b_.as(value, b_.vector(value.type.kind)));
+  }
+  return result;
+}
+
+void ExprEmitter::run_guards_if_nonfinite(const std::vector<Demand>& guards) {
+  // A sum or a product is not finite when one of its operands is not, so testing it covers that
+  // operand too.
+  const auto covers = [&](ExprId later, ExprId value) {
+    const ir::Instr& instr = expr_[later];
+    const bool propagates = instr.op == ir::ScalarOp::add || instr.op == ir::ScalarOp::sub ||
+                            instr.op == ir::ScalarOp::mul;
+    return instr.form == Form::scalar && propagates &&
+           (instr.args[0] == value || instr.args[1] == value);
+  };
+  std::set<ExprId> guarded;
+  for (const Demand& guard : guards) guarded.insert(expr_[guard.id].value());
+  Regs terms;
+  for (const ExprId id : guarded) {
+    if (std::ranges::any_of(guarded, [&](ExprId later) { return covers(later, id); })) continue;
+    for (const Reg& term : value(id)) terms.push_back(term);
+  }
+  const Reg sum = combine_all(ir::Reduction::sum, terms);
+  const Reg difference = sum - sum;  // NOLINT(misc-redundant-expression): NaN unless it is finite.
+  // Values emitted inside the branch don't dominate the code after it, so a copy of this emitter
+  // remembers them.
+  b_.if_then(any_lane(unordered(difference, difference)),
+             [&] { ExprEmitter(*this).compute(guards); });
+}
+
+Reg ExprEmitter::address(ExprId access) {
+  if (expr_[access].offset() != kNoExpr) compute({{expr_[access].offset(), Shape::scalar}});
+  return first_address(access, 0);
+}
+
+ExprEmitter::Shape ExprEmitter::shape_of(ExprId id) const {
+  const bool stores_each_lane = expr_[id].form == Form::store && strides_.of_access(id) != 0;
+  return strides_.of_value(id) == 0 && !stores_each_lane ? Shape::scalar : Shape::vector;
+}
+
+ExprEmitter::Shape ExprEmitter::shape_of_argument(ExprId id, Shape shape, int argument) const {
+  const ir::Instr& instr = expr_[id];
+  const bool is_offset = is_access(instr) && argument == 1;
+  if (shape == Shape::scalar || (is_offset && !strides_.is_scattered(id))) return Shape::scalar;
+  return shape_of(instr.args[argument]);
+}
+
+Reg ExprEmitter::get(ExprId id, Shape shape, int copy) { return copy_of(values_[shape][id], copy); }
+
+void ExprEmitter::compute(const std::vector<Demand>& roots) {
+  const std::vector<bool> none(expr_.instrs.size());
+  ByShape<std::vector<bool>> needed{none, none};
+  for (const Demand& root : roots) needed[root.shape][root.id] = true;
+  std::vector<Demand> order;
+  for (ExprId id = expr_.size() - 1; id >= 0; --id) {
+    for (const Shape shape : {Shape::scalar, Shape::vector}) {
+      if (!needed[shape][id] || !values_[shape][id].empty()) continue;
+      order.push_back({id, shape});
+      for (int i = 0; i < 3; ++i) {
+        const ExprId argument = expr_[id].args[i];
+        if (argument != kNoExpr) needed[shape_of_argument(id, shape, i)][argument] = true;
+      }
+    }
+  }
+  std::ranges::reverse(order);
+  for (const auto [id, shape] : order) values_[shape][id] = emit(id, shape);
+}
+
+Unrolled ExprEmitter::emit(ExprId id, Shape shape) {
+  const ir::Instr& instr = expr_[id];
+  const bool varies = shape == Shape::vector || (run_.axis >= 0 && instr.varies_along(run_.axis));
+  const int copies = varies ? run_.copies : 1;
+  if (instr.form == Form::scalar) return emit_scalar_op(id, shape, copies);
+  Unrolled values;
+  for (int copy = 0; copy < copies; ++copy) values.push_back(emit_one(id, shape, copy));
+  return values;
+}
+
+Unrolled ExprEmitter::emit_scalar_op(ExprId id, Shape shape, int copies) {
+  const ir::Instr& instr = expr_[id];
+  std::vector<Unrolled> arguments;
+  ir::Type operand{};
+  for (int i = 0; i < 3 && instr.args[i] != kNoExpr; ++i) {
+    operand = expr_[instr.args[i]].type;
+    Unrolled& argument = arguments.emplace_back();
+    for (int copy = 0; copy < copies; ++copy) {
+      argument.push_back(get(instr.args[i], shape_of_argument(id, shape, i), copy));
+    }
+  }
+  if (instr.op == ir::ScalarOp::exp && is_softmax_exp(fn_.kernel, id)) {
+    return expand(ir::exp_of_nonpositive(), arguments);
+  }
+  return apply(instr, operand, arguments, fn_.code.wide_offsets);
+}
+
+Reg ExprEmitter::emit_one(ExprId id, Shape shape, int copy) {
+  const ir::Instr& instr = expr_[id];
+  const Type index{kind_of(ir::Type::index, fn_.code.wide_offsets)};
+  const auto as_index = [&](const Reg& value) { return convert(b_.as(value, {}), index.kind); };
+  const auto operand = [&] { return get(instr.value(), shape_of_argument(id, shape, 0), copy); };
+  switch (instr.form) {
+    case Form::constant: return constant(b_, instr, fn_.code.wide_offsets);
+    case Form::parameter: return as_index(fn_.dim({1, instr.slot}));
+    case Form::coordinate: {
+      const Reg first = as_index(coordinate(instr.slot, copy));
+      return shape == Shape::scalar ? first : first + b_.iota(b_.vector(index.kind));
+    }
+    case Form::round: return from_stored(to_stored(operand(), instr.storage), instr.storage);
+    case Form::load: return emit_load(id, shape, copy);
+    case Form::store: emit_store(id, shape, copy); return 0;
+    case Form::guard: {
+      std::optional<Reg> live;
+      if (shape == Shape::vector) {
+        live = access_mask(id, copy);
+      } else if (instr.predicate() != kNoExpr) {
+        live = get(instr.predicate(), Shape::scalar, copy);
+      }
+      fn_.check_guard(id, operand(), live);
+      return 0;
+    }
+    case Form::result: fail(ErrorKind::internal, "internal error: a hook uses a result too early");
+    case Form::scalar: break;  // `emit` handles it, for all the copies at once.
+  }
+  unhandled_enumerator();
+}
+
+Reg ExprEmitter::coordinate(int axis, int copy) const {
+  return axis == run_.axis ? run_.start + std::int64_t{copy} * fn_.lanes : coordinates_[axis];
+}
+
+Reg ExprEmitter::affine_address(ExprId id, int copy) {
+  const ir::Access& access = fn_.kernel.access(id);
+  const Kind kind = stored_kind(fn_.kernel.buffer(id).dtype);
+  Reg address =
+      gep(fn_.pointer(ir::cpu_abi::kFirstBufferSlot + access.buffer), kind, fn_.dim(access.offset));
+  // The vectorised axis is added last, so that the rest of the address can be hoisted out of its
+  // loop.
+  for (int axis = 0; axis < fn_.kernel.rank(); ++axis) {
+    if (axis == run_.axis) continue;
+    address = gep(address, kind, coordinates_[axis] * fn_.dim(access.strides[axis]));
+  }
+  if (run_.axis < 0) return address;
+  const Reg stride = fn_.dim(access.strides[run_.axis]);
+  return gep(gep(address, kind, run_.start * stride), kind,
+             stride * (std::int64_t{copy} * fn_.lanes));
+}
+
+Reg ExprEmitter::first_address(ExprId id, int copy) {
+  const Reg address = affine_address(id, copy);
+  const ExprId offset = expr_[id].offset();
+  if (offset == kNoExpr) return address;
+  return gep(address, stored_kind(fn_.kernel.buffer(id).dtype), get(offset, Shape::scalar, copy));
+}
+
+Reg ExprEmitter::lane_addresses(ExprId id, int copy) {
+  const Kind kind = stored_kind(fn_.kernel.buffer(id).dtype);
+  const Reg stride = fn_.dim(fn_.kernel.access(id).strides[run_.axis]);
+  Reg addresses = affine_address(id, copy);
+  if (const ExprId offset = expr_[id].offset(); offset != kNoExpr) {
+    addresses = gep(addresses, kind, get(offset, shape_of(offset), copy));
+  }
+  return gep(addresses, kind, b_.iota(b_.vector(Kind::i64)) * stride);
+}
+
+std::optional<Reg> ExprEmitter::access_mask(ExprId id, int copy) {
+  std::optional<Reg> live;
+  if (run_.active_lanes) live = fn_.mask(run_);
+  if (const ExprId predicate = expr_[id].predicate(); predicate != kNoExpr) {
+    const Reg holds = get(predicate, shape_of(predicate), copy);
+    live = live ? *live & holds : holds;
+  }
+  return live;
+}
+
+Reg ExprEmitter::emit_load(ExprId id, Shape shape, int copy) {
+  const DType dtype = fn_.kernel.buffer(id).dtype;
+  const Type vector = b_.vector(stored_kind(dtype));
+  const ExprId predicate = expr_[id].predicate();
+  if (shape == Shape::vector && strides_.is_scattered(id)) {
+    const std::optional<std::int64_t> step = strides_.of_access(id);
+    const ExprId offset = expr_[id].offset();
+    if (step && std::abs(*step) <= kMaxShuffledStride && !run_.active_lanes &&
+        predicate == kNoExpr && (offset == kNoExpr || shape_of(offset) == Shape::scalar)) {
+      return from_stored(load_strided(first_address(id, copy), vector, static_cast<int>(*step)),
+                         dtype);
+    }
+    const Reg addresses = lane_addresses(id, copy);
+    return from_stored(load_masked(addresses, vector, access_mask(id, copy).value_or(1)), dtype);
+  }
+  Reg address = first_address(id, copy);
+  const bool by_lane =
+      shape == Shape::vector && predicate != kNoExpr && shape_of(predicate) == Shape::vector;
+  // A uniform predicate needs no mask: where it is false, the load reads zeros instead.
+  if (predicate != kNoExpr && !by_lane) {
+    address = select(get(predicate, Shape::scalar, copy), address, b_.zeros());
+  }
+  if (shape == Shape::scalar) return from_stored(load_invariant(address, {vector.kind}), dtype);
+  // Every lane has the same address, but the predicate varies. One element is loaded if any lane
+  // wants it.
+  if (strides_.of_access(id) == 0) {
+    const Reg live = b_.as(access_mask(id, copy).value_or(1), b_.vector(Kind::i1));
+    const Reg element = load_invariant(select(any_lane(live), address, b_.zeros()), {vector.kind});
+    return from_stored(select(live, b_.as(element, vector), b_.as(0, vector)), dtype);
+  }
+  const Reg count = run_.active_lanes.value_or(vector.lanes);
+  if (by_lane || !count.is_literal()) {
+    return from_stored(load_masked(address, vector, access_mask(id, copy).value_or(1)), dtype);
+  }
+  const Reg live = load_invariant(address, {vector.kind, static_cast<int>(count.literal)});
+  return from_stored(extract_lanes(live, 0, vector.lanes), dtype);
+}
+
+void ExprEmitter::emit_store(ExprId id, Shape shape, int copy) {
+  const ir::Instr& instr = expr_[id];
+  ensure(instr.predicate() == kNoExpr, "a store has a predicate");
+  const Reg value = to_stored(get(instr.value(), shape_of_argument(id, shape, 0), copy),
+                              fn_.kernel.buffer(id).dtype);
+  if (shape == Shape::scalar || strides_.of_access(id) == 0) {
+    store(first_address(id, copy), extract_lanes(value, 0, 1));
+    return;
+  }
+  const Reg vector = b_.as(value, b_.vector(value.type.kind));
+  const Reg count = run_.active_lanes.value_or(vector.type.lanes);
+  if (strides_.is_scattered(id)) {
+    const Reg addresses = lane_addresses(id, copy);
+    store_masked(addresses, vector, fn_.mask(run_));
+  } else if (run_.streams) {
+    store_streaming(first_address(id, copy), vector);
+  } else if (count.is_literal()) {
+    // A tail of constant length needs no mask: LLVM makes it a few narrower stores.
+    const Reg address = first_address(id, copy);
+    store(address, extract_lanes(vector, 0, static_cast<int>(count.literal)));
+  } else {
+    const Reg address = first_address(id, copy);
+    store_masked(address, vector, fn_.mask(run_));
+  }
+}
+
+}  // namespace andon::codegen::cpu

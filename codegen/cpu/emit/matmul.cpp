@@ -1,0 +1,384 @@
+// The matmul skeleton. A task is a macro tile. For each K block, the tile's part of B stays in L2
+// while each strip of A is multiplied by it. After the last block, a strip's sums go through the
+// store hook while they are still in L1.
+#include <algorithm>
+#include <numeric>
+
+#include "codegen/cpu/emit/blocks.hpp"
+#include "codegen/cpu/emit/products.hpp"
+#include "codegen/cpu/emit/skeletons.hpp"
+#include "ir/module/cpu_abi.hpp"
+
+namespace andon::codegen::cpu {
+namespace {
+
+class Matmul {
+ public:
+  explicit Matmul(FunctionBuilder& fn)
+      : fn_(fn),
+        b_(fn.b),
+        kernel_(fn.kernel),
+        choices_(std::get<MatmulChoices>(fn.code.body)),
+        view_(fn.kernel, choices_.swapped),
+        panel_width_(std::int64_t{choices_.tile.vectors} * fn.lanes),
+        block_depth_(fn.dim(choices_.block_depth)) {}
+
+  void run(const Task& task) {
+    switch (choices_.method) {
+      case ProductMethod::tiles: return emit_tiled(task);
+      case ProductMethod::dots:
+      case ProductMethod::axpys: return emit_skinny(task);
+    }
+  }
+
+  /// The second phase of split K. For each macro tile, the task with the first part of the depth
+  /// adds up the partial sums and stores the result.
+  void merge(const Task& task) {
+    const Range& rows = task.ranges[view_.rows];
+    const Range& columns = task.ranges[view_.columns];
+    b_.if_then(equal(task.origin[view_.depth], 0), [&] {
+      const Matrix total = sums(task.index);
+      b_.loop(1, fn_.tasks().tasks_along(view_.depth), 1, [&](const Reg& part) {
+        add_into(total, sums(task.index + part), rows.size(), columns.size(), 1);
+      });
+      store_result(task, rows, total, false);
+    });
+  }
+
+  /// Packs all of a constant B, in the order that `packed_panel` reads it.
+  void prepack() {
+    Regs origin(kernel_.extents.size());
+    b_.loop(0, packed_batches(), 1, [&](const Reg& batch) {
+      Reg rest = batch;
+      for (int axis = ir::MatmulAxes(kernel_).m - 1; axis >= 0; --axis) {
+        if (!kernel_.expr[view_.b->value].varies_along(axis)) continue;
+        origin[axis] = rest % fn_.extent(axis);
+        rest = rest / fn_.extent(axis);
+      }
+      for_k_blocks(fn_.full_range(view_.depth), [&](const Range& depth) {
+        const Range all = fn_.full_range(view_.columns);
+        b_.loop(0, all.end, panel_width_, [&](const Reg& column) {
+          const Reg panel = packed_panel(origin, depth.begin, column);
+          const Reg wide = choices_.bf16_pairs ? fn_.local(choices_.b.offset) : panel;
+          pack_block(fn_, *view_.b, origin, depth, all.subrange(column, panel_width_, panel_width_),
+                     {wide, panel_width_, panel_width_, 0});
+          if (choices_.bf16_pairs) pair_rows(wide, panel, depth.size());
+        });
+      });
+    });
+  }
+
+ private:
+  /// Emits the loop over the K blocks. It runs once even when the depth is 0, so that the sums are
+  /// set to zero.
+  void for_k_blocks(const Range& depth, const std::function<void(const Range&)>& body) {
+    b_.loop(depth.begin, max(depth.end, 1), block_depth_, [&](const Reg& start) {
+      body(depth.subrange(start, block_depth_, choices_.block_depth.value));
+    });
+  }
+
+  /// A task's sums. With split K they are in the shared workspace, where the second phase finds
+  /// them.
+  Matrix sums(const Reg& task) const {
+    if (!choices_.split) return fn_.matrix(choices_.sums);
+    return {gep(fn_.pointer(ir::cpu_abi::kSharedSlot), Kind::i8,
+                task * fn_.dim(choices_.partial_sums_bytes)),
+            fn_.dim(choices_.sums.row_stride)};
+  }
+
+  /// Adds `part` to `total`; or where `accumulates` is false, copies it there.
+  void add_into(const Matrix& total, const Matrix& part, const Reg& rows, const Reg& columns,
+                const Reg& accumulates) {
+    b_.loop(0, rows, 1, [&](const Reg& row) {
+      b_.loop(0, columns, fn_.lanes, [&](const Reg& column) {
+        const Reg address = total.at(row, column);
+        const Reg earlier = select(accumulates, load(address, b_.vector()), 0);
+        store(address, earlier + load(part.at(row, column), b_.vector()));
+      });
+    });
+  }
+
+  void store_result(const Task& task, const Range& rows, const Matrix& from, bool transposes) {
+    std::optional<Matrix> temporary;
+    if (transposes) temporary = fn_.matrix(choices_.temporary);
+    store_block(fn_, std::get<ir::MatmulBody>(kernel_.body).store, ir::MatmulBody::kResult,
+                task.origin, rows, task.ranges[view_.columns], from, temporary);
+  }
+
+  void emit_skinny(const Task& task) {
+    const Range& rows = task.ranges[view_.rows];
+    const Range& columns = task.ranges[view_.columns];
+    const Range& all_depth = task.ranges[view_.depth];
+    const Matrix total = sums(task.index);
+    const bool one_block =
+        all_depth.size().is_literal() && all_depth.size().literal <= block_depth_.literal;
+    for_k_blocks(all_depth, [&](const Range& depth) {
+      const Matrix a = fn_.matrix(choices_.a);
+      const Matrix part = one_block ? total : fn_.matrix(choices_.temporary);
+      pack_block(fn_, *view_.a, task.origin, rows, depth, a);
+      multiply_skinny(fn_, {choices_.method, choices_.tile.rows, rows.size(), a, view_.b,
+                            task.origin, depth, columns, part});
+      if (one_block) return;
+      add_into(total, part, rows.size(), columns.size(), depth.begin > all_depth.begin);
+    });
+    if (!choices_.split) store_result(task, rows, total, false);
+  }
+
+  /// Rounds two f32 to bf16, and puts them in the low and the high half of one word.
+  static Reg pair(const Reg& low, const Reg& high) {
+    const Reg first = zero_extend(to_stored(low, bf16), Kind::i32);
+    return first | (zero_extend(to_stored(high, bf16), Kind::i32) << 16);
+  }
+
+  /// Turns each two rows of a panel of B into one row of bf16 pairs. `to` may be `from`.
+  void pair_rows(const Reg& from, const Reg& to, const Reg& depth) {
+    b_.loop(0, depth, 2, [&](const Reg& k) {
+      b_.loop(0, panel_width_, fn_.lanes, [&](const Reg& column) {
+        const Reg address = gep(from, Kind::f32, k * panel_width_ + column);
+        const Reg low = load(address, b_.vector());
+        const Reg high =
+            load(gep(address, Kind::f32, select(k + 1 < depth, panel_width_, 0)), b_.vector());
+        const Reg words = pair(low, select(k + 1 < depth, high, 0));
+        store(gep(to, Kind::f32, k * (panel_width_ / 2) + column), words);
+      });
+    });
+  }
+
+  /// Rounds each row of a packed A to bf16, in place, so that neighbours along the depth share a
+  /// word.
+  void pair_columns(const Matrix& matrix, const Reg& rows, const Reg& depth) {
+    b_.loop(0, rows, 1, [&](const Reg& row) {
+      b_.loop(0, depth, fn_.lanes, [&](const Reg& k) {
+        const Reg live = b_.iota(b_.vector(Kind::i32)) < convert(b_.as(depth - k, {}), Kind::i32);
+        const Reg values = select(live, load(matrix.at(row, k), b_.vector()), 0);
+        store(gep(matrix.at(row, 0), Kind::i16, k), to_stored(values, bf16));
+      });
+    });
+  }
+
+  /// How many different matrices a prepacked B has.
+  Reg packed_batches() const {
+    Reg count = 1;
+    for (int axis = 0; axis < ir::MatmulAxes(kernel_).m; ++axis) {
+      if (kernel_.expr[view_.b->value].varies_along(axis)) count = count * fn_.extent(axis);
+    }
+    return count;
+  }
+
+  /// The address of a panel of the prepacked B, which is ordered by batch, then K block, then
+  /// panel.
+  Reg packed_panel(const Regs& origin, const Reg& k, const Reg& column) const {
+    Reg batch = 0;
+    for (int axis = 0; axis < ir::MatmulAxes(kernel_).m; ++axis) {
+      if (!kernel_.expr[view_.b->value].varies_along(axis)) continue;
+      batch = batch * fn_.extent(axis) + origin[axis];
+    }
+    const Reg blocks = ceil_div(fn_.extent(view_.depth), block_depth_);
+    const Reg panels = ceil_div(fn_.extent(view_.columns), panel_width_);
+    const Reg panel = (batch * blocks + k / block_depth_) * panels + column / panel_width_;
+    return gep(fn_.pointer(ir::cpu_abi::kPackedSlot), Kind::f32,
+               panel * fn_.dim(choices_.b.row_stride));
+  }
+
+  Reg stride(const ir::Hook& hook, int axis) const {
+    return fn_.dim(kernel_.access(hook.value).strides[axis]);
+  }
+
+  /// Points `product` at this K block of B, and packs the block first if it must be.
+  void locate_b(TileProduct& product, const Task& task, const Range& depth) {
+    const Range& columns = task.ranges[view_.columns];
+    product.b_step = panel_width_;
+    product.b_panel = fn_.dim(choices_.b.row_stride);
+    switch (choices_.b_source) {
+      case OperandSource::prepacked:
+        product.b = packed_panel(task.origin, depth.begin, columns.begin);
+        return;
+      case OperandSource::in_place:
+        product.b = ExprEmitter(fn_, with_coordinate(task.origin, view_.depth, depth.begin))
+                        .address(view_.b->value);
+        product.b_step = stride(*view_.b, view_.depth);
+        product.b_panel = panel_width_;
+        product.b_is_unpadded = true;
+        return;
+      case OperandSource::packed: {
+        product.b = fn_.local(choices_.b.offset);
+        const Matrix panels{product.b, panel_width_, panel_width_, product.b_panel};
+        pack_block(fn_, *view_.b, task.origin, depth, columns, panels);
+        if (!choices_.bf16_pairs) return;
+        b_.loop(0, columns.size(), panel_width_, [&](const Reg& column) {
+          const Reg panel = panels.at(0, column);
+          pair_rows(panel, panel, depth.size());
+        });
+        return;
+      }
+    }
+  }
+
+  /// The same for these rows of A.
+  void locate_a(TileProduct& product, const Task& task, const Range& rows, const Range& depth) {
+    if (choices_.a_source == OperandSource::in_place) {
+      const Regs corner = with_coordinate(with_coordinate(task.origin, view_.rows, rows.begin),
+                                          view_.depth, depth.begin);
+      product.a = ExprEmitter(fn_, corner).address(view_.a->value);
+      const Reg row = stride(*view_.a, view_.rows);
+      product.a_row = !choices_.bf16_pairs ? row : row.is_literal() ? row.literal / 2 : row >> 1;
+      return;
+    }
+    const Matrix packed = fn_.matrix(choices_.a);
+    pack_block(fn_, *view_.a, task.origin, rows, depth, packed);
+    if (choices_.bf16_pairs) pair_columns(packed, rows.size(), depth.size());
+    product.a = packed.data;
+    product.a_row = packed.row;
+  }
+
+  /// Plans the prefetching of the block of B that this thread is likely to need next: the next K
+  /// block, else the next macro tile to the right, else the next batch. Each strip of A gets an
+  /// equal share.
+  BlockPrefetch prefetch_of_next_block(const Task& task, const Range& depth) {
+    const Range& columns = task.ranges[view_.columns];
+    const Reg goes_deeper = depth.end < task.ranges[view_.depth].end;
+    const Reg goes_right = columns.end < fn_.extent(view_.columns);
+    Regs corner = task.origin;
+    corner[view_.depth] = select(goes_deeper, depth.end, task.origin[view_.depth]);
+    corner[view_.columns] = select(goes_deeper, columns.begin, select(goes_right, columns.end, 0));
+    if (const int batch = ir::MatmulAxes(kernel_).m - 1; batch >= 0) {
+      corner[batch] = select(goes_deeper | goes_right, corner[batch], corner[batch] + 1);
+    }
+    const Reg width = fn_.dim(fn_.code.task_shape[view_.columns]);
+    const Reg words = choices_.bf16_pairs ? block_depth_ / 2 : block_depth_;
+    BlockPrefetch ahead{.start = 0, .row = 4 * width, .bytes = 4 * width};
+    Reg lines = words;
+    if (choices_.b_source == OperandSource::prepacked) {
+      ahead.start = packed_panel(corner, corner[view_.depth], corner[view_.columns]);
+    } else {
+      const bool by_columns = kernel_.access(view_.b->value).strides[view_.depth].is(1);
+      const int bytes = size_of(kernel_.buffer(view_.b->value).dtype);
+      ahead.start = ExprEmitter(fn_, corner).address(view_.b->value);
+      ahead.row = stride(*view_.b, by_columns ? view_.columns : view_.depth) * bytes;
+      ahead.bytes = (by_columns ? block_depth_ : width) * bytes;
+      lines = by_columns ? width : block_depth_;
+    }
+    const Reg rows = min(fn_.dim(fn_.code.task_shape[view_.rows]), fn_.extent(view_.rows));
+    const Reg share = ceil_div(lines, ceil_div(rows, choices_.tile.rows));
+    const Reg rounds = width / panel_width_ * (words / choices_.tile.unroll);
+    ahead.step = min(ceil_div(ahead.bytes, max(rounds / share, 1)), kMaxPrefetchStep);
+    ahead.strip = share * ahead.row;
+    return ahead;
+  }
+
+  /// What to prefetch for these rows. In the last K block it is up to two matrices that the store
+  /// hook will access, and in earlier blocks it is the sums.
+  std::vector<Matrix> used_by_store(const Task& task, const Range& rows, const Reg& is_last,
+                                    const Matrix& sums) {
+    constexpr std::size_t kMost = 2;
+    std::vector<Matrix> matrices;
+    for (const ir::ExprId id :
+         ir::needed(kernel_.expr, std::get<ir::MatmulBody>(kernel_.body).store)) {
+      if (!is_access(kernel_.expr[id]) || kernel_.expr[id].offset() != ir::kNoExpr) continue;
+      const std::vector<ir::Dim>& strides = kernel_.access(id).strides;
+      if (!strides[view_.columns].is(1) || strides[view_.rows].is(0) ||
+          size_of(kernel_.buffer(id).dtype) != 4 || matrices.size() == kMost)
+        continue;
+      const Reg corner =
+          ExprEmitter(fn_, with_coordinate(task.origin, view_.rows, rows.begin)).address(id);
+      matrices.push_back({select(is_last, corner, sums.data),
+                          select(is_last, fn_.dim(strides[view_.rows]), sums.row)});
+    }
+    return matrices;
+  }
+
+  /// Emits the loop over a macro tile's rows, one midi tile at a time.
+  void for_midi_rows(const Range& rows, const std::function<void(const Range&)>& body) {
+    const std::int64_t height = choices_.midi_rows.value;
+    if (height != choices_.tile.rows || kernel_.extents[rows.axis].is_multiple_of(height)) {
+      b_.loop(rows.begin, rows.end, height,
+              [&](const Reg& start) { body(rows.subrange(start, height, height)); });
+      return;
+    }
+    b_.loop_by(rows.begin, rows.end, [&](const Reg& start) {
+      const Reg strip = strip_height(choices_.tile, rows.end - start);
+      body({rows.axis, start, start + strip, 1});
+      return strip;
+    });
+  }
+
+  void multiply_midi_tiles(const TileProduct& product) {
+    const std::int64_t width = choices_.midi_columns.value;
+    if (width == 0) {
+      multiply_tiles(b_, product);
+      return;
+    }
+    b_.loop(0, product.columns, width, [&](const Reg& column) {
+      TileProduct midi = product;
+      midi.b = gep(product.b, Kind::f32, column / panel_width_ * product.b_panel);
+      midi.c = product.c.from(0, column);
+      midi.columns = min(product.columns - column, width);
+      multiply_tiles(b_, midi);
+    });
+  }
+
+  void emit_tiled(const Task& task) {
+    const Range& all_rows = task.ranges[view_.rows];
+    const Range& all_depth = task.ranges[view_.depth];
+    const Matrix all_sums = sums(task.index);
+    for_k_blocks(all_depth, [&](const Range& depth) {
+      TileProduct product{.tile = choices_.tile,
+                          .bf16_pairs = choices_.bf16_pairs,
+                          .all_rows = kernel_.extents[view_.rows],
+                          .all_columns = kernel_.extents[view_.columns]};
+      const bool is_even =
+          kernel_.extents[view_.depth].is_multiple_of(choices_.block_depth.value) &&
+          block_depth_.is_literal() && kernel_.extents[view_.depth].is_constant() &&
+          !fn_.extent(view_.depth).is(0);
+      const Reg elements = is_even ? block_depth_ : depth.size();
+      product.columns = task.ranges[view_.columns].size();
+      product.depth = choices_.bf16_pairs ? ceil_div(elements, 2) : elements;
+      product.accumulates = depth.begin > all_depth.begin;
+      product.prefetches_a = choices_.prefetches_a;
+      locate_b(product, task, depth);
+      if (choices_.prefetches_b) product.b_prefetch = prefetch_of_next_block(task, depth);
+      for_midi_rows(all_rows, [&](const Range& rows) {
+        product.first_row = rows.begin - all_rows.begin;
+        locate_a(product, task, rows, depth);
+        product.rows = rows.size();
+        const Reg skipped = (rows.begin - all_rows.begin) * fn_.dim(choices_.sums_advance);
+        product.c = all_sums.from(0, skipped);
+        if (choices_.prefetches_c)
+          product.prefetched = used_by_store(task, rows, depth.end >= all_depth.end, product.c);
+        if (choices_.stores_from_registers) {
+          product.fused_store = {&fn_, with_coordinate(task.origin, rows.axis, rows.begin),
+                                 view_.rows, view_.columns};
+        }
+        multiply_midi_tiles(product);
+        if (choices_.split || choices_.stores_from_registers) return;
+        b_.if_then(depth.end >= all_depth.end,
+                   [&] { store_result(task, rows, product.c, choices_.transposes_store); });
+      });
+    });
+  }
+
+  FunctionBuilder& fn_;
+  IrBuilder& b_;
+  const ir::Kernel& kernel_;
+  const MatmulChoices& choices_;
+  ProductView view_;
+  std::int64_t panel_width_;  // In columns.
+  Reg block_depth_;
+};
+
+}  // namespace
+
+void emit_matmul(FunctionBuilder& fn, int phase) {
+  Matmul matmul(fn);
+  fn.for_tasks([&](const Task& task) {
+    if (phase == 0) {
+      matmul.run(task);
+    } else {
+      matmul.merge(task);
+    }
+  });
+}
+
+void emit_pack_function(FunctionBuilder& fn) { Matmul(fn).prepack(); }
+
+}  // namespace andon::codegen::cpu

@@ -1,0 +1,94 @@
+// The inner loops that matmul and attention share. A strip is as many rows of A as a register tile
+// has, and a panel is as many columns of B.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "codegen/cpu/emit/expr_emitter.hpp"
+
+namespace andon::codegen::cpu {
+
+/// The next block of B, as rows of memory to prefetch into L2. Each iteration of the microkernel
+/// prefetches a little, so that reading that block overlaps the arithmetic on this one.
+struct BlockPrefetch {
+  Reg start;
+  Reg row;     ///< Bytes from one row to the next.
+  Reg bytes;   ///< The length of a row.
+  Reg step{};  ///< Bytes to prefetch in each iteration, up to kMaxPrefetchStep.
+  /// Each strip of A prefetches its own share of the rows. This is the distance in bytes from one
+  /// share to the next.
+  Reg strip{};
+};
+inline constexpr std::int64_t kMaxPrefetchStep = 128;
+
+/// Where a matmul's store hook runs, when it is inlined into the microkernel.
+struct FusedStore {
+  const FunctionBuilder* fn = nullptr;
+  Regs origin{};  ///< The kernel's coordinates of the product's first element.
+  int rows = 0;   ///< The kernel's axes for the rows and the columns.
+  int columns = 0;
+};
+
+/// c = a * b by register tiles. All three are 32-bit words in memory, and strides count words.
+struct TileProduct {
+  RegisterTile tile{};
+  bool bf16_pairs = false;
+  /// The extents of the whole problem, which tell the emitter what edge tiles can occur.
+  ir::Dim all_rows{};
+  ir::Dim all_columns{};
+
+  Reg a{};
+  Reg a_row{};
+  Reg a_step = 1;  ///< The stride along the depth, as is `b_step`.
+  Reg b{};
+  Reg b_step{};
+  Reg b_panel{};               ///< The stride from one panel to the next.
+  bool b_is_unpadded = false;  ///< Nothing may be read past the last column.
+  /// It must be padded with a register tile's rows, and to whole vectors of columns.
+  Matrix c{};
+  Reg rows{};
+  Reg columns{};
+  Reg depth{};
+  Reg accumulates{};  ///< Whether the product is added to what c holds.
+  /// When accumulating, a factor for each column that first scales what c holds.
+  std::optional<Reg> scales{};
+  /// When set, the sums go to the store hook, and c is unused.
+  std::optional<FusedStore> fused_store{};
+  std::optional<BlockPrefetch> b_prefetch{};
+  /// The number of the first row among all those that share `b_prefetch`.
+  Reg first_row{};
+  /// Matrices of c's shape that will be accessed soon. Each microkernel prefetches its own tile of
+  /// them before it starts.
+  std::vector<Matrix> prefetched{};
+  /// The microkernel for each panel prefetches one row of the next strip of A.
+  bool prefetches_a = false;
+  /// Emits code before each strip, given its first row and its height.
+  std::function<void(const Reg& row, const Reg& height)> before_strip{};
+};
+
+/// How many of the `remaining` rows the next strip takes. Eight rows are better cut as 4 + 4 than
+/// as 6 + 2, since a tile with too few accumulators stalls on their latency.
+Reg strip_height(const RegisterTile& tile, const Reg& remaining);
+void multiply_tiles(IrBuilder& b, const TileProduct& product);
+
+/// How many rows or columns of B a skinny product reads at once. Two multiply-add units with a
+/// latency of four need this many accumulators, and hardware prefetchers follow about this many
+/// streams. A skinny product's ranges must end at a multiple of it, or at the end of their axis.
+inline constexpr int kMaxStreams = 8;
+
+/// c = a * b for a few rows of a. B is not packed: its hook runs in the inner loop.
+struct SkinnyProduct {
+  ProductMethod method{};
+  int max_rows = 1;  ///< The code computes this many rows. Any beyond `rows` repeat the last one.
+  Reg rows{};
+  Matrix a{};
+  const ir::Hook* b = nullptr;
+  Regs origin{};
+  Range depth{};
+  Range columns{};
+  Matrix c{};
+};
+void multiply_skinny(FunctionBuilder& fn, const SkinnyProduct& product);
+
+}  // namespace andon::codegen::cpu

@@ -1,0 +1,268 @@
+// The microkernel of a tiled product. Each step along the depth multiplies a column of A,
+// broadcast, by a row of B, and adds that to a tile of accumulators in registers.
+#include <algorithm>
+
+#include "codegen/cpu/emit/products.hpp"
+#include "support/strings.hpp"
+
+namespace andon::codegen::cpu {
+namespace {
+
+/// The shape of one version of the microkernel.
+struct Microkernel {
+  int rows;
+  int vectors;
+  /// It may be given fewer rows than it has, and then repeats the last one.
+  bool clamps_rows;
+  bool has_tail = false;  ///< Its last vector may be partial, and must then be masked.
+};
+
+/// The position that a BlockPrefetch has reached.
+struct PrefetchCursor {
+  Variable row;
+  Variable offset;
+};
+
+void advance_prefetch(const BlockPrefetch& ahead, const PrefetchCursor& cursor) {
+  const Reg row = cursor.row.get();
+  const Reg offset = cursor.offset.get();
+  prefetch(gep(row, Kind::i8, offset));
+  if (!ahead.step.is_literal() || ahead.step.literal > 64)
+    prefetch(gep(gep(row, Kind::i8, offset), Kind::i8, 64));
+  const Reg next = offset + ahead.step;
+  cursor.offset.set(select(next < ahead.bytes, next, 0));
+  cursor.row.set(select(next < ahead.bytes, row, gep(row, Kind::i8, ahead.row)));
+}
+
+/// Runs the store hook on a tile's accumulators.
+void store_from_registers(FunctionBuilder& fn, const TileProduct& p, const Microkernel& shape,
+                          const Reg& column, const std::vector<Variable>& sums) {
+  const FusedStore& fused_store = *p.fused_store;
+  const std::int64_t lanes = fn.lanes;
+  const auto store_row = [&](int row) {
+    const Regs place = with_coordinate(fused_store.origin, fused_store.rows,
+                                       fused_store.origin[fused_store.rows] + row);
+    for (int v = 0; v < shape.vectors; ++v) {
+      VectorRun run{fused_store.columns,
+                    fused_store.origin[fused_store.columns] + column + v * lanes};
+      if (shape.has_tail && v + 1 == shape.vectors) {
+        run.active_lanes = p.all_columns.is_constant() ? p.all_columns.value % lanes
+                                                       : min(p.columns - column, lanes);
+      }
+      ExprEmitter emitter(fn, place, run);
+      emitter.bind_result(ir::MatmulBody::kResult, {sums[row * shape.vectors + v].get()});
+      emitter.run(std::get<ir::MatmulBody>(fn.kernel.body).store);
+    }
+  };
+  for (int row = 0; row < shape.rows; ++row) {
+    fn.b.if_then(shape.clamps_rows && row > 0 ? row < p.rows : 1, [&] { store_row(row); });
+  }
+}
+
+/// The microkernel itself: one strip of A times the panel of B numbered `index`. With a fused
+/// store, `fn` is the builder of the outlined function that this is part of.
+void multiply_panel(IrBuilder& b, const TileProduct& p, const Microkernel& shape,
+                    const Regs& a_rows, const Reg& index,
+                    const std::optional<PrefetchCursor>& ahead,
+                    std::optional<FunctionBuilder>& fn) {
+  const std::int64_t lanes = b.lanes();
+  const Reg panel = gep(p.b, Kind::f32, index * p.b_panel);
+  const Reg column = index * (shape.vectors * lanes);
+  const Reg next_a = gep(p.a, Kind::f32, (index % shape.rows + shape.rows) * p.a_row);
+  std::vector<Variable> sums;
+  sums.reserve(static_cast<std::size_t>(shape.rows) * shape.vectors);
+  for (int i = 0; i < shape.rows * shape.vectors; ++i) sums.emplace_back(b, b.real(0, b.vector()));
+  std::optional<Reg> live;
+  if (shape.has_tail && p.b_is_unpadded) {
+    const Reg left = b.as(p.columns - column - (shape.vectors - 1) * lanes, {});
+    live = b.iota(b.vector(Kind::i32)) < convert(left, Kind::i32);
+  }
+  const auto steps = [&](const Reg& first, int count) {
+    const Reg b_first = gep(panel, Kind::f32, first * p.b_step);
+    for (int step = 0; step < count; ++step) {
+      Regs b_row;
+      const Reg b_start = gep(b_first, Kind::f32, p.b_step * step);
+      for (int v = 0; v < shape.vectors; ++v) {
+        const Reg address = gep(b_start, Kind::f32, v * lanes);
+        b_row.push_back(live && v + 1 == shape.vectors ? load_masked(address, b.vector(), *live)
+                                                       : load_in_order(address, b.vector()));
+      }
+      for (int row = 0; row < shape.rows; ++row) {
+        const Reg a_first = gep(a_rows[row], Kind::f32, first * p.a_step);
+        const Reg a = b.as(load(gep(a_first, Kind::f32, p.a_step * step), {Kind::f32}), b.vector());
+        for (int v = 0; v < shape.vectors; ++v) {
+          const Variable& sum = sums[row * shape.vectors + v];
+          sum.set((p.bf16_pairs ? multiply_add_pairs : multiply_add)(a, b_row[v], sum.get()));
+        }
+      }
+    }
+  };
+  for (const Matrix& later : p.prefetched) {
+    const Matrix tile = later.from(0, column);
+    for (int row = 0; row < shape.rows; ++row) {
+      for (int word = 0; word < shape.vectors * lanes; word += 16) prefetch(tile.at(row, word));
+    }
+  }
+  const Reg unrolled = p.depth - p.depth % p.tile.unroll;
+  b.loop(0, unrolled, p.tile.unroll, [&](const Reg& first) {
+    if (ahead) advance_prefetch(*p.b_prefetch, *ahead);
+    if (p.prefetches_a) prefetch(gep(next_a, Kind::f32, first));
+    steps(first, p.tile.unroll);
+  });
+  if (p.tile.unroll > 1) b.loop(unrolled, p.depth, 1, [&](const Reg& k) { steps(k, 1); });
+
+  if (fn) {
+    store_from_registers(*fn, p, shape, column, sums);
+    return;
+  }
+  const Matrix c = p.c.from(0, column);
+  const auto finish = [&](bool accumulates) {
+    for (int v = 0; v < shape.vectors; ++v) {
+      std::optional<Reg> scale;
+      if (accumulates && p.scales)
+        scale = load(gep(*p.scales, Kind::f32, column + v * lanes), b.vector());
+      for (int row = 0; row < shape.rows; ++row) {
+        const Reg address = c.at(row, v * lanes);
+        Reg sum = sums[row * shape.vectors + v].get();
+        if (accumulates) {
+          const Reg earlier = load(address, b.vector());
+          sum = scale ? multiply_add(earlier, *scale, sum) : earlier + sum;
+        }
+        store(address, sum);
+      }
+    }
+  };
+  b.if_then(p.accumulates, [&] { finish(true); }, [&] { finish(false); });
+}
+
+/// Multiplies one strip of A by `panels` panels of B. It is outlined so that no value of the outer
+/// loops competes with the accumulators for registers.
+void multiply_strip(IrBuilder& b, TileProduct p, const Microkernel& shape, const Reg& panels) {
+  // Every value that the function uses is passed to it, and replaced in `p` by the parameter.
+  Reg count = panels;
+  std::vector<Reg*> passed{&p.a,      &p.a_row, &p.a_step, &p.b,           &p.b_step, &p.b_panel,
+                           &p.c.data, &p.c.row, &p.depth,  &p.accumulates, &count};
+  if (shape.clamps_rows) passed.push_back(&p.rows);
+  if (shape.has_tail) passed.push_back(&p.columns);
+  Regs entry;
+  if (p.fused_store) {
+    entry = p.fused_store->fn->entry_arguments;
+    entry[3] = entry[4] = 0;  // The range of tasks is not needed, so it is not passed.
+    for (Regs* values : {&entry, &p.fused_store->origin}) {
+      for (Reg& value : *values) passed.push_back(&value);
+    }
+  }
+  for (Matrix& later : p.prefetched) passed.insert(passed.end(), {&later.data, &later.row});
+  if (p.scales) passed.push_back(&*p.scales);
+  if (p.b_prefetch)
+    passed.insert(passed.end(), {&p.b_prefetch->start, &p.b_prefetch->row, &p.b_prefetch->bytes,
+                                 &p.b_prefetch->step});
+  Regs arguments;
+  for (const Reg* value : passed) arguments.push_back(*value);
+  b.outline(cat("tile", shape.rows, "x", shape.vectors * b.lanes()), arguments,
+            [&](const Regs& received) {
+              for (std::size_t i = 0; i < passed.size(); ++i) *passed[i] = received[i];
+              Regs a_rows;
+              for (int row = 0; row < shape.rows; ++row) {
+                const Reg live = shape.clamps_rows && row > 0 ? min(row, p.rows - 1) : row;
+                a_rows.push_back(gep(p.a, Kind::f32, live * p.a_row));
+              }
+              std::optional<FunctionBuilder> fn;
+              if (p.fused_store)
+                fn.emplace(b, p.fused_store->fn->kernel, p.fused_store->fn->code, entry);
+              std::optional<PrefetchCursor> ahead;
+              if (p.b_prefetch) ahead = {Variable(b, p.b_prefetch->start), Variable(b, 0)};
+              b.loop(0, count, 1, [&](const Reg& panel) {
+                multiply_panel(b, p, shape, a_rows, panel, ahead, fn);
+              });
+              if (fn) fn->write_guard_status();
+            });
+}
+
+/// Multiplies one strip by all the columns: first the whole panels, and then the rest. The rest
+/// takes one narrower tile when its width is a constant, and otherwise goes a vector at a time.
+void multiply_columns(IrBuilder& b, const TileProduct& p, int rows, bool clamps_rows) {
+  const int lanes = b.lanes();
+  const int vectors = p.tile.vectors;
+  const std::int64_t width = std::int64_t{vectors} * lanes;
+  const bool masks = (p.b_is_unpadded || p.fused_store) && !p.all_columns.is_multiple_of(lanes);
+  const auto panels_of = [&](const Reg& columns) {
+    return (masks ? columns : columns + (lanes - 1)) / width;
+  };
+  const auto vectors_left = [&](const Reg& columns) {
+    return ceil_div(columns, lanes) - panels_of(columns) * vectors;
+  };
+  const bool known = p.all_columns.is_constant();
+  const Reg whole = panels_of(p.columns);
+  TileProduct rest = p;
+
+  if (!known || !panels_of(p.all_columns.value).is(0))
+    multiply_strip(b, rest, {rows, vectors, clamps_rows}, whole);
+  const int edge = known ? static_cast<int>(vectors_left(p.all_columns.value).literal) : 1;
+  if (edge == 0 || (vectors == 1 && !masks) || p.all_columns.is_multiple_of(width)) return;
+  const Reg left = vectors_left(p.columns);
+  b.if_then(left > 0, [&] {
+    if (rest.fused_store) {
+      Reg& column = rest.fused_store->origin[rest.fused_store->columns];
+      column = column + whole * width;
+    }
+    rest.columns = p.columns - whole * width;
+    rest.b = gep(p.b, Kind::f32, whole * p.b_panel);
+    rest.b_panel = lanes;
+    rest.c = p.c.from(0, whole * width);
+    if (p.scales) rest.scales = gep(*p.scales, Kind::f32, whole * width);
+    rest.b_prefetch.reset();
+    rest.prefetches_a = false;
+    rest.prefetched.clear();
+    rest.tile.unroll = std::min(p.tile.unroll, 2);
+    multiply_strip(b, rest, {rows, edge, clamps_rows, masks}, known ? 1 : left);
+  });
+}
+
+}  // namespace
+
+Reg strip_height(const RegisterTile& tile, const Reg& remaining) {
+  const Reg edge = min(remaining, tile.edge_rows);
+  const Reg full =
+      equal(remaining, tile.rows) | (remaining > std::max(tile.rows, 2 * tile.edge_rows));
+  return select(full, tile.rows, edge);
+}
+
+void multiply_tiles(IrBuilder& b, const TileProduct& product) {
+  const RegisterTile& tile = product.tile;
+  const ir::Dim& all = product.all_rows;
+  // Emit only the microkernels that this number of rows can need.
+  const bool only_full = all.is_multiple_of(tile.rows);
+  const bool only_edge =
+      !only_full && (tile.edge_rows == tile.rows ||
+                     (all.is_constant() && all.value <= 2 * std::int64_t{tile.edge_rows}));
+  const bool clamps_rows =
+      only_edge || !all.is_constant() || all.value % tile.rows != tile.edge_rows;
+  b.loop_by(0, product.rows, [&](const Reg& row) {
+    TileProduct strip = product;
+    const Reg remaining = product.rows - row;
+    strip.rows = only_edge   ? min(remaining, tile.edge_rows)
+                 : only_full ? tile.rows
+                             : strip_height(tile, remaining);
+    if (product.before_strip) product.before_strip(row, strip.rows);
+    strip.a = gep(product.a, Kind::f32, row * product.a_row);
+    strip.c = product.c.from(row, 0);
+    if (strip.fused_store) {
+      Reg& first = strip.fused_store->origin[strip.fused_store->rows];
+      first = first + row;
+    }
+    for (Matrix& later : strip.prefetched) later = later.from(row, 0);
+    if (strip.b_prefetch) {
+      const Reg index = ceil_div(product.first_row + row, tile.rows);
+      strip.b_prefetch->start =
+          gep(strip.b_prefetch->start, Kind::i8, index * strip.b_prefetch->strip);
+    }
+    const Reg full = only_full ? 1 : only_edge ? 0 : equal(strip.rows, tile.rows);
+    b.if_then(
+        full, [&] { multiply_columns(b, strip, tile.rows, false); },
+        [&] { multiply_columns(b, strip, tile.edge_rows, clamps_rows); });
+    return strip.rows;
+  });
+}
+
+}  // namespace andon::codegen::cpu

@@ -1,0 +1,16 @@
+// The emitter of each skeleton. Each writes the body of one exported function.
+#pragma once
+
+#include "codegen/cpu/emit/function_builder.hpp"
+
+namespace andon::codegen::cpu {
+
+void emit_map(FunctionBuilder& fn);
+void emit_reduce(FunctionBuilder& fn, int phase);
+void emit_scan(FunctionBuilder& fn);
+void emit_matmul(FunctionBuilder& fn, int phase);
+void emit_attention(FunctionBuilder& fn);
+/// The function that packs the whole of a matmul's constant operand, before the first call.
+void emit_pack_function(FunctionBuilder& fn);
+
+}  // namespace andon::codegen::cpu

@@ -1,0 +1,157 @@
+// The CPU's scheduler for attention. With a few queries, as in decoding, both products are skinny.
+// With more, they use register tiles.
+#include <algorithm>
+
+#include "codegen/cpu/schedule/distance.hpp"
+#include "codegen/cpu/schedule/lane_strides.hpp"
+#include "codegen/cpu/schedule/schedulers.hpp"
+#include "codegen/cpu/schedule/tiling.hpp"
+#include "support/checked.hpp"
+
+namespace andon::codegen::cpu {
+namespace {
+
+/// A block of scores of this size, with either Q or the sums beside it, about fills a small L1.
+constexpr std::int64_t kQueries = 64;
+constexpr std::int64_t kKeys = 48;
+/// In decoding, K and V are read once, so a block needn't fit in a cache. A long one spreads the
+/// cost of updating the online softmax over more keys.
+constexpr std::int64_t kDecodeKeys = 512;
+
+}  // namespace
+
+AttentionScheduler::AttentionScheduler(const SizedKernel& sized)
+    : sized_(sized),
+      body_(std::get<ir::AttentionBody>(sized.kernel.body)),
+      axes_(sized.kernel),
+      queries_(sized.extent(axes_.query)),
+      depth_(sized.extent(axes_.depth)),
+      value_depth_(sized.extent(axes_.value_depth)) {}
+
+int AttentionScheduler::threads(bool is_decode) const {
+  // A score takes a multiply-add for each element of both depths, and about 16 more for the
+  // softmax.
+  const double cycles = static_cast<double>(depth_ + value_depth_ + 16) * (is_decode ? 2 : 0.5);
+  return sized_.threads_for(sized_.volume(axes_.depth) * cycles / sized_.lanes);
+}
+
+AttentionCandidate AttentionScheduler::tiled(std::int64_t tile_vectors,
+                                             std::int64_t most_queries) const {
+  const std::int64_t width = tile_vectors * sized_.lanes;
+  // When there are fewer heads than threads, several threads share each head's queries.
+  const std::int64_t heads = std::max<std::int64_t>(sized_.positions(axes_.query), 1);
+  const std::int64_t shares = ceil_div(threads(false), heads);
+  const std::int64_t most = std::min(round_up(most_queries, width), queries_ / shares);
+  return {.tile_vectors = tile_vectors,
+          .queries = even_block(queries_, most, width),
+          .block_keys = kKeys};
+}
+
+AttentionCandidate AttentionScheduler::preferred() const {
+  if (queries_ > kSkinnyRows) {
+    const std::int64_t known_queries = sized_.is_constant(axes_.query) ? queries_ : 0;
+    return tiled(register_tile(sized_.target, known_queries).vectors, kQueries);
+  }
+  return {.scores_method = skinny_method(sized_, body_.k, axes_.depth, axes_.key),
+          .values_method = skinny_method(sized_, body_.v, axes_.key, axes_.value_depth),
+          .queries = skinny_rows(sized_, axes_.query),
+          .block_keys = kDecodeKeys};
+}
+
+std::vector<AttentionCandidate> AttentionScheduler::alternatives() const {
+  const AttentionCandidate base = preferred();
+  std::vector<AttentionCandidate> all;
+  all.emplace_back(base).block_keys *= 2;
+  if (base.scores_method == ProductMethod::tiles) {
+    for (std::int64_t vectors = 1; vectors <= base.tile_vectors; ++vectors) {
+      for (const std::int64_t most : {kQueries / 2, kQueries, kQueries * 2}) {
+        all.push_back(tiled(vectors, most));
+      }
+    }
+    return all;
+  }
+  all.emplace_back(base).block_keys /= 2;
+  for (const ProductMethod method : {ProductMethod::dots, ProductMethod::axpys}) {
+    all.emplace_back(base).scores_method = method;
+    all.emplace_back(base).values_method = method;
+  }
+  all.push_back(tiled(1, kQueries));
+  return all;
+}
+
+double AttentionScheduler::cost(const AttentionCandidate& candidate) const {
+  return distance(candidate, preferred());
+}
+
+Schedule AttentionScheduler::realize(const AttentionCandidate& candidate) const {
+  return candidate.scores_method == ProductMethod::tiles ? realize_tiled(candidate)
+                                                         : realize_decode(candidate);
+}
+
+/// A task takes all the queries of one head.
+Schedule AttentionScheduler::realize_decode(const AttentionCandidate& candidate) const {
+  const std::int64_t rows = candidate.queries;
+  AttentionChoices attention{.scores_method = candidate.scores_method,
+                             .values_method = candidate.values_method,
+                             .tile = {.rows = static_cast<int>(rows)},
+                             .block_keys = candidate.block_keys};
+  ScheduleBuilder builder(sized_, threads(true));
+  builder.partition_batch(axes_.query);
+  attention.q = builder.matrix(rows, depth_, true);
+  attention.scores = builder.matrix(rows, candidate.block_keys, true);
+  attention.sums = builder.matrix(rows, value_depth_, true);
+  attention.temporary = builder.matrix(rows, value_depth_, true);
+  attention.state = builder.matrix(3, rows, true);
+  builder.choices.code.body = std::move(attention);
+  const TileSize task{rows, candidate.block_keys, depth_};
+  return builder.finish("a few queries, streaming the keys", {task, task, {rows, sized_.lanes, 1}});
+}
+
+/// A task takes one row of the macro tiles of the scores: a block of queries, and all the keys.
+Schedule AttentionScheduler::realize_tiled(const AttentionCandidate& candidate) const {
+  const ir::Kernel& kernel = sized_.kernel;
+  const int lanes = sized_.lanes;
+  const std::int64_t keys = candidate.block_keys;
+  const std::int64_t width = candidate.tile_vectors * lanes;
+  AttentionChoices attention{.tile = register_tile(sized_.target, width), .block_keys = keys};
+
+  // The tile calculator needs levels that nest, and a register tile's rows needn't divide a block
+  // of keys. So all three levels are given the task's size, and only the macro level is used.
+  const TileSize task{candidate.queries, keys, depth_};
+  const TileCalculator tiles({queries_, sized_.extent(axes_.key), depth_}, {task, task, task});
+  ScheduleBuilder builder(sized_, threads(false));
+  builder.partition_batch(axes_.query);
+  builder.partition(axes_.query, tiles.grid(TileLevel::macro).m, task.m, width);
+
+  attention.k_in_place = is_dense_matrix(kernel, body_.k, axes_.key, axes_.depth, f32);
+  // The microkernel reads down V's columns. With a row stride that is a multiple of 128, a column
+  // falls in only a few of L1's sets, so V is packed instead.
+  attention.v_in_place = is_dense_matrix(kernel, body_.v, axes_.key, axes_.value_depth, f32) &&
+                         !kernel.access(body_.v.value).strides[axes_.key].is_multiple_of(128);
+  // When heads are interleaved, one head's rows lie too far apart for the hardware prefetcher. That
+  // matters once the operands outgrow L2.
+  const double q_bytes = 4 * sized_.volume(axes_.query + 1) * static_cast<double>(depth_);
+  const bool outgrows_l2 = q_bytes > static_cast<double>(sized_.target.l2_bytes) / 2;
+  attention.prefetches = builder.argument(outgrows_l2 ? 1 : 0, 1);
+
+  // The scratch matrices have a column for each query. They are rounded up to a multiple of the
+  // usual block, so that their strides, which are in the code, don't change with the sizes.
+  const std::int64_t columns = round_up(task.m, round_up(kQueries, width));
+  attention.q = builder.matrix(depth_, columns, true);
+  if (!attention.k_in_place) attention.k = builder.matrix(keys, depth_, true);
+  if (!attention.v_in_place) attention.v = builder.matrix(keys, value_depth_, true);
+  attention.scores = builder.matrix(keys + attention.tile.rows, columns, true);
+  attention.sums = builder.matrix(value_depth_ + attention.tile.rows, columns, true);
+  attention.state = builder.matrix(3, columns, true);
+  attention.transposes_store =
+      prefers_axis(kernel, body_.store, axes_.value_depth, axes_.query, lanes);
+  if (attention.transposes_store) attention.temporary = builder.matrix(columns, value_depth_, true);
+  attention.staged = builder.stage(
+      transposed_loads(kernel, body_.score, axes_.query, axes_.key, lanes), keys, columns);
+
+  const TileSize micro{width, attention.tile.rows, 1};
+  builder.choices.code.body = std::move(attention);
+  return builder.finish("online softmax, a query to a lane", {task, task, micro});
+}
+
+}  // namespace andon::codegen::cpu

@@ -1,0 +1,195 @@
+// A realized CPU schedule: what is compiled into a kernel's code, and what is passed to that code
+// when it runs. An ir::Dim here is either a constant in the code or one of `CpuChoices::arguments`.
+#pragma once
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "ir/kernel/kernel.hpp"
+
+namespace andon::codegen::cpu {
+
+inline constexpr std::int64_t kCacheLine = 64;
+/// The 32-bit words in a cache line.
+inline constexpr std::int64_t kLineWords = kCacheLine / 4;
+
+/// A matrix of 32-bit words in a thread's own scratch memory.
+struct ScratchMatrix {
+  ir::Dim offset{};      ///< In bytes.
+  ir::Dim row_stride{};  ///< In words.
+};
+
+/// A load that is first transposed into a staging tile, so that its hook can read whole vectors
+/// instead of gathering.
+struct StagedLoad {
+  ir::ExprId load = ir::kNoExpr;
+  ScratchMatrix tile{};
+};
+
+/// A map's task is a block of rows by columns, where the columns are the kernel's last axis.
+struct MapChoices {
+  int row_axis = -1;  ///< -1 when the kernel has only one axis.
+  std::vector<StagedLoad> staged{};
+  /// The store that is written with non-temporal instructions, if there is one.
+  ir::ExprId streamed = ir::kNoExpr;
+};
+
+/// A value that one pass of a row program saves, so that later passes needn't recompute it.
+struct CachedValue {
+  ir::ExprId id = ir::kNoExpr;
+  int pass = 0;  ///< The pass that computes it.
+  ScratchMatrix values{};
+  /// When set, the value is saved in the output row that this store will later overwrite, and
+  /// `values` is unused.
+  ir::ExprId store = ir::kNoExpr;
+};
+
+/// For a reduce or a scan. A task takes a group of rows that are neighbours along `row_axis`.
+struct RowsChoices {
+  int row_axis = 0;
+  /// Each lane of a vector belongs to a different row. Otherwise the vectors lie along one row.
+  bool across_rows = false;
+  /// A task has several rows, so what is computed once a row is computed on a vector of rows.
+  bool grouped = false;
+  /// A task has only part of each row. Each pass is then a phase, and the next merges the parts.
+  bool split = false;
+  bool prefetches_loads = false;
+  bool prefetches_stores = false;
+  /// The per-row arrays in scratch memory, which hold the stages' results and the values derived
+  /// from them. Each takes `array_bytes`, and has an entry for each row of the group.
+  ir::Dim arrays_offset{};
+  ir::Dim array_bytes{};
+  std::vector<CachedValue> cached{};
+};
+
+/// The accumulators of a product's microkernel: `rows` by `vectors` vector registers.
+struct RegisterTile {
+  int rows = 1;
+  int edge_rows = 1;  ///< The height of a second, shorter microkernel, for the last rows.
+  int vectors = 1;
+  int unroll = 4;  ///< Of the loop over the depth.
+};
+
+enum class ProductMethod : std::uint8_t {
+  tiles,  ///< By register tiles.
+  dots,   ///< For a few rows: dot products, with the vectors along the depth.
+  axpys,  ///< For a few rows: B's rows are scaled by A's elements and summed.
+};
+
+/// Where a microkernel reads an operand.
+enum class OperandSource : std::uint8_t {
+  in_place,   ///< From the caller's buffer.
+  packed,     ///< From scratch memory, which each task fills a block at a time.
+  prepacked,  ///< From a copy of a constant operand, which is packed before the first call.
+};
+
+/// A task is a macro tile. A strip is as many rows of A as a register tile has, and a panel is as
+/// many columns of B.
+struct MatmulChoices {
+  ProductMethod method = ProductMethod::tiles;
+  /// The transposed product is computed, so the kernel's `b` hook is A and its `a` hook is B.
+  bool swapped = false;
+  /// Each word of an operand holds two bf16 that are neighbours along the depth.
+  bool bf16_pairs = false;
+  /// Split K: a task has part of the depth, and a second phase adds the partial sums.
+  bool split = false;
+  /// The sums are transposed, so that the store hook's vectors can lie along the rows' axis.
+  bool transposes_store = false;
+  /// The store hook runs inside the microkernel, so the sums never pass through memory.
+  bool stores_from_registers = false;
+  bool prefetches_a = false;  ///< The next strip of A.
+  bool prefetches_b = false;  ///< The next K block of B.
+  bool prefetches_c = false;  ///< What the store hook will read and write.
+  OperandSource a_source = OperandSource::packed;
+  OperandSource b_source = OperandSource::packed;
+  RegisterTile tile{};
+  ir::Dim block_depth{};  ///< Of one K block.
+  ir::Dim midi_rows{};
+  ir::Dim midi_columns{};  ///< 0 when a midi tile is as wide as the macro tile.
+  ScratchMatrix a{};
+  ScratchMatrix b{};  ///< Its `row_stride` is from one panel to the next.
+  ScratchMatrix sums{};
+  /// The words of `sums` to skip for each row of the macro tile above the current midi tile. It is
+  /// 0 when there is one K block, since every midi tile can then reuse the same memory.
+  ir::Dim sums_advance{};
+  /// With split K, the size of one task's partial sums in the shared workspace.
+  ir::Dim partial_sums_bytes{};
+  /// Holds the transposed sums, or a skinny product's sums over one K block.
+  ScratchMatrix temporary{};
+};
+
+/// A task takes a block of queries. With ProductMethod::tiles the scores and the sums are held
+/// transposed, with one query in each lane. The softmax then needs no reduction across lanes, and K
+/// and V need no transposition.
+struct AttentionChoices {
+  ProductMethod scores_method = ProductMethod::tiles;  ///< For Q times K.
+  ProductMethod values_method = ProductMethod::tiles;  ///< For the probabilities times V.
+  RegisterTile tile{};
+  std::int64_t block_keys = 0;
+  bool k_in_place = false;
+  bool v_in_place = false;
+  bool transposes_store = false;
+  /// 1 to prefetch the operands, else 0. It is a Dim so that, where sizes are named, one compiled
+  /// kernel serves both cases.
+  ir::Dim prefetches{};
+  ScratchMatrix q{};
+  ScratchMatrix k{};
+  ScratchMatrix v{};
+  ScratchMatrix scores{};
+  ScratchMatrix sums{};
+  /// Holds the transposed sums, or with a few queries the sums over one block of keys.
+  ScratchMatrix temporary{};
+  /// The online softmax's three rows: each query's max, its sum, and the factor that rescales what
+  /// its earlier blocks gave.
+  ScratchMatrix state{};
+  std::vector<StagedLoad> staged{};
+};
+
+/// All of a schedule that is compiled into the code. The emitter is given nothing else of it, and
+/// `Schedule::variant` is made from every field, so equal variants always have equal code.
+struct CodeChoices {
+  bool wide_offsets = false;
+  int argument_count = 0;
+  /// A task's size along each axis; the constant 0 means the whole axis. Tasks are numbered in
+  /// row-major order.
+  std::vector<ir::Dim> task_shape;
+  int phases = 1;  ///< Each phase runs every task, and ends before the next begins.
+  bool has_pack_function = false;
+  std::variant<MapChoices, RowsChoices, MatmulChoices, AttentionChoices> body;
+};
+
+struct CpuChoices {
+  CodeChoices code;
+
+  // The rest is only needed to run the code, and may change with the sizes.
+  /// The kernel's parameters, then the schedule's own.
+  std::vector<std::int64_t> arguments;
+  std::int64_t tasks = 1;
+  int threads = 1;
+  /// The workspace is `shared_bytes`, then `local_bytes` for each thread.
+  std::int64_t shared_bytes = 0;
+  std::int64_t local_bytes = 0;
+  /// The size of the prepacked operand; 0 when there is none.
+  std::int64_t packed_bytes = 0;
+};
+
+/// A matmul's hooks and axes in the roles that its code gives them, after any swap.
+struct ProductView {
+  ProductView(const ir::Kernel& kernel, bool swapped) {
+    const auto& body = std::get<ir::MatmulBody>(kernel.body);
+    const ir::MatmulAxes axes(kernel);
+    a = swapped ? &body.b : &body.a;
+    b = swapped ? &body.a : &body.b;
+    rows = swapped ? axes.n : axes.m;
+    columns = swapped ? axes.m : axes.n;
+    depth = axes.k;
+  }
+  const ir::Hook* a;
+  const ir::Hook* b;
+  int rows;
+  int columns;
+  int depth;
+};
+
+}  // namespace andon::codegen::cpu

@@ -1,0 +1,442 @@
+// One forward pass over the graph. A reduction, a scan or a product starts a group, and what is
+// computed from its result, element for element, is fused into that group. Every other node is
+// inlined into its users, unless one of them finds it too expensive to recompute. A node joins only
+// the latest group that it reads, so the groups never form a cycle.
+#include "codegen/fusion/fuse.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "codegen/fusion/inline_cost.hpp"
+#include "codegen/fusion/storage.hpp"
+
+namespace andon::codegen {
+namespace {
+
+using ir::kNoNode;
+using ir::Node;
+using ir::NodeId;
+using ir::NodeKind;
+
+/// A kernel with more nodes than this takes long to compile, and runs out of registers.
+constexpr int kMaxGroupNodes = 400;
+
+/// Whether the node has exactly the elements of its operand, perhaps in another order.
+bool keeps_elements(const Node& node) {
+  return node.kind == NodeKind::reshape || node.kind == NodeKind::permute;
+}
+
+bool is_computed(const Node& node) { return !ir::is_leaf(node.kind) && !ir::is_view(node.kind); }
+
+class Fuser {
+ public:
+  explicit Fuser(const ir::Graph& graph) : graph_(graph), states_(graph.nodes.size()) {
+    fusion_.assignments.resize(graph.nodes.size());
+    analyse_uses();
+    for (int i = 0; i < std::ssize(fusion_.matches.found); ++i) {
+      const AttentionMatch& match = fusion_.matches.found[i];
+      for (const NodeId id : match.inner) states_[id].within_match = i;
+      states_[match.root].root_of_match = i;
+    }
+  }
+
+  Fusion run() {
+    // Nodes that depend on no anchor, such as masks and tables, are visited first, so that any
+    // kernel they need comes before every anchor's. A node joins only the latest group that it
+    // reads, so a mask's kernel placed after a product would keep the mask's users from being fused
+    // into that product.
+    std::vector<bool> follows_anchor(graph_.nodes.size());
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      follows_anchor[id] =
+          ir::starts_kernel(graph_[id].kind) ||
+          std::ranges::any_of(graph_[id].operands, [&](NodeId x) { return follows_anchor[x]; });
+      if (!follows_anchor[id]) visit(id);
+    }
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (follows_anchor[id]) visit(id);
+    }
+    add_sinks();
+    choose_rematerialised(graph_, fusion_);
+    return std::move(fusion_);
+  }
+
+ private:
+  struct NodeState {
+    int inlined_nodes = 1;   // While it is inlined: an upper bound on InlineCost::nodes.
+    int last_read = -1;      // While it is inlined: the last group whose result it reads.
+    bool output = false;     // It is an output, or a reshape or a permutation of it is.
+    bool guarded = false;    // The user guards it, or a reshape or a permutation of it.
+    int within_match = -1;   // The attention match that it is an inner node of.
+    int root_of_match = -1;  // The attention match that it is the result of.
+    // For an inlined value that the user guards: a group that computes every element of it anyway,
+    // so that the guard needs no kernel of its own.
+    int covering_group = -1;
+    IndexMap covering_map;
+  };
+
+  /// The inlined nodes that one consumer is computed from.
+  struct Producers {
+    bool may_materialise = true;   // Whether new groups may still be put before the consumer's.
+    std::map<NodeId, int> uses{};  // Uses of each node by the consumer and these nodes.
+    std::set<std::pair<NodeId, bool>> visited{};  // By node and `aligned`.
+    std::vector<NodeId> to_store{};  // Nodes that the consumer's kernel should store for others.
+    std::vector<NodeId> guarded{};   // Guarded nodes that the consumer computes in full.
+  };
+
+  Assignment& assignment(NodeId id) { return fusion_.assignments[id]; }
+  bool is_inlined(NodeId id) { return assignment(id).group < 0; }
+  /// The first group in whose kernel the node's value is available.
+  int ready_in(NodeId id) { return is_inlined(id) ? states_[id].last_read : assignment(id).group; }
+  int inlined_nodes(NodeId id) { return is_inlined(id) ? states_[id].inlined_nodes : 1; }
+  int last_group() const { return static_cast<int>(fusion_.groups.size()) - 1; }
+  InlineCost cost_of(NodeId id) const { return inline_cost(graph_, fusion_.assignments, id); }
+
+  /// Counts each node's uses, marks the outputs and the guarded values, and matches attention.
+  void analyse_uses() {
+    uses_.resize(graph_.nodes.size());
+    for (const ir::Output& output : graph_.outputs) {
+      ++uses_[output.node];
+      states_[output.node].output = true;
+    }
+    for (NodeId id = graph_.size(); id-- > 0;) {
+      const Node& node = graph_[id];
+      if (node.kind == NodeKind::guard) {
+        states_[node.operands[0]].guarded |= node.guard.reason == ir::GuardReason::user;
+        continue;
+      }
+      for (const NodeId operand : node.operands) ++uses_[operand];
+      if (!keeps_elements(node)) continue;
+      states_[node.operands[0]].output |= states_[id].output;
+      states_[node.operands[0]].guarded |= states_[id].guarded;
+    }
+    fusion_.matches = match_attention(graph_, uses_);
+  }
+
+  void visit(NodeId id) {
+    const Node& node = graph_[id];
+    if (states_[id].within_match >= 0) return;
+    if (states_[id].root_of_match >= 0) {
+      visit_attention(id);
+      return;
+    }
+    switch (node.kind) {
+      case NodeKind::contract:
+        for (const NodeId operand : node.operands) prepare_product_operand(operand);
+        fuse_into(id, new_group(Skeleton::matmul, node.shape), {});
+        break;
+      case NodeKind::reduce:
+      case NodeKind::scan: visit_reduction(id); break;
+      case NodeKind::map:
+        if (!try_fuse_map(id)) inline_node(id);
+        break;
+      case NodeKind::reshape:
+      case NodeKind::permute:
+      case NodeKind::broadcast:
+      case NodeKind::slice:
+        if (!try_fuse_view(id)) inline_node(id);
+        break;
+      case NodeKind::gather:
+      case NodeKind::concat: inline_node(id); break;
+      case NodeKind::input:
+      case NodeKind::weight:
+      case NodeKind::constant:
+      case NodeKind::size:
+      case NodeKind::iota:
+      case NodeKind::guard: break;
+    }
+  }
+
+  int new_group(Skeleton skeleton, const Shape& domain, std::vector<int> axes = {}) {
+    fusion_.groups.push_back({.skeleton = skeleton, .domain = domain, .axes = std::move(axes)});
+    return last_group();
+  }
+
+  void fuse_into(NodeId id, int group, IndexMap index_map) {
+    assignment(id) = {.group = group, .index_map = index_map, .fused = true};
+    choose_storage(graph_, fusion_.assignments, id);
+    fusion_.groups[group].fused.push_back(id);
+    ++fusion_.groups[group].node_count;
+  }
+
+  void add_producer(NodeId id, int group, IndexMap index_map) {
+    if (!is_inlined(id)) return;
+    assignment(id) = {.group = group, .index_map = index_map};
+    fusion_.groups[group].producers.push_back(id);
+  }
+
+  bool has_room(int group, int nodes) const {
+    return fusion_.groups[group].node_count + nodes < kMaxGroupNodes;
+  }
+
+  /// The index map of a reshape or a permutation whose operand has `index_map`.
+  IndexMap index_map_of_view(const Node& view, int group, IndexMap index_map) {
+    if (view.kind == NodeKind::reshape) return index_map;
+    auto& permutations = fusion_.groups[group].permutations;
+    const Permutation permutation{index_map.permutation, graph_[view.operands[0]].shape, view.axes};
+    auto found = std::ranges::find(permutations, permutation);
+    if (found == permutations.end()) found = permutations.insert(found, permutation);
+    return {static_cast<int>(found - permutations.begin()) + 1, index_map.per_row};
+  }
+
+  /// Fuses a view into the group that owns its operand, if there is one and it can take the view.
+  bool try_fuse_view(NodeId id) {
+    const Node& node = graph_[id];
+    const Assignment& from = assignment(node.operands[0]);
+    if (from.group < 0 || !has_room(from.group, 1)) return false;
+    const Group& group = fusion_.groups[from.group];
+    if (group.skeleton == Skeleton::map) return false;
+    if (keeps_elements(node)) {
+      fuse_into(id, from.group, index_map_of_view(node, from.group, from.index_map));
+      return true;
+    }
+    // A broadcast is fused only if it repeats each row's result along that row.
+    const bool fills_rows = node.kind == NodeKind::broadcast &&
+                            from.index_map == IndexMap{0, true} && node.shape == group.domain &&
+                            graph_[node.operands[0]].shape == graph_[group.anchor()].shape;
+    if (fills_rows) fuse_into(id, from.group, {});
+    return fills_rows;
+  }
+
+  /// Fuses a map into the latest group that it reads. Every operand that depends on that group must
+  /// be owned by it, and all of those must have the same index map.
+  bool try_fuse_map(NodeId id) {
+    const Node& node = graph_[id];
+    int group = -1;
+    int node_count = 0;
+    for (const NodeId operand : node.operands) {
+      group = std::max(group, ready_in(operand));
+      node_count += inlined_nodes(operand);
+    }
+    if (group < 0 || fusion_.groups[group].skeleton == Skeleton::map ||
+        !has_room(group, node_count)) {
+      return false;
+    }
+    const IndexMap* index_map = nullptr;
+    for (const NodeId operand : node.operands) {
+      if (ready_in(operand) < group) continue;
+      if (is_inlined(operand) ||
+          (index_map != nullptr && *index_map != assignment(operand).index_map)) {
+        return false;
+      }
+      index_map = &assignment(operand).index_map;
+    }
+    fuse_producers(collect_producers(node.operands, true, false), group, *index_map);
+    fuse_into(id, group, *index_map);
+    return true;
+  }
+
+  /// Leaves a node to be inlined into its users. Where that would cost too much, it materialises
+  /// the node instead, or for a broadcast the value that the broadcast repeats.
+  void inline_node(NodeId id) {
+    const Node& node = graph_[id];
+    if (node.kind == NodeKind::broadcast) {
+      const NodeId source = behind_inlined_views(node.operands[0]);
+      const bool is_scalar =
+          std::ranges::count(graph_[source].shape, Size(1)) == graph_[source].rank();
+      if (is_inlined(source) && is_computed(graph_[source]) && !is_scalar &&
+          !cost_of(source).is_cheap()) {
+        materialise(source, "a broadcast would compute each element many times");
+      }
+    }
+    NodeState& state = states_[id];
+    for (const NodeId operand : node.operands) {
+      state.last_read = std::max(state.last_read, ready_in(operand));
+      state.inlined_nodes += inlined_nodes(operand);
+    }
+    if (state.inlined_nodes <= kMaxInlinedNodes) return;
+    const InlineCost exact = cost_of(id);
+    state.inlined_nodes = exact.nodes;
+    state.last_read = std::max(state.last_read, exact.last_group);
+    // Materialise a little before the limit. A chain that stayed just under it would be measured
+    // again at every later node, since each would push the estimate over.
+    if (exact.nodes > kMaxInlinedNodes * 3 / 4) materialise(id, "the kernel would grow too large");
+  }
+
+  NodeId behind_inlined_views(NodeId id) {
+    while (is_inlined(id) && ir::is_view(graph_[id].kind)) id = graph_[id].operands[0];
+    return id;
+  }
+
+  /// Materialises an operand of a product, unless it is cheap enough to compute in the loads.
+  void prepare_product_operand(NodeId operand) {
+    const NodeId source = behind_inlined_views(operand);
+    if (is_inlined(source) && is_computed(graph_[source]) &&
+        !cost_of(source).is_cheap_in_product()) {
+      materialise(source,
+                  "a product reads its operands many times, and this is expensive to compute");
+    }
+    collect_producers({operand}, false, true);
+  }
+
+  void visit_attention(NodeId id) {
+    const int index = states_[id].root_of_match;
+    const AttentionMatch& match = fusion_.matches.found[index];
+    const auto& qk = graph_[match.product].operands;
+    prepare_product_operand(qk[1]);
+    prepare_product_operand(match.v);
+    // Q and the values that are combined with the scores are read once for each element, so the
+    // lower limit for the operands of a product does not apply to them.
+    std::vector<NodeId> read_once{qk[0]};
+    for (const NodeId inner : match.score_nodes) {
+      if (inner == match.product) continue;
+      for (const NodeId operand : graph_[inner].operands) {
+        if (states_[operand].within_match != index) read_once.push_back(operand);
+      }
+    }
+    collect_producers(read_once, false, true);
+    const int group = new_group(Skeleton::attention, graph_[id].shape);
+    fusion_.groups[group].match = index;
+    fuse_into(id, group, {});
+  }
+
+  void visit_reduction(NodeId id) {
+    const Node& node = graph_[id];
+    const NodeId x = node.operands[0];
+    const bool scans = node.kind == NodeKind::scan;
+    const auto has_same_rows = [&](int index) {
+      if (scans || index < 0 || !has_room(index, inlined_nodes(x))) return false;
+      const Group& group = fusion_.groups[index];
+      return group.skeleton == Skeleton::reduce && group.axes == node.axes &&
+             group.domain == graph_[x].shape;
+    };
+    int group = assignment(x).group;
+    if (!has_same_rows(group) || assignment(x).index_map != IndexMap{}) {
+      // Two reductions over the same rows, such as a mean and a mean square, share one pass.
+      const bool is_sibling = has_same_rows(last_group()) && ready_in(x) < last_group();
+      const Producers producers = collect_producers({x}, true, !is_sibling);
+      group = is_sibling ? last_group()
+                         : new_group(scans ? Skeleton::scan : Skeleton::reduce, graph_[x].shape,
+                                     node.axes);
+      fuse_producers(producers, group, {});
+    }
+    fuse_into(id, group, {.per_row = !scans});
+  }
+
+  /// Gives an inlined node a map kernel of its own. `why` is shown in plans.
+  void materialise(NodeId id, std::string_view why) {
+    const Node& node = graph_[id];
+    const Producers producers = collect_producers(node.operands, node.kind == NodeKind::map, true);
+    const int group = new_group(Skeleton::map, node.shape);
+    fuse_producers(producers, group, {});
+    add_producer(id, group, {});
+    assignment(id).unfused_reason = why;
+  }
+
+  /// Walks the inlined nodes that `operands` are computed from, and makes sure that an output or an
+  /// expensive shared node among them is computed only once: the consumer's kernel will store it,
+  /// or it is materialised now. `aligned` says that the consumer reads each element of the operands
+  /// exactly once, at its own index.
+  Producers collect_producers(const std::vector<NodeId>& operands, bool aligned,
+                              bool may_materialise) {
+    Producers producers{.may_materialise = may_materialise};
+    for (std::vector<NodeId> stack = operands; !stack.empty();) {
+      const NodeId id = stack.back();
+      stack.pop_back();
+      if (++producers.uses[id] > 1 || !is_inlined(id)) continue;
+      stack.insert(stack.end(), graph_[id].operands.begin(), graph_[id].operands.end());
+    }
+    for (const NodeId operand : operands) visit_producer(operand, aligned, false, producers);
+    return producers;
+  }
+
+  /// `shared` says that a view between this node and the consumer has other users too.
+  void visit_producer(NodeId id, bool aligned, bool shared, Producers& producers) {
+    const Node& node = graph_[id];
+    if (!is_inlined(id) || !producers.visited.emplace(id, aligned).second) return;
+    if (aligned && states_[id].guarded) producers.guarded.push_back(id);
+    shared = shared || uses_[id] > producers.uses[id];
+    if (ir::is_view(node.kind)) {
+      visit_producer(node.operands[0], aligned && node.kind == NodeKind::reshape, shared,
+                     producers);
+      return;
+    }
+    if (is_computed(node) && (states_[id].output || (shared && !cost_of(id).is_cheap()))) {
+      if (aligned) {
+        producers.to_store.push_back(id);
+      } else if (producers.may_materialise) {
+        materialise(id, states_[id].output
+                            ? "it is an output, so it is in memory anyway"
+                            : "it has several users, and is expensive to compute again");
+        return;
+      }
+    }
+    for (const NodeId operand : node.operands) {
+      visit_producer(operand, aligned && node.kind == NodeKind::map, false, producers);
+    }
+  }
+
+  /// Records in the consumer's group what `collect_producers` found.
+  void fuse_producers(const Producers& producers, int group, IndexMap index_map) {
+    fusion_.groups[group].node_count += static_cast<int>(producers.uses.size());
+    for (const NodeId id : producers.to_store) add_producer(id, group, index_map);
+    for (const NodeId id : producers.guarded) {
+      states_[id].covering_group = group;
+      states_[id].covering_map = index_map;
+    }
+  }
+
+  /// Assigns each output, and each of the user's guards, to a kernel.
+  void add_sinks() {
+    // The latest value goes first, so that its kernel also stores the earlier outputs that it is
+    // computed from.
+    std::vector<std::pair<NodeId, int>> outputs;
+    for (int i = 0; i < std::ssize(graph_.outputs); ++i) {
+      outputs.emplace_back(graph_.outputs[i].node, i);
+    }
+    std::ranges::stable_sort(outputs, std::greater(), &std::pair<NodeId, int>::first);
+    for (const auto& [id, output] : outputs) add_sink(id, {.output = output});
+    for (NodeId id = graph_.size(); id-- > 0;) {
+      const Node& node = graph_[id];
+      if (node.kind != NodeKind::guard || node.guard.reason != ir::GuardReason::user) continue;
+      if (states_[node.operands[0]].within_match < 0) add_sink(node.operands[0], {.guard = id});
+    }
+  }
+
+  void add_sink(NodeId id, Sink sink) {
+    std::vector<NodeId> views;
+    for (; is_inlined(id) && keeps_elements(graph_[id]); id = graph_[id].operands[0]) {
+      views.push_back(id);
+    }
+    sink.value = id;
+    int group = assignment(id).group;
+    sink.value_map = assignment(id).index_map;
+    if (group < 0 && sink.guard != kNoNode && states_[id].covering_group >= 0) {
+      group = states_[id].covering_group;
+      sink.value_map = states_[id].covering_map;
+    } else if (group < 0) {
+      group = map_group_for(id);
+    }
+    sink.output_map = sink.value_map;
+    for (; !views.empty(); views.pop_back()) {
+      sink.output_map = index_map_of_view(graph_[views.back()], group, sink.output_map);
+    }
+    fusion_.groups[group].sinks.push_back(sink);
+  }
+
+  /// The group that computes an inlined sink: the last one if it is a map of the same shape that
+  /// can take it, and otherwise a new one.
+  int map_group_for(NodeId id) {
+    const Shape& shape = graph_[id].shape;
+    const Producers producers = collect_producers({id}, true, true);
+    int group = last_group();
+    if (group < 0 || fusion_.groups[group].skeleton != Skeleton::map ||
+        fusion_.groups[group].domain != shape || !has_room(group, inlined_nodes(id)) ||
+        (ready_in(id) == group && cost_of(id).indirect)) {
+      group = new_group(Skeleton::map, shape);
+    }
+    fuse_producers(producers, group, {});
+    return group;
+  }
+
+  const ir::Graph& graph_;
+  std::vector<NodeState> states_;
+  std::vector<int> uses_;
+  Fusion fusion_;
+};
+
+}  // namespace
+
+Fusion fuse(const ir::Graph& graph) { return Fuser(graph).run(); }
+
+}  // namespace andon::codegen

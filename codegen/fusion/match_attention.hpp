@@ -1,0 +1,38 @@
+// Finds attention in a graph of primitives: a softmax between two products. It matches the algebra,
+// so it does not matter which ops the user wrote it with.
+#pragma once
+
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ir/graph/graph.hpp"
+#include "ir/kernel/kernel.hpp"
+
+namespace andon::codegen {
+
+/// root = matmul(softmax(score), v), where `score` is computed element by element from product =
+/// matmul(q, k). Reshapes between the product and the root change only the batch axes.
+struct AttentionMatch {
+  ir::NodeId root = ir::kNoNode;
+  ir::NodeId product = ir::kNoNode;
+  ir::NodeId score = ir::kNoNode;
+  ir::NodeId v = ir::kNoNode;
+  ir::BadRows bad_rows = ir::BadRows::nan;
+  /// The nodes from the product to the score, both included, sorted.
+  std::vector<ir::NodeId> score_nodes;
+  /// Every node from the product up to the root, without the root.
+  std::vector<ir::NodeId> inner;
+};
+
+struct AttentionMatches {
+  std::vector<AttentionMatch> found;
+  /// The second product of each attention that can't be fused, with the reason.
+  std::vector<std::pair<ir::NodeId, std::string_view>> refused;
+};
+
+/// `uses` counts, for each node, the nodes that read it and the outputs that it is. Guards are not
+/// counted.
+AttentionMatches match_attention(const ir::Graph& graph, const std::vector<int>& uses);
+
+}  // namespace andon::codegen

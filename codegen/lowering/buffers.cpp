@@ -1,0 +1,108 @@
+#include "codegen/lowering/buffers.hpp"
+
+#include "codegen/fusion/storage.hpp"
+#include "ir/types/size_algebra.hpp"
+#include "support/strings.hpp"
+
+namespace andon::codegen {
+
+using ir::BufferKind;
+
+namespace {
+
+Size stride_of(StrideClass stride, int port, int axis) {
+  switch (stride) {
+    case StrideClass::zero: return 0;
+    case StrideClass::one: return 1;
+    case StrideClass::other: return Size::named(stride_name(port, axis));
+  }
+  unhandled_enumerator();
+}
+
+}  // namespace
+
+bool is_constant(BufferKind kind) {
+  switch (kind) {
+    case BufferKind::weight:
+    case BufferKind::constant: return true;
+    case BufferKind::input:
+    case BufferKind::output:
+    case BufferKind::scratch: return false;
+  }
+  unhandled_enumerator();
+}
+
+BufferTable::BufferTable(const ir::Graph& graph, const Fusion& fusion,
+                         const std::vector<Layout>& layouts)
+    : graph_(graph), fusion_(fusion), of_node_(graph.nodes.size(), -1) {
+  const auto add_port = [&](BufferKind kind, ir::NodeId node, int port, int layout) {
+    ir::Buffer buffer{kind, node, port, ir::contiguous_strides(graph[node].shape)};
+    if (layout >= 0 && !layouts.empty()) {
+      buffer.aligned = layouts[layout].aligned;
+      const auto& classes = layouts[layout].strides;
+      for (int axis = 0; axis < std::ssize(classes); ++axis) {
+        buffer.strides[axis] = stride_of(classes[axis], layout, axis);
+      }
+    }
+    const int id = add(std::move(buffer));
+    mark_used(id);
+    if (of_node_[node] < 0 && graph[node].kind != ir::NodeKind::constant) of_node_[node] = id;
+  };
+  const auto inputs = static_cast<int>(graph.inputs.size());
+  for (int i = 0; i < inputs; ++i) add_port(BufferKind::input, graph.inputs[i], i, i);
+  for (int i = 0; i < std::ssize(graph.weights); ++i) {
+    add_port(BufferKind::weight, graph.weights[i], i, -1);
+  }
+  for (int i = 0; i < std::ssize(graph.outputs); ++i) {
+    add_port(BufferKind::output, graph.outputs[i].node, i, inputs + i);
+  }
+}
+
+int BufferTable::add(ir::Buffer buffer) {
+  buffers_.push_back(std::move(buffer));
+  used_.push_back(false);
+  return static_cast<int>(buffers_.size()) - 1;
+}
+
+int BufferTable::of_output(int output) const {
+  return static_cast<int>(graph_.inputs.size() + graph_.weights.size()) + output;
+}
+
+int BufferTable::of_node(ir::NodeId node) {
+  if (of_node_[node] < 0) {
+    const bool is_constant = graph_[node].kind == ir::NodeKind::constant;
+    of_node_[node] =
+        add({.kind = is_constant ? BufferKind::constant : BufferKind::scratch,
+             .node = node,
+             .strides = scratch_strides(graph_[node].shape, fusion_.assignments[node])});
+  }
+  return of_node_[node];
+}
+
+int BufferTable::loaded_scratch(ir::NodeId node) const {
+  const int id = of_node_[node];
+  return id >= 0 && used_[id] && buffers_[id].kind == BufferKind::scratch ? id : -1;
+}
+
+void BufferTable::move_into(ir::Plan& plan) {
+  std::vector<int> renamed(buffers_.size(), -1);
+  const auto keep = [&](int id) {
+    if (renamed[id] < 0) {
+      renamed[id] = static_cast<int>(plan.buffers.size());
+      plan.buffers.push_back(std::move(buffers_[id]));
+    }
+    return renamed[id];
+  };
+  for (int id = 0; id < of_output(static_cast<int>(graph_.outputs.size())); ++id) keep(id);
+  for (int i = 0; i < std::ssize(plan.steps); ++i) {
+    ir::Step& step = plan.steps[i];
+    for (std::size_t slot = 0; slot < step.buffers.size(); ++slot) {
+      step.buffers[slot] = keep(step.buffers[slot]);
+      ir::Buffer& buffer = plan.buffers[step.buffers[slot]];
+      if (step.kernel->buffers[slot].written) buffer.first_step = i;
+      buffer.last_step = i;
+    }
+  }
+}
+
+}  // namespace andon::codegen

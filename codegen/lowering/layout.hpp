@@ -1,0 +1,26 @@
+// What a plan assumes about the memory of the caller's inputs and outputs. A call whose tensors
+// have other layouts gets a plan of its own.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace andon::codegen {
+
+/// Strides of 0 and 1 are compiled into the kernels. Any other is passed to them at run time.
+enum class StrideClass : std::uint8_t { zero, one, other };
+
+/// The layout of one input or output.
+struct Layout {
+  /// One for each axis, or empty for a row-major tensor. A stride of class `other` becomes a named
+  /// size of the plan, called `stride_name(port, axis)`.
+  std::vector<StrideClass> strides{};
+  bool aligned = true;  ///< Whether the tensor's address is a multiple of 16.
+  bool operator==(const Layout&) const = default;
+};
+
+/// The name of the size that holds a stride. `port` numbers the inputs first, then the outputs.
+std::string stride_name(int port, int axis);
+
+}  // namespace andon::codegen

@@ -1,0 +1,388 @@
+#include "codegen/lowering/lower_group.hpp"
+
+#include <algorithm>
+
+#include "codegen/lowering/causal.hpp"
+
+namespace andon::codegen {
+namespace {
+
+using ir::ExprId;
+using ir::Form;
+using ir::Hook;
+using ir::kNoExpr;
+using ir::Node;
+using ir::NodeId;
+using ir::NodeKind;
+using ir::ScalarOp;
+
+void append(std::vector<ExprId>& list, const std::vector<ExprId>& more) {
+  list.insert(list.end(), more.begin(), more.end());
+}
+
+/// One loop variable for each axis of the domain, and then for each axis that a product sums over.
+/// Axes of extent 1 get none.
+LoopVars initial_loop_vars(const LowerContext& context, const Group& group) {
+  const ir::Graph& graph = context.graph;
+  Shape extents = group.domain;
+  std::vector<AxisRole> roles(extents.size(), AxisRole::outer);
+  switch (group.skeleton) {
+    case Skeleton::map: break;
+    case Skeleton::reduce:
+    case Skeleton::scan:
+      for (const int axis : group.axes) roles[axis] = AxisRole::reduced;
+      break;
+    case Skeleton::matmul:
+      roles.resize(roles.size() - 2);
+      roles.insert(roles.end(), {AxisRole::m, AxisRole::n, AxisRole::k});
+      extents.push_back(graph[graph[group.anchor()].operands[0]].shape.back());
+      break;
+    case Skeleton::attention: {
+      roles.resize(roles.size() - 2);
+      roles.insert(roles.end(),
+                   {AxisRole::query, AxisRole::value_depth, AxisRole::key, AxisRole::depth});
+      const Node& product = graph[context.fusion.matches.found[group.match].product];
+      extents.insert(extents.end(),
+                     {product.shape.back(), graph[product.operands[0]].shape.back()});
+      break;
+    }
+  }
+  LoopVars vars;
+  for (int dim = 0; dim < std::ssize(extents); ++dim) {
+    if (extents[dim] != 1) vars.push_back({extents[dim], dim, roles[dim]});
+  }
+  return vars;
+}
+
+/// Lowers a group with one choice of loops. The constructor does the work.
+class GroupLowering {
+ public:
+  GroupLowering(LowerContext& context, int group, const LoopVars& vars, const LoopNest& nest)
+      : context_(context),
+        graph_(context.graph),
+        group_(context.fusion.groups[group]),
+        indices_(builder_, vars, nest.loops),
+        elements_(context, group, builder_, indices_),
+        rank_(static_cast<int>(group_.domain.size())) {
+    switch (group_.skeleton) {
+      case Skeleton::map: kernel_.body = ir::MapBody{store_hook()}; break;
+      case Skeleton::reduce: lower_reduce(); break;
+      case Skeleton::scan: lower_scan(); break;
+      case Skeleton::matmul: lower_matmul(nest.transposed); break;
+      case Skeleton::attention: lower_attention(); break;
+    }
+  }
+
+  IndexUsage usage() const {
+    IndexUsage usage = indices_.usage(ir::needed(builder_.expr(), ir::roots(kernel_)));
+    usage.causal = causal_offset_.has_value();
+    usage.right_is_constant = true;
+    for (const ExprId id : ir::needed(builder_.expr(), right_)) {
+      usage.right_vars |= builder_[id].axes;
+      if (builder_[id].form == Form::load) {
+        usage.right_is_constant &= is_constant(context_.buffers[builder_.access(id).buffer].kind);
+      }
+    }
+    return usage;
+  }
+
+  LoweredGroup finish() {
+    std::set<NodeId> nodes = elements_.computed();
+    if (group_.match >= 0) {
+      for (const NodeId id : context_.fusion.matches.found[group_.match].inner) {
+        if (!ir::is_view(graph_[id].kind)) nodes.insert(id);
+      }
+    }
+    return {builder_.finish(std::move(kernel_), indices_.extents(),
+                            causal_offset_ ? &*causal_offset_ : nullptr),
+            {nodes.begin(), nodes.end()}};
+  }
+
+ private:
+  Affine at(int dim) const { return indices_.position(dim); }
+
+  /// The index, in a value of this shape and index map, of the element at the kernel's current
+  /// position.
+  Index index_in(IndexMap index_map, const Shape& shape) {
+    Index index;
+    Shape from = group_.domain;
+    if (index_map.permutation == 0) {
+      for (int dim = 0; dim < rank_; ++dim) {
+        if (index_map.per_row && std::ranges::count(group_.axes, dim) > 0) from[dim] = 1;
+        index.push_back(from[dim] == 1 ? Affine{} : at(dim));
+      }
+    } else {
+      const Permutation& permutation = group_.permutations[index_map.permutation - 1];
+      const Index before = index_in({permutation.parent, index_map.per_row}, permutation.shape);
+      from.clear();
+      for (const int axis : permutation.axes) {
+        index.push_back(before[axis]);
+        from.push_back(permutation.shape[axis]);
+      }
+    }
+    return indices_.space().reshape(index, from, shape);
+  }
+
+  /// Emits an element of a product's operand: in the current batch, at the positions along the
+  /// domain's axes `row_dim` and `column_dim`.
+  ExprId matrix_element(NodeId id, int row_dim, int column_dim) {
+    const Shape& shape = graph_[id].shape;
+    Index batch;
+    for (int dim = 0; dim < rank_ - 2; ++dim) batch.push_back(at(dim));
+    Index index =
+        indices_.space().reshape(batch, Shape(group_.domain.begin(), group_.domain.end() - 2),
+                                 Shape(shape.begin(), shape.end() - 2));
+    index.insert(index.end(), {at(row_dim), at(column_dim)});
+    return elements_.value(id, index);
+  }
+
+  /// A hook that gives `value`, and runs the guards that were emitted since the last hook.
+  Hook hook(ExprId value) { return {value, elements_.take_guards()}; }
+
+  /// The value of a node at the kernel's current position.
+  ExprId current_value(NodeId id, IndexMap index_map) {
+    const auto defined = elements_.defined(id);
+    return defined ? *defined : elements_.value(id, index_in(index_map, graph_[id].shape));
+  }
+
+  void emit_fused(NodeId id) {
+    const Node& node = graph_[id];
+    const IndexMap index_map = context_.fusion.assignments[id].index_map;
+    if (ir::is_view(node.kind)) {
+      elements_.define(id, current_value(node.operands[0],
+                                         context_.fusion.assignments[node.operands[0]].index_map));
+      return;
+    }
+    std::vector<ExprId> operands;
+    operands.reserve(node.operands.size());
+    for (const NodeId operand : node.operands) {
+      operands.push_back(current_value(operand, index_map));
+    }
+    elements_.define(id, elements_.apply(id, operands));
+  }
+
+  void store(int buffer, ExprId value, IndexMap index_map) {
+    const Node& node = graph_[context_.buffers[buffer].node];
+    const Affine offset = linear(index_in(index_map, node.shape), context_.buffers[buffer].strides);
+    (index_map.per_row ? row_stores_ : stores_)
+        .push_back(indices_.store({buffer, node.dtype}, offset, value));
+  }
+
+  /// Emits the sinks, and the stores of the values that later kernels load.
+  void store_results() {
+    for (const Sink& sink : group_.sinks) {
+      const ExprId value = current_value(sink.value, sink.value_map);
+      NodeId guard = sink.guard;
+      if (sink.output >= 0) {
+        store(context_.buffers.of_output(sink.output), value, sink.output_map);
+        guard = context_.output_guards[sink.output];
+      }
+      if (guard != ir::kNoNode) elements_.check(guard, value);
+    }
+    for (const auto* members : {&group_.fused, &group_.producers}) {
+      for (const NodeId id : *members) {
+        const int buffer = context_.buffers.loaded_scratch(id);
+        const IndexMap index_map = context_.fusion.assignments[id].index_map;
+        if (buffer >= 0) store(buffer, current_value(id, index_map), index_map);
+      }
+    }
+  }
+
+  /// The hook that computes the fused nodes from the anchor's `result`, and does every store. A map
+  /// has no anchor.
+  Hook store_hook(ExprId result = kNoExpr) {
+    for (const NodeId id : group_.fused) {
+      if (id == group_.anchor()) {
+        elements_.define(id, result);
+      } else {
+        emit_fused(id);
+      }
+    }
+    store_results();
+    append(stores_, elements_.take_guards());
+    return {.effects = stores_};
+  }
+
+  /// The first pass over the row in which every stage result that `id` needs is available.
+  int first_pass(const ir::ReduceBody& body, ExprId id) const {
+    int pass = 0;
+    for (const ExprId used : ir::needed(builder_.expr(), std::span(&id, 1))) {
+      const ir::Instr& instr = builder_[used];
+      if (instr.form == Form::result) pass = std::max(pass, body.stages[instr.slot].pass + 1);
+    }
+    return pass;
+  }
+
+  /// If `term` is exp(x - m), where m is the result of a stage that takes the max of x, returns
+  /// that stage. Otherwise returns -1.
+  int max_stage(const ir::ReduceBody& body, ExprId term) const {
+    if (!builder_.is(term, ScalarOp::exp)) return -1;
+    const ExprId shifted = builder_[term].args[0];
+    if (!builder_.is(shifted, ScalarOp::sub)) return -1;
+    const ir::Instr& top = builder_[builder_[shifted].args[1]];
+    if (top.form != Form::result) return -1;
+    const ir::Stage& stage = body.stages[top.slot];
+    const bool is_max =
+        stage.reduction == ir::Reduction::max && stage.hook.value == builder_[shifted].args[0];
+    return is_max ? top.slot : -1;
+  }
+
+  void add_stage(ir::ReduceBody& body, NodeId id) {
+    const Node& node = graph_[id];
+    const ExprId term = current_value(node.operands[0], {});
+    ir::Stage stage{node.reduction, {term}, first_pass(body, term)};
+    if (!body.stages.empty()) stage.pass = std::max(stage.pass, body.stages.back().pass);
+    if (node.reduction == ir::Reduction::sum) stage.max_stage = max_stage(body, term);
+    const ExprId result =
+        builder_.result(static_cast<int>(body.stages.size()), ir::compute_type(node.dtype),
+                        indices_.axes_with({AxisRole::outer}));
+    if (stage.max_stage >= 0) elements_.note_softmax_sum(result, term);
+    body.stages.push_back(stage);
+    elements_.define(id, result);
+  }
+
+  /// Chooses the hook for a guard. It prefers one that computes the guarded value anyway, so that
+  /// the guard adds no pass over the row.
+  Hook& hook_for(ir::ReduceBody& body, ExprId guard) const {
+    if ((builder_[guard].axes & indices_.axes_with({AxisRole::reduced})) == 0) return body.per_row;
+    const auto holds = [&](const Hook& hook) {
+      return std::ranges::binary_search(ir::needed(builder_.expr(), hook), builder_[guard].value());
+    };
+    if (holds(body.per_element)) return body.per_element;
+    const int earliest = first_pass(body, guard);
+    Hook* fallback = &body.per_element;
+    for (ir::Stage& stage : body.stages) {
+      if (stage.pass < earliest) continue;
+      if (holds(stage.hook)) return stage.hook;
+      if (fallback->effects.empty()) fallback = &stage.hook;
+    }
+    return *fallback;
+  }
+
+  void lower_reduce() {
+    ir::ReduceBody body;
+    for (const NodeId id : group_.fused) {
+      if (graph_[id].kind == NodeKind::reduce) {
+        add_stage(body, id);
+      } else {
+        emit_fused(id);
+      }
+    }
+    store_results();
+    body.per_row.effects = row_stores_;
+    body.per_element.effects = stores_;
+    for (const ExprId guard : elements_.take_guards()) {
+      hook_for(body, guard).effects.push_back(guard);
+    }
+    kernel_.body = std::move(body);
+  }
+
+  void lower_scan() {
+    const Node& node = graph_[group_.anchor()];
+    ir::ScanBody body{hook(current_value(node.operands[0], {}))};
+    body.store =
+        store_hook(builder_.result(ir::ScanBody::kResult, ir::compute_type(node.dtype),
+                                   indices_.axes_with({AxisRole::outer, AxisRole::reduced})));
+    kernel_.body = std::move(body);
+  }
+
+  /// As `hook`, for a product's right operand.
+  Hook right_hook(ExprId value) {
+    Hook result = hook(value);
+    right_.push_back(value);
+    append(right_, result.effects);
+    return result;
+  }
+
+  void lower_matmul(bool transposed) {
+    const Node& node = graph_[group_.anchor()];
+    const int m = rank_ - 2;
+    const int n = rank_ - 1;
+    const int k = rank_;
+    ir::MatmulBody body{.operand = graph_[node.operands[0]].dtype};
+    body.a = hook(matrix_element(node.operands[0], m, k));
+    body.b = right_hook(matrix_element(node.operands[1], k, n));
+    if (transposed) std::swap(body.a, body.b);
+    body.store = store_hook(
+        builder_.result(ir::MatmulBody::kResult, ir::Type::f32,
+                        indices_.axes_with({AxisRole::outer, AxisRole::m, AxisRole::n})));
+    kernel_.body = std::move(body);
+  }
+
+  void lower_attention() {
+    const AttentionMatch& match = context_.fusion.matches.found[group_.match];
+    const Node& product = graph_[match.product];
+    const int query = rank_ - 2;
+    const int value_depth = rank_ - 1;
+    const int key = rank_;
+    const int depth = rank_ + 1;
+    const DType operand = graph_[match.v].dtype;
+    ir::AttentionBody body{.operand = graph_[product.operands[0]].dtype == operand ? operand : f32,
+                           .bad_rows = match.bad_rows};
+    body.q = hook(matrix_element(product.operands[0], query, depth));
+    body.k = right_hook(matrix_element(product.operands[1], depth, key));
+    body.v = right_hook(matrix_element(match.v, key, value_depth));
+
+    elements_.set_in_scores(true);
+    elements_.define(
+        match.product,
+        builder_.result(ir::AttentionBody::kProduct, ir::Type::f32,
+                        indices_.axes_with({AxisRole::outer, AxisRole::query, AxisRole::key})));
+    body.score = hook(matrix_element(match.score, query, key));
+    elements_.set_in_scores(false);
+    // Once a causal mask is handed to the skeleton, the score hook may never run on masked keys. So
+    // when the hook has guards, which must see every score, the mask is left in the hook.
+    if (body.score.effects.empty()) {
+      if (auto causal = split_causal(body.score.value, at(query), at(key), elements_, builder_)) {
+        body.score.value = causal->score;
+        causal_offset_ = causal->offset;
+      }
+    }
+
+    const ExprId result = builder_.result(
+        ir::AttentionBody::kResult, ir::Type::f32,
+        indices_.axes_with({AxisRole::outer, AxisRole::query, AxisRole::value_depth}));
+    // The kernel never forms the probabilities, so a guard on them tests the result: a bad
+    // probability makes its whole row bad.
+    for (const NodeId id : match.inner) {
+      if (std::ranges::binary_search(match.score_nodes, id)) continue;
+      for (const NodeId guard : context_.guards_at[id]) {
+        if (graph_[guard].guard.reason == ir::GuardReason::user) elements_.check(guard, result);
+      }
+    }
+    body.store = store_hook(result);
+    kernel_.body = std::move(body);
+  }
+
+  LowerContext& context_;
+  const ir::Graph& graph_;
+  const Group& group_;
+  KernelBuilder builder_;
+  IndexEmitter indices_;
+  ElementEmitter elements_;
+  int rank_;
+  ir::Kernel kernel_;
+  std::optional<Size> causal_offset_;
+  std::vector<ExprId> stores_;
+  std::vector<ExprId> row_stores_;
+  std::vector<ExprId> right_;  // The values and effects of the right operands' hooks.
+};
+
+}  // namespace
+
+LoweredGroup lower_group(LowerContext& context, int group) {
+  const Group& members = context.fusion.groups[group];
+  LoopVars vars = initial_loop_vars(context, members);
+  IndexUsage usage;
+  // Lower with one axis for each loop variable, and split a variable, until no split removes a
+  // division.
+  for (bool splitting = true; splitting; splitting = split_loop_var(vars, usage)) {
+    LoopNest trial;
+    for (int var = 0; var < std::ssize(vars); ++var) trial.loops.push_back({var});
+    usage = GroupLowering(context, group, vars, trial).usage();
+  }
+  return GroupLowering(context, group, vars, choose_loop_nest(members.skeleton, vars, usage))
+      .finish();
+}
+
+}  // namespace andon::codegen

@@ -1,0 +1,18 @@
+// Lowers one group to one kernel, by filling its skeleton's hooks.
+#pragma once
+
+#include <vector>
+
+#include "codegen/lowering/element_emitter.hpp"
+
+namespace andon::codegen {
+
+struct LoweredGroup {
+  BuiltKernel built;
+  std::vector<ir::NodeId> nodes;  ///< The nodes that the kernel computes.
+};
+
+/// Every later group must have been lowered already, with the buffers that it reads marked as used.
+LoweredGroup lower_group(LowerContext& context, int group);
+
+}  // namespace andon::codegen

@@ -1,0 +1,103 @@
+#include "codegen/passes/mask_paths.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "codegen/passes/patterns.hpp"
+#include "support/strings.hpp"
+
+namespace andon::codegen {
+namespace {
+
+using ir::Node;
+using ir::NodeId;
+using ir::NodeKind;
+using ir::ScalarOp;
+
+bool is_scalar(const ir::Graph& graph, NodeId id) {
+  return std::ranges::all_of(graph[behind_views(graph, id)].shape,
+                             [](const Size& size) { return size == 1; });
+}
+
+bool map_forwards_mask(const ir::Graph& graph, const Node& node, std::size_t operand) {
+  using enum ScalarOp;
+  if (node.op == where) return operand > 0;
+  if (node.op == sub) return operand == 0;
+  if (node.op == div) return operand == 0 && is_scalar(graph, node.operands[1]);
+  if (node.op == mul) {
+    // A mask may be scaled by a scalar, or be written as `ones * -inf`.
+    return is_scalar(graph, node.operands[1 - operand]) ||
+           uniform_value(graph, node.operands[operand]).has_value();
+  }
+  return is_map_of(node, {add, maximum, minimum, cast});
+}
+
+/// Whether a mask's -Inf in that operand still counts as a mask's in the node's result.
+bool forwards_mask(const ir::Graph& graph, const Node& node, std::size_t operand) {
+  switch (node.kind) {
+    case NodeKind::reshape:
+    case NodeKind::permute:
+    case NodeKind::broadcast:
+    case NodeKind::slice:
+    case NodeKind::concat: return true;
+    case NodeKind::gather:
+    case NodeKind::guard: return operand == 0;
+    case NodeKind::reduce: return node.reduction != ir::Reduction::sum;
+    case NodeKind::map: return map_forwards_mask(graph, node, operand);
+    case NodeKind::input:
+    case NodeKind::weight:
+    case NodeKind::constant:
+    case NodeKind::size:
+    case NodeKind::iota:
+    case NodeKind::scan:
+    case NodeKind::contract: return false;
+  }
+  unhandled_enumerator();
+}
+
+/// Whether each element of the node is a copy of an element of an operand.
+bool only_selects(const Node& node) {
+  return is_map_of(node, {ScalarOp::where, ScalarOp::minimum}) || ir::is_view(node.kind) ||
+         node.kind == NodeKind::concat || node.kind == NodeKind::gather;
+}
+
+bool is_bounded_below(const Node& node) {
+  using enum ScalarOp;
+  return is_map_of(node, {exp, abs, sqrt, tanh, erf});
+}
+
+}  // namespace
+
+MaskPaths::MaskPaths(const ir::Graph& graph) : graph_(graph) {
+  states_.reserve(graph.nodes.size());
+  for (NodeId id = 0; id < graph.size(); ++id) states_.push_back(classify(id));
+}
+
+bool MaskPaths::inherits(NodeId id, std::size_t operand) const {
+  return may_hold_mask(id) && may_hold_mask(graph_[id].operands[operand]) &&
+         forwards_mask(graph_, graph_[id], operand);
+}
+
+MaskPaths::MinusInf MaskPaths::classify(NodeId id) const {
+  const Node& node = graph_[id];
+  if (!is_float(node.dtype) || node.kind == NodeKind::iota) return MinusInf::never;
+  if (node.kind == NodeKind::input || node.kind == NodeKind::weight) return MinusInf::from_mask;
+  if (node.kind == NodeKind::constant) {
+    const bool masks = any_element(node, [](double x) { return std::isinf(x) && x < 0; });
+    return masks ? MinusInf::from_mask : MinusInf::never;
+  }
+  const auto never = [&](NodeId operand) { return states_[operand] == MinusInf::never; };
+  const bool is_maximum = is_map(node, ScalarOp::maximum);
+  if (is_bounded_below(node) || (is_maximum && std::ranges::any_of(node.operands, never)) ||
+      (only_selects(node) && std::ranges::all_of(node.operands, never))) {
+    return MinusInf::never;
+  }
+  for (std::size_t i = 0; i < node.operands.size(); ++i) {
+    if (may_hold_mask(node.operands[i]) && forwards_mask(graph_, node, i)) {
+      return MinusInf::from_mask;
+    }
+  }
+  return MinusInf::computed;
+}
+
+}  // namespace andon::codegen

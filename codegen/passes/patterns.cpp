@@ -1,0 +1,77 @@
+#include "codegen/passes/patterns.hpp"
+
+#include <algorithm>
+
+#include "support/strings.hpp"
+
+namespace andon::codegen {
+
+using ir::Node;
+using ir::NodeId;
+using ir::NodeKind;
+
+bool is_map_of(const Node& node, std::initializer_list<ir::ScalarOp> ops) {
+  return node.kind == NodeKind::map && std::ranges::count(ops, node.op) > 0;
+}
+
+bool is_stored_leaf(NodeKind kind) {
+  switch (kind) {
+    case NodeKind::input:
+    case NodeKind::weight:
+    case NodeKind::constant: return true;
+    case NodeKind::size:
+    case NodeKind::iota:
+    case NodeKind::reshape:
+    case NodeKind::permute:
+    case NodeKind::broadcast:
+    case NodeKind::slice:
+    case NodeKind::map:
+    case NodeKind::gather:
+    case NodeKind::concat:
+    case NodeKind::reduce:
+    case NodeKind::scan:
+    case NodeKind::contract:
+    case NodeKind::guard: return false;
+  }
+  unhandled_enumerator();
+}
+
+NodeId behind_views(const ir::Graph& graph, NodeId id) {
+  while (ir::is_view(graph[id].kind)) id = graph[id].operands[0];
+  return id;
+}
+
+const Node* constant_behind(const ir::Graph& graph, NodeId id) {
+  if (graph[id].kind == NodeKind::broadcast) id = graph[id].operands[0];
+  return graph[id].kind == NodeKind::constant ? &graph[id] : nullptr;
+}
+
+std::optional<ir::Number> splat_value(const ir::Graph& graph, NodeId id) {
+  const Node* constant = constant_behind(graph, id);
+  if (constant == nullptr || std::ssize(*constant->data) != size_of(constant->dtype)) {
+    return std::nullopt;
+  }
+  return ir::load_number(constant->data->data(), constant->dtype);
+}
+
+bool is_splat(const ir::Graph& graph, NodeId id, double value) {
+  const auto number = splat_value(graph, id);
+  return number && ir::as_real(*number, graph[id].dtype) == value;
+}
+
+std::optional<double> uniform_value(const ir::Graph& graph, NodeId id) {
+  id = behind_views(graph, id);
+  const auto number = splat_value(graph, id);
+  if (!number || !is_float(graph[id].dtype)) return std::nullopt;
+  return number->real;
+}
+
+bool any_element(const Node& constant, bool (*test)(double)) {
+  const std::vector<std::byte>& bytes = *constant.data;
+  for (std::size_t at = 0; at < bytes.size(); at += size_of(constant.dtype)) {
+    if (test(ir::load_number(&bytes[at], constant.dtype).real)) return true;
+  }
+  return false;
+}
+
+}  // namespace andon::codegen

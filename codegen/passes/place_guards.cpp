@@ -1,0 +1,258 @@
+#include "codegen/passes/place_guards.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+#include <utility>
+#include <vector>
+
+#include "codegen/passes/mask_paths.hpp"
+#include "codegen/passes/patterns.hpp"
+
+namespace andon::codegen {
+namespace {
+
+using ir::GuardReason;
+using ir::Node;
+using ir::NodeId;
+using ir::NodeKind;
+using ir::ScalarOp;
+
+/// How deep to search a condition, or a chain of `where`s, for a test that replaces an infinity. If
+/// one is missed, a guard may trip needlessly, and the diagnosis then dismisses it.
+constexpr int kMaxSearchDepth = 4;
+
+bool is_ordering(const Node& node) {
+  return node.kind == NodeKind::map && ir::is_ordering(node.op);
+}
+
+bool is_comparison(const Node& node) {
+  return node.kind == NodeKind::map && ir::is_comparison(node.op);
+}
+
+class Placer {
+ public:
+  explicit Placer(const ir::Graph& graph) : graph_(graph), masks_(graph) {}
+
+  void guard_indices() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].kind == NodeKind::gather) add({.reason = GuardReason::index}, {id});
+    }
+  }
+
+  /// An output that may hold a mask can't be checked for -Inf. Instead, the nodes on the mask's
+  /// path are checked for computing one.
+  void guard_outputs() {
+    std::vector<bool> on_path(graph_.nodes.size());
+    for (std::int32_t i = 0; std::cmp_less(i, graph_.outputs.size()); ++i) {
+      const ir::Output& output = graph_.outputs[i];
+      if (!output.guarded || !is_float(graph_[output.node].dtype)) continue;
+      ir::Guard guard{.reason = GuardReason::output, .output = i};
+      if (masks_.may_hold_mask(output.node)) {
+        guard.checks = ir::kNan | ir::kPositiveInf;
+        on_path[output.node] = true;
+      }
+      add(guard, {output.node});
+    }
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      if (on_path[id]) guard_mask_path(id, on_path);
+    }
+  }
+
+  /// Guards each value whose NaNs would vanish in a comparison or an integer cast, unless the graph
+  /// itself tests that value for NaN.
+  void guard_lost_nans() {
+    const std::vector<NodeId> origins = nan_origins();
+    std::vector<bool> tested(graph_.nodes.size());
+    const auto note_test = [&](NodeId test) {
+      const NodeId subject = tested_for_nan(graph_[test]);
+      if (subject != ir::kNoNode && origins[subject] != ir::kNoNode) {
+        tested[origins[subject]] = true;
+      }
+    };
+    for (const ir::Output& output : graph_.outputs) note_test(output.node);
+    for (const Node& user : graph_.nodes) {
+      if (!lets_nan_win(user)) std::ranges::for_each(user.operands, note_test);
+    }
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      for (const NodeId value : nans_lost_by(graph_[id])) {
+        if (origins[value] == ir::kNoNode || tested[origins[value]]) continue;
+        add({.reason = GuardReason::lost_nan, .checks = ir::kNan}, {value, id});
+      }
+    }
+  }
+
+  std::vector<Node> take() { return std::move(guards_); }
+
+ private:
+  void add(const ir::Guard& guard, std::vector<NodeId> operands) {
+    const Node& value = graph_[operands.front()];
+    const std::int32_t source = graph_[operands.back()].source;
+    guards_.push_back({.kind = NodeKind::guard,
+                       .dtype = value.dtype,
+                       .shape = value.shape,
+                       .operands = std::move(operands),
+                       .source = source,
+                       .guard = guard});
+  }
+
+  /// Visits a node from which a -Inf could reach an output and pass for a mask's. Guards it if it
+  /// can compute a -Inf, and marks in `on_path` the operands that it could inherit one from.
+  void guard_mask_path(NodeId id, std::vector<bool>& on_path) {
+    const Node& node = graph_[id];
+    ir::Guard guard{.reason = GuardReason::made_inf, .checks = ir::kNegativeInf};
+    if (!masks_.may_hold_mask(id)) {
+      if (!ir::is_leaf(node.kind)) add(guard, {id});
+      return;
+    }
+    bool may_compute_inf = can_overflow(node);
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      const NodeId operand = node.operands[i];
+      if (masks_.inherits(id, i) && !removes_infinity(node, operand)) {
+        on_path[operand] = true;
+        if (node.kind == NodeKind::map) guard.inherits |= 1U << i;
+      } else if (node.kind == NodeKind::map) {
+        // This operand doesn't pass a mask on to the node, so a -Inf that it causes there is a
+        // fault, and the node needs a guard. A maximum is the exception: it is -Inf only where both
+        // operands are, and the other operand is checked.
+        may_compute_inf |= node.op != ScalarOp::maximum &&
+                           (masks_.may_hold_mask(operand) || masks_.may_hold_computed_inf(operand));
+      } else if (masks_.may_hold_computed_inf(operand)) {
+        on_path[behind_views(graph_, operand)] = true;
+      }
+    }
+    if (may_compute_inf) add(guard, {id});
+  }
+
+  bool can_overflow(const Node& node) const {
+    using enum ScalarOp;
+    if (is_map(node, cast)) return node.dtype != f32;
+    return is_map_of(node, {add, sub, mul, div});
+  }
+
+  /// Whether `node` is a `where` whose condition tests `branch` for infinity. Then the branch needs
+  /// no guards of its own, and it is enough to check the result of the `where`.
+  bool removes_infinity(const Node& node, NodeId branch) const {
+    return is_map(node, ScalarOp::where) &&
+           !ir::is_leaf(graph_[behind_views(graph_, branch)].kind) &&
+           finds_infinity(node.operands[0], branch, kMaxSearchDepth);
+  }
+
+  /// Whether any part of `condition` tests, for infinity, a value that `branch` may select.
+  bool finds_infinity(NodeId condition, NodeId branch, int depth) const {
+    const Node& test = graph_[behind_views(graph_, condition)];
+    if (test.kind != NodeKind::map || depth == 0) return false;
+    if (graph_[test.operands[0]].dtype == boolean) {
+      return std::ranges::any_of(
+          test.operands, [&](NodeId part) { return finds_infinity(part, branch, depth - 1); });
+    }
+    if (test.op != ScalarOp::isinf && !has_infinite_operand(test)) return false;
+    return std::ranges::any_of(test.operands, [&](NodeId subject) {
+      if (is_map(graph_[subject], ScalarOp::abs)) subject = graph_[subject].operands[0];
+      return selects(branch, subject, kMaxSearchDepth);
+    });
+  }
+
+  /// Whether `id` is `value`, or a tree of `where`s that has `value` as a branch.
+  bool selects(NodeId id, NodeId value, int depth) const {
+    const Node& node = graph_[id];
+    return id == value || (depth > 0 && is_map(node, ScalarOp::where) &&
+                           (selects(node.operands[1], value, depth - 1) ||
+                            selects(node.operands[2], value, depth - 1)));
+  }
+
+  bool is_infinite(NodeId id) const { return std::isinf(uniform_value(graph_, id).value_or(0)); }
+
+  bool has_infinite_operand(const Node& node) const {
+    return std::ranges::any_of(node.operands, [&](NodeId id) { return is_infinite(id); });
+  }
+
+  /// For each node, the earliest node that has the same NaNs, which may be itself; or kNoNode if it
+  /// can't hold a NaN. A test of one node for NaN covers all those with the same origin.
+  std::vector<NodeId> nan_origins() const {
+    std::vector<NodeId> origins(graph_.nodes.size(), ir::kNoNode);
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      if (!is_float(node.dtype) || node.kind == NodeKind::iota || node.kind == NodeKind::size) {
+        continue;
+      }
+      if (node.kind == NodeKind::constant && !any_element(node, [](double x) { return x != x; })) {
+        continue;
+      }
+      const NodeId same = same_nans_as(node);
+      origins[id] = same == ir::kNoNode ? id : origins[same];
+    }
+    return origins;
+  }
+
+  /// The operand that is NaN exactly where `node` is, if there is one.
+  NodeId same_nans_as(const Node& node) const {
+    if (ir::is_view(node.kind)) return node.operands[0];
+
+    using enum ScalarOp;
+    if (is_map_of(node, {cast, abs, neg, floor, ceil, trunc, round})) return node.operands[0];
+    if (!is_map_of(node, {add, sub, mul, div})) return ir::kNoNode;
+    const auto is_normal_constant = [&](NodeId id) {
+      return std::isnormal(uniform_value(graph_, id).value_or(0));
+    };
+    if (is_normal_constant(node.operands[1])) return node.operands[0];
+    return is_normal_constant(node.operands[0]) ? node.operands[1] : ir::kNoNode;
+  }
+
+  /// The value whose NaNs `node` looks for, as `isnan(x)`, `x != x` and `abs(x) < inf` do.
+  NodeId tested_for_nan(const Node& node) const {
+    if (is_map(node, ScalarOp::isnan)) return node.operands[0];
+    if (!is_comparison(node)) return ir::kNoNode;
+    if (node.operands[0] == node.operands[1]) return node.operands[0];
+    if (!is_ordering(node) || !has_infinite_operand(node)) return ir::kNoNode;
+    return node.operands[is_infinite(node.operands[0]) ? 1 : 0];
+  }
+
+  /// The value that `node` compares with its own row's max or min, as an argmax does.
+  NodeId searched_for_extreme(const Node& node) const {
+    if (!is_comparison(node)) return ir::kNoNode;
+    for (const std::size_t i : {0U, 1U}) {
+      const Node& other = graph_[behind_views(graph_, node.operands[1 - i])];
+      if (other.kind == NodeKind::reduce && other.reduction != ir::Reduction::sum &&
+          behind_views(graph_, other.operands[0]) == behind_views(graph_, node.operands[i])) {
+        return node.operands[i];
+      }
+    }
+    return ir::kNoNode;
+  }
+
+  /// Whether `node` is the `or` by which an argmax treats NaN as the extreme. That test for NaN
+  /// does not count as handling it: the argmax returns a position, and the NaN is still lost.
+  bool lets_nan_win(const Node& node) const {
+    return is_map(node, ScalarOp::logical_or) && std::ranges::any_of(node.operands, [&](NodeId id) {
+             return searched_for_extreme(graph_[id]) != ir::kNoNode;
+           });
+  }
+
+  /// The operands whose NaNs leave no trace in the result of `node`.
+  std::vector<NodeId> nans_lost_by(const Node& node) const {
+    if (const NodeId row = searched_for_extreme(node); row != ir::kNoNode) return {row};
+    const bool loses =
+        is_ordering(node) || (is_map(node, ScalarOp::cast) && is_integer(node.dtype));
+    return loses ? node.operands : std::vector<NodeId>{};
+  }
+
+  const ir::Graph& graph_;
+  MaskPaths masks_;
+  std::vector<Node> guards_;
+};
+
+}  // namespace
+
+ir::Graph place_guards(ir::Graph graph, GuardMode mode) {
+  Placer placer(graph);
+  placer.guard_indices();
+  if (mode != GuardMode::off) {
+    placer.guard_outputs();
+    placer.guard_lost_nans();
+  }
+  std::ranges::move(placer.take(), std::back_inserter(graph.nodes));
+  return graph;
+}
+
+}  // namespace andon::codegen

@@ -1,0 +1,66 @@
+// The way through the compiler, from a Graph to a Module. pipeline.cpp lists every step.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "andon/options.hpp"
+#include "codegen/lowering/layout.hpp"
+#include "codegen/sizing/build_module.hpp"
+#include "codegen/sizing/sized_plan.hpp"
+
+namespace andon::codegen {
+
+// The four stages, each a pure function. Inspection stops after any of them.
+
+using PassObserver = std::function<void(std::string_view pass, const ir::Graph& result)>;
+
+/// Runs the passes from Graph to Graph.
+ir::Graph prepare_graph(const ir::Graph& graph, const Options& options,
+                        const PassObserver& observer = {});
+
+/// Cuts a prepared graph into kernels, for any values of its named sizes. `layouts` has the inputs'
+/// and then the outputs', or is empty when all are row-major and aligned.
+ir::Plan make_plan(ir::Graph prepared, const std::vector<Layout>& layouts = {});
+
+/// Schedules a plan's kernels and places its buffers, at concrete sizes.
+SizedPlan size_plan(std::shared_ptr<const ir::Plan> plan, const Target& target,
+                    const Sizing& sizing);
+
+/// Emits the kernels, and lists what the runtime must do with them.
+ir::Module make_module(const SizedPlan& sized, const Target& target, const CodeSource& source);
+
+struct Compiled {
+  std::shared_ptr<const ir::Module> module;  ///< What the runtime runs.
+  /// The sized plan that the module was built from. Guards and inspection use it to map buffers and
+  /// status words back to the graph.
+  std::shared_ptr<const SizedPlan> sized;
+};
+
+/// Takes one graph through all the stages, for each new set of layouts and sizes. It keeps the
+/// results of the stages that don't depend on the sizes. Use it from one thread at a time.
+class Compiler {
+ public:
+  Compiler(const ir::Graph& graph, const Options& options, Target target, CodeSource source);
+
+  const ir::Graph& prepared() const { return prepared_; }
+
+  /// The prepared graph's nodes in `more_outputs` become unguarded outputs, after its own.
+  Compiled compile(const std::vector<Layout>& layouts, const Sizing& sizing,
+                   std::span<const ir::NodeId> more_outputs = {});
+
+ private:
+  std::shared_ptr<const ir::Plan> plan_for(const std::vector<Layout>& layouts,
+                                           std::span<const ir::NodeId> more_outputs);
+
+  ir::Graph prepared_;
+  Target target_;
+  CodeSource source_;
+  std::vector<std::pair<std::vector<Layout>, std::shared_ptr<const ir::Plan>>> plans_;
+};
+
+}  // namespace andon::codegen

@@ -1,0 +1,129 @@
+// Asks the backend for each step's schedule, after deciding how wide its offsets must be.
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "codegen/backend.hpp"
+#include "codegen/sizing/sized_plan.hpp"
+#include "support/match.hpp"
+
+namespace andon::codegen {
+namespace {
+
+using ir::Form;
+using ir::Kernel;
+using ir::Parameters;
+
+/// Indices below this may be 32 bits wide. It is half of the signed range, since a skeleton also
+/// forms the indices of its padding.
+constexpr double kNarrowLimit = 0x1p30;
+
+double magnitude(std::int64_t value) { return std::abs(static_cast<double>(value)); }
+
+/// The axis that a kernel sums over, which may be empty when there is still something to store.
+/// -1 when there is none.
+int summed_axis(const Kernel& kernel) {
+  return match(
+      kernel.body, [](const ir::MapBody&) { return -1; }, [](const ir::ScanBody&) { return -1; },
+      [&](const ir::ReduceBody& rows) {
+        return rows.per_row.effects.empty() ? -1 : kernel.rank() - 1;
+      },
+      [&](const ir::MatmulBody&) { return ir::MatmulAxes(kernel).k; },
+      [&](const ir::AttentionBody&) { return ir::AttentionAxes(kernel).key; });
+}
+
+/// A skeleton numbers its work by the product of the extents of this many leading axes.
+int numbered_axes(const Kernel& kernel) {
+  return match(
+      kernel.body, [&](const ir::MapBody&) { return kernel.rank(); },
+      [&](const ir::ScanBody&) { return kernel.rank(); },
+      [&](const ir::ReduceBody&) { return kernel.rank(); },
+      [&](const ir::MatmulBody&) { return ir::MatmulAxes(kernel).k; },
+      [&](const ir::AttentionBody&) { return ir::AttentionAxes(kernel).key; });
+}
+
+bool is_idle(const Kernel& kernel, Parameters parameters) {
+  for (int axis = 0; axis < kernel.rank(); ++axis) {
+    if (axis != summed_axis(kernel) && kernel.extents[axis].in(parameters) == 0) return true;
+  }
+  return false;
+}
+
+/// A bound on the magnitude of an index instruction's value, given `bounds` on the earlier ones.
+double index_bound(const Kernel& kernel, Parameters parameters, const ir::Instr& instr,
+                   const std::vector<double>& bounds) {
+  if (instr.form == Form::constant) return magnitude(instr.number.integer);
+  if (instr.form == Form::parameter) return magnitude(parameters[instr.slot]);
+  if (instr.form == Form::coordinate) return magnitude(kernel.extents[instr.slot].in(parameters));
+  // A cast gives a gather's index, which is then clamped by a minimum. Counting the cast as 0 makes
+  // that minimum's bound, a + b, equal to the limit that it clamps to.
+  if (instr.op == ir::ScalarOp::cast) return 0;
+  const double a = bounds[instr.args[0]];
+  const double b = bounds[instr.args[1]];
+  if (instr.op == ir::ScalarOp::quotient) return a / std::max(b, 1.0);
+  return instr.op == ir::ScalarOp::mul ? a * b : a + b;
+}
+
+bool needs_wide_offsets(const Kernel& kernel, Parameters parameters) {
+  const int numbered = numbered_axes(kernel);
+  double largest = 1;
+  for (int axis = 0; axis < numbered; ++axis) {
+    largest *= std::max(1.0, magnitude(kernel.extents[axis].in(parameters)));
+  }
+  for (const ir::Dim& extent : kernel.extents) {
+    largest = std::max(largest, magnitude(extent.in(parameters)));
+  }
+  for (const std::int64_t value : parameters) largest = std::max(largest, magnitude(value));
+  if (const auto* attention = std::get_if<ir::AttentionBody>(&kernel.body)) {
+    largest = std::max(largest, magnitude(attention->causal_offset.value_or(ir::Dim{}).value));
+  }
+
+  std::vector<double> bounds(kernel.expr.instrs.size());
+  for (ir::ExprId id = 0; id < kernel.expr.size(); ++id) {
+    const ir::Instr& instr = kernel.expr[id];
+    if (instr.type == ir::Type::index) bounds[id] = index_bound(kernel, parameters, instr, bounds);
+    largest = std::max(largest, bounds[id]);
+    if (instr.form != Form::load && instr.form != Form::store) continue;
+    const ir::Access& access = kernel.access(id);
+    double reach = magnitude(access.offset.in(parameters));
+    if (instr.offset() != ir::kNoExpr) reach += bounds[instr.offset()];
+    for (int axis = 0; axis < kernel.rank(); ++axis) {
+      reach += magnitude(access.strides[axis].in(parameters)) *
+               std::max(1.0, magnitude(kernel.extents[axis].in(parameters)) - 1);
+    }
+    // The offset must fit in bytes too, since a backend may scale it before widening it. Halving it
+    // lets a byte offset use the whole signed range.
+    largest = std::max(largest, reach * size_of(kernel.buffer(id).dtype) / 2);
+  }
+  return largest >= kNarrowLimit;
+}
+
+Schedule schedule(const Target& target, const Kernel& kernel, Parameters parameters,
+                  const Sizing& sizing) {
+  const bool is_matmul = std::holds_alternative<ir::MatmulBody>(kernel.body);
+  const ScheduleRequest request{target,         kernel,
+                                parameters,     needs_wide_offsets(kernel, parameters),
+                                sizing.threads, is_matmul ? sizing.tiling : std::nullopt};
+  return backend_for(target).schedule(request);
+}
+
+}  // namespace
+
+void schedule_steps(SizedPlan& sized, const Target& target, const Sizing& sizing) {
+  // Equal layers have the same kernel and parameters, so they are scheduled once.
+  std::map<std::pair<const Kernel*, Dims>, const SizedStep*> first_like;
+  for (std::size_t i = 0; i < sized.steps.size(); ++i) {
+    const Kernel& kernel = *sized.plan->steps[i].kernel;
+    SizedStep& step = sized.steps[i];
+    const SizedStep* first =
+        first_like.try_emplace({&kernel, step.parameters}, &step).first->second;
+    if (first != &step) {
+      step = *first;
+      continue;
+    }
+    step.skipped = is_idle(kernel, step.parameters);
+    if (!step.skipped) step.schedule = schedule(target, kernel, step.parameters, sizing);
+  }
+}
+
+}  // namespace andon::codegen

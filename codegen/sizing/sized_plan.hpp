@@ -1,0 +1,56 @@
+// A plan at concrete sizes on one Target, and the steps that make it. pipeline.cpp runs them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "codegen/schedule.hpp"
+#include "ir/kernel/plan.hpp"
+
+namespace andon::codegen {
+
+struct SizedStep {
+  std::vector<std::int64_t> parameters;
+  bool skipped = false;  ///< It has nothing to do at these sizes, and no schedule.
+  Schedule schedule;
+  std::int64_t workspace_offset = 0;  ///< In the arena.
+};
+
+struct SizedBuffer {
+  Dims shape;
+  Dims strides;
+  std::int64_t bytes = 0;   ///< Of its elements.
+  std::int64_t offset = 0;  ///< In the arena, for scratch; a multiple of 256.
+};
+
+struct SizedPlan {
+  std::shared_ptr<const ir::Plan> plan;
+  SizeValues sizes;
+  int threads = 1;
+  std::vector<SizedStep> steps;      ///< One for each of the plan's.
+  std::vector<SizedBuffer> buffers;  ///< Likewise.
+  /// The size of the arena, the one block that holds all scratch buffers and workspaces.
+  std::int64_t scratch_bytes = 0;
+};
+
+/// What a plan is sized for.
+struct Sizing {
+  SizeValues sizes;
+  int threads = 1;
+  std::optional<Tiling> tiling{};  ///< Forced on every matmul kernel.
+  bool keep_scratch = false;       ///< No memory is reused, so that every result outlives the run.
+};
+
+/// Evaluates the shapes of the buffers and the parameters of the steps.
+SizedPlan evaluate_sizes(std::shared_ptr<const ir::Plan> plan, const Sizing& sizing);
+
+/// Gives a schedule to each step that has work to do.
+void schedule_steps(SizedPlan& sized, const Target& target, const Sizing& sizing);
+
+/// Sets the offsets of the scratch buffers and the workspaces, and the arena's size. With `reuse`,
+/// those whose lifetimes don't meet may share memory.
+void place_buffers(SizedPlan& sized, bool reuse);
+
+}  // namespace andon::codegen

@@ -1,0 +1,176 @@
+// Emits the shaders of an attention kernel.
+#include <algorithm>
+
+#include "codegen/vulkan/emit/product_writer.hpp"
+#include "codegen/vulkan/schedule/access.hpp"
+#include "codegen/vulkan/schedule/gpu_traits.hpp"
+#include "support/match.hpp"
+#include "support/strings.hpp"
+
+namespace andon::codegen::vulkan {
+namespace {
+
+// The factor, when the score hook only multiplies the product by a constant of at most 1. That
+// scaling can wait until the maximum has been subtracted, and is then folded into the exponential.
+std::optional<float> constant_scale(const ir::Expr& expr, const ir::Hook& score) {
+  constexpr double kSmallest = 1e-6;
+  const ir::Instr& instr = expr[score.value];
+  if (!score.effects.empty() || instr.form != ir::Form::scalar) return std::nullopt;
+  const bool divides = instr.op == ir::ScalarOp::div;
+  if (!divides && instr.op != ir::ScalarOp::mul) return std::nullopt;
+  const bool swapped = !divides && expr[instr.args[0]].form == ir::Form::constant;
+  const ir::Instr& product = expr[instr.args[swapped ? 1 : 0]];
+  const ir::Instr& constant = expr[instr.args[swapped ? 0 : 1]];
+  if (product.form != ir::Form::result || constant.form != ir::Form::constant) return std::nullopt;
+  const double scale = divides ? 1 / constant.number.real : constant.number.real;
+  if (!(scale >= kSmallest && scale <= 1)) return std::nullopt;
+  return static_cast<float>(scale);
+}
+
+class AttentionWriter : public ProductWriter {
+ public:
+  AttentionWriter(const ShaderContext& context, const AttentionCode& code)
+      : ProductWriter(context, code.product, ir::AttentionAxes(context.kernel).query),
+        body_(std::get<ir::AttentionBody>(context.kernel.body)),
+        code_(code),
+        tiling_(code.product.tiling),
+        axes_(context.kernel),
+        queries_{axes_.query, static_cast<int>(tiling_.macro.m)},
+        keys_{axes_.key, static_cast<int>(tiling_.macro.n)} {
+    axis("QUERY", "QUERIES", axes_.query);
+    axis("KEY", "KEYS", axes_.key);
+    axis("DEPTH", "DEPTH", axes_.depth);
+    axis("VALUE", "VALUE_DEPTH", axes_.value_depth);
+    define("TILE_QUERIES", queries_.size);
+    define("TILE_KEYS", keys_.size);
+    schedule_value("states_at", AttentionCode::kStatesAt);
+    flag("ZERO_IF_NAN", body_.bad_rows == ir::BadRows::zero);
+    flag("ZERO_IF_MASKED", body_.bad_rows == ir::BadRows::zero_if_masked);
+    flag("SCORE_ONLY_LOADS", body_.score.effects.empty() && has_loads(kernel().expr, body_.score));
+    flag("CAUSAL", body_.causal_offset.has_value());
+    if (body_.causal_offset) define("CAUSAL_OFFSET", dim(*body_.causal_offset));
+    define("SCORE_SCALE", cat(scale_.value_or(1.0F)));
+  }
+
+  Shader write(ShaderRole role) && {
+    switch (role) {
+      case ShaderRole::main: return main();
+      case ShaderRole::merge: return merge();
+      case ShaderRole::pack_a:
+      case ShaderRole::pack_b: break;
+    }
+    fail(ErrorKind::internal, "internal error: attention packs no operand");
+  }
+
+ private:
+  Shader main() {
+    chunk_reader("q", body_.q, whole_side(code_.q.lines), whole_side(code_.q.run));
+    chunk_reader("k", body_.k, code_.k.lines, code_.k.run);
+    chunk_reader("v", body_.v, whole_side(code_.v.lines), whole_side(code_.v.run));
+    const Operand product = result(ir::AttentionBody::kProduct, ir::Type::f32);
+    function({.name = "score",
+              .inputs = {product},
+              .outputs = {scale_ ? product : value(body_.score.value)},
+              .effects = body_.score.effects});
+    write_results();
+    file("shaders/attention/task.glsl");
+    shared_memory();
+    operand("q", code_.q, /*packed=*/false, "FragmentA", axes_.depth);
+    operand("k", code_.k, /*packed=*/false, "FragmentB", axes_.key);
+    operand("v", code_.v, /*packed=*/false, "FragmentB", axes_.value_depth);
+    match(
+        code_.layout, [&](const MatrixAttention& layout) { write_matrix_skeleton(layout); },
+        [&](const PlainAttention& layout) { write_plain_skeleton(layout); });
+    return finish({}, code_.product.threads);
+  }
+
+  Shader merge() {
+    write_results();
+    flag("SOFTMAX", true);
+    file("shaders/common/merge.comp");
+    return finish("merge", kHelperThreads);
+  }
+
+  // Q and V may be staged in pieces, which together reach as far past an edge as the whole tile.
+  TileSide whole_side(TileSide piece) const {
+    if (piece.axis == queries_.axis) return queries_;
+    return piece.axis == keys_.axis ? keys_ : piece;
+  }
+
+  void write_results() {
+    // The value depth is covered in steps of this many columns.
+    const int unit = match(
+        code_.layout, [&](const MatrixAttention&) { return static_cast<int>(tiling_.micro.n); },
+        [](const PlainAttention& layout) { return layout.threads_per_query * kFloatsInChunk; });
+    results(body_.store, ir::AttentionBody::kResult, queries_, {axes_.value_depth, unit});
+    file("shaders/attention/softmax.glsl");
+  }
+
+  void write_matrix_skeleton(const MatrixAttention& layout) {
+    const MatrixShape shape = code_.product.fragment.value_or(MatrixShape{});
+    accumulators(tiling_.midi.m, code_.v.size_along(axes_.value_depth));
+    define("Q_STEP", code_.q.size_along(axes_.query));
+    define("V_START", layout.v_start);
+    define("SCRATCH_START", layout.scratch_start);
+    define("SCRATCH_CHUNKS", layout.scratch_chunks);
+    flag("NV_MATRIX2", layout.nv_matrix2);
+    flag("MAY_CONVERT_IN_PLACE",
+         !layout.nv_matrix2 && shape.n == shape.k && !wants_compact_code(target()));
+    // Softmax weights are at most 1, which would waste the upper half of f16's range, and small
+    // ones would lose precision as subnormals. So they are scaled up; the row's total is too, which
+    // cancels it.
+    define("WEIGHT_SCALE_LOG2", shape.operand == f16 ? "15.0" : "0.0");
+    flag("BF16_WEIGHTS", shape.operand == bf16);
+    define("RESCALE_FLAG", layout.rescale_flag);
+    define("INDICES_START", layout.accumulator_indices_start);
+    // Rows past the last query are never stored. So the score hook may run on them unchecked, if it
+    // has no effects and no load that depends on the query.
+    const bool takes_padding =
+        body_.score.effects.empty() &&
+        std::ranges::none_of(ir::needed(kernel().expr, body_.score), [&](ir::ExprId id) {
+          return kernel().expr[id].form == ir::Form::load &&
+                 kernel().expr[id].varies_along(axes_.query);
+        });
+    flag("SCORE_TAKES_PADDING", takes_padding);
+    const bool edges = body_.causal_offset || has_edge(kernel(), keys_) ||
+                       (has_edge(kernel(), queries_) && !takes_padding);
+    define("SCORE_EDGES", edges ? "true" : "false");
+    file("shaders/attention/fragments.glsl",
+         {{"AccumulatorChunks",
+           cat(layout.operand_indices_start - layout.accumulator_indices_start)},
+          {"OperandChunks", cat(layout.scratch_start - layout.operand_indices_start)}});
+    file("shaders/attention/matrix.comp", {{"DepthFragments", cat(layout.depth_fragments)}});
+  }
+
+  void write_plain_skeleton(const PlainAttention& layout) {
+    define("ROWS", tiling_.micro.m);
+    define("LANES", layout.threads_per_query);
+    define("DEPTH_STEP", tiling_.macro.k);
+    define("KEY_STEP", code_.v.size_along(axes_.key));
+    define("K_START", layout.k_start);
+    file("shaders/attention/plain.comp", {{"WeightPitch", cat(layout.weight_pitch)},
+                                          {"WeightChunks", cat(layout.weight_chunks)},
+                                          {"ExchangeChunks", cat(layout.exchange_chunks)}});
+  }
+
+  const ir::AttentionBody& body_;
+  const AttentionCode& code_;
+  const Tiling& tiling_;
+  ir::AttentionAxes axes_;
+  TileSide queries_;
+  TileSide keys_;
+  std::optional<float> scale_ = constant_scale(kernel().expr, body_.score);
+};
+
+}  // namespace
+
+std::vector<Shader> emit_shaders(const ShaderContext& context, const AttentionCode& code) {
+  std::vector<Shader> shaders;
+  shaders.reserve(code.product.shaders.size());
+  for (const ShaderRole role : code.product.shaders) {
+    shaders.push_back(AttentionWriter(context, code).write(role));
+  }
+  return shaders;
+}
+
+}  // namespace andon::codegen::vulkan

@@ -1,0 +1,69 @@
+// How an attention kernel runs on a GPU. In its Tiling, m counts queries, n counts keys, and k is
+// the depth that is in shared memory at once.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <variant>
+
+#include "codegen/vulkan/schedule/product.hpp"
+#include "codegen/vulkan/schedule/scheduler.hpp"
+
+namespace andon::codegen::vulkan {
+
+struct AttentionCandidate {
+  Tiling tiling;
+  std::optional<MatrixShape> fragment;  ///< Empty for plain arithmetic.
+  /// With fragments: K and V have separate shared memory, which saves two barriers for each block.
+  bool separate_v = false;
+  /// Into how many parts the keys are split for speed. The schedule may use more, to stay within
+  /// the Target's limit on loop iterations.
+  std::int64_t splits = 1;
+  bool operator==(const AttentionCandidate&) const = default;
+};
+
+/// The layout with cooperative matrices. Offsets count chunks of the shared array, in which Q and K
+/// start at 0.
+struct MatrixAttention {
+  int depth_fragments = 0;  ///< Along the depth of Q and K.
+  int v_start = 0;          ///< 0 when V takes turns with K.
+  /// The chunk through which a subgroup tells the others that a score has exceeded its row's
+  /// running maximum.
+  int rescale_flag = 0;
+  /// Two matrices whose elements hold their own indices, shaped as an accumulator and as an A
+  /// operand. Loading one tells a thread which elements of a fragment it holds.
+  int accumulator_indices_start = 0;
+  int operand_indices_start = 0;
+  int scratch_start = 0;
+  int scratch_chunks = 0;  ///< For each subgroup.
+  /// NV_cooperative_matrix2 reduces rows and converts accumulators to operands, with no scratch.
+  bool nv_matrix2 = false;
+};
+
+/// The layout with plain arithmetic. Q and V start at chunk 0 of the shared array.
+struct PlainAttention {
+  int threads_per_query = 0;
+  int k_start = 0;
+  // The sizes, in chunks, of two more shared arrays: the softmax weights of a block, and the values
+  // that the threads of each query exchange.
+  int weight_pitch = 0;
+  int weight_chunks = 0;
+  int exchange_chunks = 0;
+};
+
+struct AttentionCode {
+  /// A slot of GpuChoices::arguments: the chunk of the workspace at which the splits' softmax
+  /// states start.
+  static constexpr int kStatesAt = 2;
+
+  ProductCode product;
+  OperandTile q;
+  OperandTile k;
+  OperandTile v;
+  std::variant<MatrixAttention, PlainAttention> layout;
+};
+
+std::unique_ptr<Scheduler<AttentionCandidate>> attention_scheduler(const ScheduleRequest& request);
+
+}  // namespace andon::codegen::vulkan

@@ -1,0 +1,140 @@
+// The named targets, and the choice of one from a saved description.
+#include "engine/targets/targets.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/backend.hpp"
+#include "support/file_io.hpp"
+#include "support/strings.hpp"
+
+namespace andon {
+namespace {
+
+// A description takes a few kilobytes for each device.
+constexpr std::int64_t kMaxDescriptionBytes = 1 << 20;
+
+// Each x86-64 level assumes the cache sizes of the smaller processors that support it, so that its
+// tiles fit on all of them.
+Target x86_64_v2() {
+  return {.cpu = {.arch = "x86-64", .model = "x86-64-v2", .l2_bytes = 256 << 10}};
+}
+
+Target x86_64_v3() {
+  Target target = x86_64_v2();
+  target.cpu.model = "x86-64-v3";
+  target.cpu.vector_bytes = 32;
+  target.cpu.fma = true;
+  return target;
+}
+
+Target x86_64_v4() {
+  Target target = x86_64_v3();
+  target.cpu.model = "x86-64-v4";
+  target.cpu.vector_bytes = 64;
+  target.cpu.vector_registers = 32;
+  target.cpu.l2_bytes = 1 << 20;
+  return target;
+}
+
+Target aarch64() {
+  return {.cpu = {.arch = "aarch64",
+                  .model = "generic",
+                  .features = "+neon",
+                  .vector_registers = 32,
+                  .fma = true}};
+}
+
+Target vulkan_plain() { return {.backend = Backend::vulkan}; }
+
+// The shapes that NVIDIA's and AMD's matrix units have in common.
+Target vulkan_coopmat() {
+  Target target = vulkan_plain();
+  target.gpu.shared_bytes = 48 << 10;
+  target.gpu.rounds_f16_to_even = true;
+  target.gpu.matrix_shapes = {{16, 16, 16, f16}, {16, 16, 16, bf16}};
+  return target;
+}
+
+Target vulkan_coopmat2() {
+  Target target = vulkan_coopmat();
+  target.gpu.matrix2 = true;
+  return target;
+}
+
+struct NamedTarget {
+  std::string_view name;
+  Target (*make)();
+};
+
+constexpr std::array kNamedTargets{
+    NamedTarget{"x86-64-v2", x86_64_v2},
+    NamedTarget{"x86-64-v3", x86_64_v3},
+    NamedTarget{"x86-64-v4", x86_64_v4},
+    NamedTarget{"aarch64", aarch64},
+    NamedTarget{"vulkan-plain", vulkan_plain},
+    NamedTarget{"vulkan-coopmat", vulkan_coopmat},
+    NamedTarget{"vulkan-coopmat2", vulkan_coopmat2},
+};
+
+bool exists(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0;
+}
+
+[[noreturn]] void fail_unknown(std::string_view word) {
+  std::vector<std::string_view> names{"host"};
+  std::string list = "host";
+  for (const NamedTarget& target : kNamedTargets) {
+    names.push_back(target.name);
+    list += cat(", ", target.name);
+  }
+  fail(ErrorKind::input, "unknown target '", word, "': expected ", list,
+       ", or a file saved from 'andon devices --json'", suggestion(word, names));
+}
+
+/// Chooses as Options::device does among the devices that are present.
+Target saved_target(const std::string& path, std::string_view wanted) {
+  const FileBytes file = map_file(path, kMaxDescriptionBytes);
+  const std::vector<DeviceInfo> saved = engine::devices_from_json(file.bytes, path);
+  const DeviceInfo* found = nullptr;
+  std::string ids;
+  const auto merit = [](const DeviceInfo& device) {
+    if (!device.unusable.empty() || device.target.backend == Backend::reference) return 0;
+    return device.hardware_gpu ? 3 : device.target.backend == Backend::cpu ? 2 : 1;
+  };
+  for (const DeviceInfo& device : saved) {
+    ids += cat(ids.empty() ? "" : ", ", device.id);
+    const bool matches = wanted == "auto" || wanted == device.id ||
+                         (wanted == "vulkan" && device.id.starts_with("vulkan:"));
+    if (matches && (found == nullptr || merit(device) > merit(*found))) found = &device;
+  }
+  if (found == nullptr) {
+    fail(ErrorKind::input, path, ": no device '", wanted, "'; it describes ", ids);
+  }
+  if (!found->unusable.empty()) {
+    fail(ErrorKind::input, path, ": Andon can't run on ", found->id, ": ", found->unusable);
+  }
+  return found->target;
+}
+
+}  // namespace
+
+Target find_target(std::string_view name_or_file) {
+  if (name_or_file == "host") return runtime::cpu_device().target;
+  const auto* named = std::ranges::find(kNamedTargets, name_or_file, &NamedTarget::name);
+  if (named != kNamedTargets.end()) {
+    Target target = named->make();
+    target.name = named->name;
+    return target;
+  }
+  const std::string path(name_or_file);
+  if (exists(path)) return saved_target(path, "auto");
+  const std::size_t mark = path.rfind('#');
+  if (mark == std::string::npos || !exists(path.substr(0, mark))) fail_unknown(path);
+  return saved_target(path.substr(0, mark), name_or_file.substr(mark + 1));
+}
+
+}  // namespace andon

@@ -1,0 +1,76 @@
+// The checks of a graph that must wait until a call gives values to its named sizes.
+#include <algorithm>
+
+#include "ir/graph/check_node.hpp"
+#include "support/checked.hpp"
+#include "support/strings.hpp"
+
+namespace andon::ir {
+namespace {
+
+/// The end of a message: ", with seq = 7 and past = 3".
+std::string with_values(const Shape& sizes, const SizeValues& values) {
+  std::vector<std::string> names;
+  for (const Size& size : sizes) {
+    for (std::string& name : size.names()) {
+      if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
+    }
+  }
+  std::string text;
+  for (const std::string& name : names) {
+    text +=
+        cat(text.empty() ? ", with " : " and ", name, " = ", Size::named(name).evaluate(values));
+  }
+  return text;
+}
+
+std::int64_t element_count(const Shape& shape, const SizeValues& sizes) {
+  std::int64_t count = 1;
+  for (const Size& size : shape) count = checked_mul(count, size.evaluate(sizes));
+  return count;
+}
+
+void check_slice(const Graph& graph, const Node& node, const SizeValues& sizes) {
+  const Shape& from = graph[node.operands[0]].shape;
+  for (int axis = 0; axis < node.rank(); ++axis) {
+    const std::int64_t first = node.sizes[axis].evaluate(sizes);
+    const std::int64_t last =
+        checked_add(first, checked_mul(node.shape[axis].evaluate(sizes) - 1, node.steps[axis]));
+    const std::int64_t length = from[axis].evaluate(sizes);
+    if (std::min(first, last) < 0 || std::max(first, last) >= length) {
+      refuse(graph, node.source,
+             cat("elements ", first, " to ", last, " are not all within axis ", axis, " of ", from,
+                 with_values(from, sizes)));
+    }
+  }
+}
+
+}  // namespace
+
+void check_sizes(const Graph& graph, const SizeValues& sizes) {
+  for (const Requirement& need : graph.requirements) {
+    const std::int64_t left = need.left.evaluate(sizes);
+    const std::int64_t right = need.right.evaluate(sizes);
+    if (need.equal ? left != right : left > right) {
+      refuse(graph, need.source, need.what + with_values({need.left, need.right}, sizes));
+    }
+  }
+  for (const Node& node : graph.nodes) {
+    // These have the shape of an operand, which has been checked already.
+    if (node.kind == NodeKind::map || node.kind == NodeKind::guard) continue;
+    if (std::ranges::any_of(node.shape, [&](const Size& s) { return s.evaluate(sizes) < 0; })) {
+      refuse(graph, node.source,
+             cat("the shape ", node.shape, " has a negative size", with_values(node.shape, sizes)));
+    }
+    const std::int64_t count = element_count(node.shape, sizes);
+    if (node.kind == NodeKind::slice && count > 0) check_slice(graph, node, sizes);
+    if (node.kind != NodeKind::reshape) continue;
+    if (const Shape& from = graph[node.operands[0]].shape; element_count(from, sizes) != count) {
+      refuse(graph, node.source,
+             cat(from, " and ", node.shape, " differ in their number of elements",
+                 with_values(from, sizes)));
+    }
+  }
+}
+
+}  // namespace andon::ir

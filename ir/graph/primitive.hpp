@@ -1,0 +1,57 @@
+// The primitives that every op reduces to, and the traits of each.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace andon::ir {
+
+/// What a node computes. The names in backquotes are the fields of Node that the kind uses. No
+/// primitive broadcasts its operands implicitly: every change of shape is an explicit view.
+enum class NodeKind : std::uint8_t {
+  input,      ///< The input called `name`.
+  weight,     ///< The weight called `name`.
+  constant,   ///< The elements in `data`, row-major.
+  size,       ///< The value of `sizes[0]`, as a tensor of rank 0.
+  iota,       ///< The vector 0, 1, 2, ...
+  reshape,    ///< The operand's elements, in the same row-major order.
+  permute,    ///< Axis i is the operand's axis `axes[i]`.
+  broadcast,  ///< Repeats the operand's axes of constant size 1. The rank stays the same.
+  slice,      ///< Index i on axis d reads `sizes[d] + i * steps[d]`. The rank stays the same.
+  map,        ///< Applies the scalar `op` to operands that all have this node's shape.
+  gather,     ///< NumPy's take_along_axis(x, indices, `axes[0]`), without broadcasting.
+  concat,     ///< Joins the operands along `axes[0]`.
+  reduce,     ///< Applies `reduction` over the sorted `axes`, which are kept with size 1.
+  scan,       ///< The inclusive running sum along `axes[0]`.
+  contract,   ///< [batch..., m, k] times [batch..., k, n], of one float type, to any float type.
+  guard,      ///< Checks its first operand as `guard` says, and has that operand's value.
+};
+
+enum class PrimitiveClass : std::uint8_t {
+  leaf,         ///< Has no operands.
+  view,         ///< Only changes how its operand is indexed.
+  elementwise,  ///< Each element comes from the same position of its operands.
+  indexing,     ///< Each element is copied from one of several places: `gather` and `concat`.
+  loop,         ///< Each element needs a loop over an axis: `reduce`, `scan` and `contract`.
+  check,        ///< Computes nothing new: `guard`.
+};
+
+struct PrimitiveTraits {
+  NodeKind kind = NodeKind::input;
+  std::string_view name{};     ///< In the text format. Users keep it in files, so it can't change.
+  std::string_view op_name{};  ///< The public op that is nearest to it, for messages.
+  PrimitiveClass primitive_class = PrimitiveClass::leaf;
+};
+
+const PrimitiveTraits& traits(NodeKind kind);
+std::span<const PrimitiveTraits> all_primitives();
+
+inline bool is_leaf(NodeKind kind) { return traits(kind).primitive_class == PrimitiveClass::leaf; }
+inline bool is_view(NodeKind kind) { return traits(kind).primitive_class == PrimitiveClass::view; }
+/// Whether the primitive needs a skeleton's loops, so that no consumer can inline it.
+inline bool starts_kernel(NodeKind kind) {
+  return traits(kind).primitive_class == PrimitiveClass::loop;
+}
+
+}  // namespace andon::ir

@@ -1,0 +1,148 @@
+#include "ir/kernel/kernel.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "support/match.hpp"
+#include "support/strings.hpp"
+
+namespace andon::ir {
+namespace {
+
+std::uint32_t bit(int axis) { return 1U << axis; }
+
+/// For each of `hooks(kernel)`, a mask of the axes along which it must not vary.
+std::vector<std::uint32_t> forbidden_axes(const Kernel& kernel) {
+  using Masks = std::vector<std::uint32_t>;
+  return match(
+      kernel.body, [](const MapBody&) { return Masks(1); },
+      [&](const ReduceBody& body) {
+        Masks masks(body.stages.size());
+        masks.insert(masks.end(), {bit(kernel.rank() - 1), 0});
+        return masks;
+      },
+      [](const ScanBody&) { return Masks(2); },
+      [&](const MatmulBody&) {
+        const MatmulAxes axes(kernel);
+        return Masks{bit(axes.n), bit(axes.m), bit(axes.k)};
+      },
+      [&](const AttentionBody&) {
+        const AttentionAxes axes(kernel);
+        const std::uint32_t query = bit(axes.query);
+        const std::uint32_t key = bit(axes.key);
+        const std::uint32_t depth = bit(axes.depth);
+        const std::uint32_t value = bit(axes.value_depth);
+        return Masks{key | value, query | value, query | depth, depth | value, key | depth};
+      });
+}
+
+bool is_well_typed(const Kernel& kernel, ExprId id) {
+  const Instr& instr = kernel.expr[id];
+  const auto type_is = [&](ExprId arg, Type type) {
+    return arg == kNoExpr || kernel.expr[arg].type == type;
+  };
+  switch (instr.form) {
+    case Form::parameter: return instr.slot < kernel.parameters;
+    case Form::coordinate: return instr.slot < kernel.rank();
+    case Form::round: return type_is(instr.value(), Type::f32);
+    case Form::guard:
+      return instr.slot < kernel.guards && type_is(instr.predicate(), Type::boolean);
+    case Form::load:
+    case Form::store: {
+      const KernelBuffer& buffer = kernel.buffer(id);
+      return buffer.written == (instr.form == Form::store) &&
+             std::ssize(kernel.access(id).strides) == kernel.rank() &&
+             type_is(instr.form == Form::load ? id : instr.value(), compute_type(buffer.dtype)) &&
+             type_is(instr.offset(), Type::index) && type_is(instr.predicate(), Type::boolean);
+    }
+    case Form::scalar: {
+      if (info(instr.op).op_class == ScalarOpClass::conversion) return true;
+      const bool selects = instr.op == ScalarOp::where;
+      const Type type = kernel.expr[instr.args[selects ? 1 : 0]].type;
+      return type_is(instr.args[0], selects ? Type::boolean : type) &&
+             type_is(instr.args[1], type) && type_is(instr.args[2], type) &&
+             instr.type == (info(instr.op).gives_bool ? Type::boolean : type);
+    }
+    case Form::constant:
+    case Form::result: return true;
+  }
+  unhandled_enumerator();
+}
+
+}  // namespace
+
+std::string_view skeleton_name(const Kernel& kernel) {
+  return match(
+      kernel.body, [](const MapBody&) { return "map"; }, [](const ReduceBody&) { return "reduce"; },
+      [](const ScanBody&) { return "scan"; }, [](const MatmulBody&) { return "matmul"; },
+      [](const AttentionBody&) { return "attention"; });
+}
+
+std::vector<const Hook*> hooks(const Kernel& kernel) {
+  using Hooks = std::vector<const Hook*>;
+  return match(
+      kernel.body, [](const MapBody& map) { return Hooks{&map.body}; },
+      [](const ReduceBody& rows) {
+        Hooks all;
+        all.reserve(rows.stages.size() + 2);
+        for (const Stage& stage : rows.stages) all.push_back(&stage.hook);
+        all.insert(all.end(), {&rows.per_row, &rows.per_element});
+        return all;
+      },
+      [](const ScanBody& scan) { return Hooks{&scan.term, &scan.store}; },
+      [](const MatmulBody& body) { return Hooks{&body.a, &body.b, &body.store}; },
+      [](const AttentionBody& body) {
+        return Hooks{&body.q, &body.k, &body.v, &body.score, &body.store};
+      });
+}
+
+std::vector<Hook*> hooks(Kernel& kernel) {
+  std::vector<Hook*> all;
+  for (const Hook* hook : hooks(std::as_const(kernel))) all.push_back(const_cast<Hook*>(hook));
+  return all;
+}
+
+std::vector<ExprId> roots(const Kernel& kernel) {
+  std::vector<ExprId> all;
+  for (const Hook* hook : hooks(kernel)) {
+    if (hook->value != kNoExpr) all.push_back(hook->value);
+    all.insert(all.end(), hook->effects.begin(), hook->effects.end());
+  }
+  return all;
+}
+
+ExprId plain_load(const Kernel& kernel, const Hook& hook) {
+  if (hook.value == kNoExpr || !hook.effects.empty()) return kNoExpr;
+  const Instr& instr = kernel.expr[hook.value];
+  const bool plain =
+      instr.form == Form::load && instr.offset() == kNoExpr && instr.predicate() == kNoExpr;
+  return plain ? hook.value : kNoExpr;
+}
+
+bool is_constant(const Kernel& kernel, const Hook& hook) {
+  return hook.effects.empty() && std::ranges::all_of(needed(kernel.expr, hook), [&](ExprId id) {
+           const Form form = kernel.expr[id].form;
+           return form != Form::result && (form != Form::load || kernel.buffer(id).constant);
+         });
+}
+
+void verify(const Kernel& kernel) {
+  for (ExprId id = 0; id < kernel.expr.size(); ++id) {
+    const bool ordered =
+        std::ranges::all_of(kernel.expr[id].args, [&](ExprId a) { return a < id; });
+    if (!ordered || !is_well_typed(kernel, id)) {
+      ensure(false, "instruction ", id, " is malformed in\n", print(kernel));
+    }
+  }
+  const auto all = hooks(kernel);
+  const auto forbidden = forbidden_axes(kernel);
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    for (const ExprId id : needed(kernel.expr, *all[i])) {
+      if ((kernel.expr[id].axes & forbidden[i]) != 0) {
+        ensure(false, "hook ", i, " varies along another's axis in\n", print(kernel));
+      }
+    }
+  }
+}
+
+}  // namespace andon::ir

@@ -1,0 +1,172 @@
+// Kernel: one skeleton (a hand-written loop nest), with the Expr that fills its hooks. It says what
+// to compute but not how to tile it. It names no graph node, so equal layers share one kernel.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/kernel/expr.hpp"
+
+namespace andon::ir {
+
+using Parameters = std::span<const std::int64_t>;
+
+/// An extent, a stride or an offset: a constant to bake in, or one of the kernel's parameters.
+struct Dim {
+  std::int64_t value = 0;  ///< The constant; for a parameter, a known divisor of its value.
+  int parameter = -1;
+
+  bool is_constant() const { return parameter < 0; }
+  bool is(std::int64_t constant) const { return is_constant() && value == constant; }
+  bool is_multiple_of(std::int64_t factor) const { return value % factor == 0; }
+  std::int64_t in(Parameters parameters) const {
+    return is_constant() ? value : parameters[static_cast<std::size_t>(parameter)];
+  }
+  bool operator==(const Dim&) const = default;
+};
+
+struct KernelBuffer {
+  DType dtype = f32;
+  bool written = false;   ///< A kernel never reads a buffer that it writes, and none overlap it.
+  bool constant = false;  ///< A weight or a constant: the same on every call, so it may be packed.
+  bool aligned = true;    ///< Its address is a multiple of 16, not just of its element's size.
+  std::string label{};    ///< A name for generated code, like Instr::label.
+};
+
+/// The element `offset + sum(strides[a] * coordinate a)` of a buffer, counted from its address.
+/// Strides may be zero or negative, and so may the result.
+struct Access {
+  int buffer = 0;
+  Dim offset{};
+  std::vector<Dim> strides{};  ///< One for each axis of the kernel.
+  bool operator==(const Access&) const = default;
+};
+
+// Each body below holds one skeleton's hooks, and says what the kernel's axes mean to it.
+
+/// Axes: one or more. The last is the one along which the first store has its smallest stride.
+struct MapBody {
+  Hook body;
+};
+
+/// One reduction of a row.
+struct Stage {
+  Reduction reduction{};  ///< Applied over the row to `hook.value`: an f32, i32 or i64.
+  Hook hook;
+  /// Which loop over the row computes it, from 0. Stages of one pass don't use each other's
+  /// results.
+  int pass = 0;
+  /// If this stage sums `exp(x - m)`, where m is the max of the same x: the stage that computes m.
+  /// Then the two may run as one online softmax, and the argument of that exp is never positive.
+  int max_stage = -1;
+};
+
+/// Axes: one or more that number the rows, then the reduced one, whose extent may be 0.
+/// A `result` instruction with slot i is the result of stage i.
+struct ReduceBody {
+  std::vector<Stage> stages;
+  Hook per_row;      ///< Runs once for each row, after the stages. It may be empty.
+  Hook per_element;  ///< Runs for each element, after the stages. It may be empty.
+};
+
+/// Axes: as for ReduceBody.
+struct ScanBody {
+  static constexpr int kResult = 0;  ///< In `store`: the sum of `term` up to here, inclusive.
+  Hook term;
+  Hook store;
+};
+
+/// Axes: any number of batch axes, then m, n and k. The extent of k may be 0. If either m or n is a
+/// small constant, lowering transposes the product as needed to make it m.
+struct MatmulBody {
+  static constexpr int kResult = 0;  ///< In `store`: the f32 sum over k of a * b.
+  /// f16 or bf16 when a and b may be rounded to it. Sums are f32 whatever it is.
+  DType operand = f32;
+  Hook a;      ///< Over the batch, m and k.
+  Hook b;      ///< Over the batch, k and n.
+  Hook store;  ///< Over the batch, m and n.
+};
+
+/// What a query's row gives when its softmax is NaN.
+enum class BadRows : std::uint8_t {
+  nan,             ///< NaN.
+  zero_if_masked,  ///< 0 when every score is -Inf; NaN when one is NaN or +Inf.
+  zero,            ///< 0 in both cases.
+};
+
+/// Axes: any number of batch axes, then query, key, depth and value depth. Both depths are
+/// constants from 1 to 256. With a key extent of 0 the result is 0.
+struct AttentionBody {
+  static constexpr int kProduct = 0;  ///< In `score`: the f32 sum over depth of q * k.
+  static constexpr int kResult = 1;   ///< In `store`: the sum over keys of softmax(score) * v.
+  DType operand = f32;                ///< As a matmul's, for q, k, v and the probabilities.
+  Hook q;                             ///< Over the batch, query and depth.
+  Hook k;                             ///< Over the batch, key and depth.
+  Hook v;                             ///< Over the batch, key and value depth.
+  Hook score;  ///< Over the batch, query and key. It may give -Inf, or the lowest f32.
+  Hook store;  ///< Over the batch, query and value depth.
+  BadRows bad_rows = BadRows::nan;
+  /// When set, the skeleton gives -Inf to each key past query + offset, whatever `score` says, and
+  /// may skip it. The offset may be negative.
+  std::optional<Dim> causal_offset;
+};
+
+struct Kernel {
+  /// The length of each axis. A kernel that would store nothing is skipped, so an extent is 0 only
+  /// where its body allows that.
+  std::vector<Dim> extents;
+  int parameters = 0;  ///< How many integers it takes at run time.
+  int guards = 0;      ///< How many status words its guards set.
+  std::vector<KernelBuffer> buffers;
+  std::vector<Access> accesses;
+  Expr expr;
+  std::variant<MapBody, ReduceBody, ScanBody, MatmulBody, AttentionBody> body;
+  /// The user's ops that it fuses, for a comment in generated code. They may hold any characters.
+  std::vector<std::string> ops;
+  /// Everything that decides its code, as text: kernels with equal keys are interchangeable.
+  std::string key;
+
+  int rank() const { return static_cast<int>(extents.size()); }
+  const Access& access(ExprId load_or_store) const {
+    return accesses[static_cast<std::size_t>(expr[load_or_store].slot)];
+  }
+  const KernelBuffer& buffer(ExprId load_or_store) const {
+    return buffers[static_cast<std::size_t>(access(load_or_store).buffer)];
+  }
+};
+
+struct MatmulAxes {
+  explicit MatmulAxes(const Kernel& kernel) : m(kernel.rank() - 3), n(m + 1), k(m + 2) {}
+  int m, n, k;  // The batch axes are those below m.
+};
+
+struct AttentionAxes {
+  explicit AttentionAxes(const Kernel& kernel)
+      : query(kernel.rank() - 4), key(query + 1), depth(query + 2), value_depth(query + 3) {}
+  int query, key, depth, value_depth;  // The batch axes are those below query.
+};
+
+/// "map", "reduce", "scan", "matmul" or "attention".
+std::string_view skeleton_name(const Kernel& kernel);
+/// Every hook of the body.
+std::vector<const Hook*> hooks(const Kernel& kernel);
+std::vector<Hook*> hooks(Kernel& kernel);
+/// The values and effects of every hook.
+std::vector<ExprId> roots(const Kernel& kernel);
+/// If a hook is just one load, with no arithmetic, effect, offset or predicate, that load.
+/// Otherwise kNoExpr.
+ExprId plain_load(const Kernel& kernel, const Hook& hook);
+/// Whether a hook gives the same values on every call with the same parameters: it has no effects,
+/// and reads only constant buffers.
+bool is_constant(const Kernel& kernel, const Hook& hook);
+
+/// Readable text, with or without the labels.
+std::string print(const Kernel& kernel, bool labels = true);
+/// Checks types, and that each hook varies only along its own axes. A fault is an internal error.
+void verify(const Kernel& kernel);
+
+}  // namespace andon::ir

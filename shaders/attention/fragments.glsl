@@ -1,0 +1,159 @@
+// What attention needs of cooperative matrices besides products: each element's row and column, a
+// row's maximum, and the conversion of an accumulator to an operand. Which elements a thread holds
+// is the driver's choice, so it finds out by loading a matrix whose elements hold their own
+// indices.
+#if MAY_CONVERT_IN_PLACE
+// Unless these functions are inlined beforehand, NVIDIA's driver may keep the fragments in memory.
+#pragma optimize(on)
+#endif
+const int SPAN = max(FRAGMENT_N, FRAGMENT_K), ACCUMULATOR_CHUNKS = $AccumulatorChunks;
+
+// Writes the index matrices to shared memory; a barrier must follow. Each index is stored in the
+// low bits of a float near 1, since a driver might flush a subnormal to zero.
+void write_index_matrices() {
+  for (uint i = gl_LocalInvocationIndex; i < ACCUMULATOR_CHUNKS; i += THREADS) {
+    smem[INDICES_START + i] = 0x3f800000u + i * 4 + uvec4(0, 1, 2, 3);
+  }
+#if !NV_MATRIX2
+  for (uint i = gl_LocalInvocationIndex; i < $OperandChunks; i += THREADS) {
+    smem[INDICES_START + ACCUMULATOR_CHUNKS + i] =
+        (0x3c00u + i * 8 + uvec4(0, 2, 4, 6)) * 0x10001u + 0x10000u;
+  }
+#endif
+}
+
+Accumulator accumulator_indices() {
+  Accumulator indices;
+  coopMatLoad(indices, smem, INDICES_START, FRAGMENT_N / 4, gl_CooperativeMatrixLayoutRowMajor);
+  return indices;
+}
+
+int row_of(float index) { return int((floatBitsToUint(index) & 0x3ffu) / FRAGMENT_N); }
+int column_of(float index) { return int(floatBitsToUint(index) % FRAGMENT_N); }
+
+Accumulator elementwise_max(Accumulator a, Accumulator b) {
+  [[unroll]] for (int e = 0; e < a.length(); ++e) a[e] = max(a[e], b[e]);
+  return a;
+}
+
+bool any_above(Accumulator a, Accumulator b) {
+  bool above = false;
+  [[unroll]] for (int e = 0; e < a.length(); ++e) {
+    if (a[e] > b[e]) above = true;
+  }
+  return above;
+}
+
+// The softmax weights of these scores, times two to the power of `scale_log2`.
+Accumulator weights_of(Accumulator scores, Accumulator row_maxes, float scale_log2) {
+  [[unroll]] for (int e = 0; e < scores.length(); ++e) {
+    scores[e] = exp2(log_weight_of(scores[e], row_maxes[e]) + scale_log2);
+  }
+  return scores;
+}
+
+// Rounds the weights to the operands' type. The conversion itself may round in any direction, and
+// NVIDIA's truncates to bf16.
+Accumulator rounded(Accumulator weights) {
+#if BF16_WEIGHTS
+  [[unroll]] for (int e = 0; e < weights.length(); ++e) {
+    // Veltkamp's splitting: 65536 w - 65535 w keeps the high bits of w, and rounds off the low 16.
+    precise float rest = weights[e] * 65535.0;
+    precise float high = fma(weights[e], 65536.0, -rest);
+    weights[e] = high;
+  }
+#elif !ROUNDS_F16_TO_EVEN
+  [[unroll]] for (int e = 0; e < weights.length(); ++e) weights[e] = round_f16(weights[e]);
+#endif
+  return weights;
+}
+
+#if NV_MATRIX2
+float larger(const in float a, const in float b) { return max(a, b); }
+
+Accumulator reduce_row_max(Accumulator fragment) {
+  Accumulator reduced;
+  coopMatReduceNV(reduced, fragment, gl_CooperativeMatrixReduceRowNV, larger);
+  return reduced;
+}
+
+void to_operands(Accumulator wide[1], out FragmentA operands[1], bool in_place) {
+  operands[0] = FragmentA(wide[0]);
+}
+#else
+int scratch() { return SCRATCH_START + int(gl_SubgroupID) * SCRATCH_CHUNKS; }
+
+Accumulator reduce_row_max(Accumulator fragment) {
+  const int CHUNKS = FRAGMENT_N / 4;
+  coopMatStore(fragment, smem, scratch(), CHUNKS, gl_CooperativeMatrixLayoutRowMajor);
+  subgroup_sync();
+  [[unroll]] for (int first = 0; first < FRAGMENT_M; first += SUBGROUP_SIZE) {
+    int row = first + int(gl_SubgroupInvocationID), start = scratch() + row * CHUNKS;
+    if (row >= FRAGMENT_M) continue;
+    vec4 chunk = uintBitsToFloat(smem[start]);
+    [[unroll]] for (int c = 1; c < CHUNKS; ++c) {
+      chunk = max(chunk, uintBitsToFloat(smem[start + c]));
+    }
+    smem[start].x = floatBitsToUint(max(max(chunk.x, chunk.y), max(chunk.z, chunk.w)));
+  }
+  subgroup_sync();
+  Accumulator indices = accumulator_indices();
+  [[unroll]] for (int e = 0; e < fragment.length(); ++e) {
+    fragment[e] = uintBitsToFloat(smem[scratch() + row_of(indices[e]) * CHUNKS].x);
+  }
+  subgroup_sync();
+  return fragment;
+}
+
+FragmentA operand_indices() {
+  FragmentA indices;
+  coopMatLoad(indices, smem, INDICES_START + ACCUMULATOR_CHUNKS, FRAGMENT_K / 8,
+              gl_CooperativeMatrixLayoutRowMajor);
+  return indices;
+}
+
+uint index_of(Operand index) { return pack_operand(float(index), 0.0) & 0x3ffu; }
+#if MAY_CONVERT_IN_PLACE
+
+// Whether each thread holds the same elements of an operand as of an accumulator, as it does on
+// many devices. Then a conversion needn't pass through shared memory.
+bool layouts_match() {
+  Accumulator sums = accumulator_indices();
+  FragmentA operands = operand_indices();
+  if (sums.length() != operands.length()) return false;
+  bool match = true;
+  [[unroll]] for (int e = 0; e < sums.length(); ++e) {
+    if (index_of(operands[e]) != (floatBitsToUint(sums[e]) & 0x3ffu)) match = false;
+  }
+  return subgroupAll(match);
+}
+#endif
+
+void to_operands(Accumulator wide[SPAN / FRAGMENT_N], out FragmentA operands[SPAN / FRAGMENT_K],
+                 bool in_place) {
+  FragmentA operand = FragmentA(Operand(0.0));
+#if MAY_CONVERT_IN_PLACE
+  if (in_place) {
+    Accumulator sums = wide[0];
+    [[unroll]] for (int e = 0; e < operand.length(); ++e) operand[e] = Operand(sums[e]);
+    operands[0] = operand;
+    return;
+  }
+#endif
+  [[unroll]] for (int j = 0; j < SPAN / FRAGMENT_N; ++j) {
+    coopMatStore(wide[j], smem, scratch() + j * FRAGMENT_N / 4, SPAN / 4,
+                 gl_CooperativeMatrixLayoutRowMajor);
+  }
+  subgroup_sync();
+  FragmentA indices = operand_indices();
+  [[unroll]] for (int k = 0; k < SPAN / FRAGMENT_K; ++k) {
+    [[unroll]] for (int e = 0; e < operand.length(); ++e) {
+      uint number = index_of(indices[e]);
+      uint at = number / FRAGMENT_K * SPAN + number % FRAGMENT_K + k * FRAGMENT_K;
+      operand[e] = Operand(uintBitsToFloat(smem[scratch() + at / 4][at % 4]));
+    }
+    operands[k] = operand;
+  }
+  subgroup_sync();
+}
+#endif

@@ -1,0 +1,53 @@
+// Combines the splits' partial results and stores them. The order is fixed, so that the result is
+// the same on every run. Each thread takes one run of the result.
+void run() {
+  Index runs = ceil_div(RESULT_LENGTH, RESULT_RUN);
+  Index number = workgroup * THREADS + int(gl_LocalInvocationIndex);
+  Index line = quotient(number, runs), batch = quotient(line, RESULT_LINES);
+  if (batch >= BATCHES) return;
+  Position at = origin();
+  locate_batch(at, batch);
+  at[RESULT_LINE_AXIS] = line - batch * RESULT_LINES;
+  at[RESULT_RUN_AXIS] = (number - line * runs) * RESULT_RUN;
+
+  float sum[RESULT_RUN];
+  [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) sum[e] = 0.0;
+#if SOFTMAX
+  float row_max = LOWEST, total = 0.0;
+#endif
+  // Splits are read a few at a time, so that their loads overlap.
+  for (Index first = 0; first < splits; first += MERGE_UNROLL) {
+    float parts[MERGE_UNROLL][RESULT_RUN], weights[MERGE_UNROLL];
+#if SOFTMAX
+    float row_maxes[MERGE_UNROLL], old_max = row_max;
+#endif
+    [[unroll]] for (int i = 0; i < MERGE_UNROLL; ++i) {
+      Index slice = min(first + i, splits - 1) * BATCHES + batch;
+      read_partial(partial_address(slice, at), parts[i]);
+      weights[i] = 1.0;
+#if SOFTMAX
+      vec2 state = uintBitsToFloat(ReadWords2(state_address(slice, at[QUERY_AXIS])).value);
+      row_maxes[i] = state.x;
+      weights[i] = state.y;
+      row_max = max(row_max, state.x);
+#endif
+    }
+#if SOFTMAX
+    float rescale = weight_of(old_max, row_max);
+    total *= rescale;
+    [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) sum[e] *= rescale;
+#endif
+    [[unroll]] for (int i = 0; i < MERGE_UNROLL; ++i) {
+      if (first + i >= splits) continue;
+#if SOFTMAX
+      weights[i] *= weight_of(row_maxes[i], row_max);
+      total += weights[i];
+#endif
+      [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) sum[e] += parts[i][e] * weights[i];
+    }
+  }
+#if SOFTMAX
+  [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) sum[e] = finalize(sum[e] / total, total);
+#endif
+  store(at, sum);
+}

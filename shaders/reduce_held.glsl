@@ -1,5 +1,0 @@
-void sweep$N(Position at) {
-  $START
-  walk$N(at, Index(0));
-  $COMBINE
-}
