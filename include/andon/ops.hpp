@@ -133,6 +133,12 @@ Value rms_norm(const Operand& x, const Operand& weight, double eps = 1e-5);
 Value gelu(const Operand& x, bool approximate = false);
 Value silu(const Operand& x);
 Value relu(const Operand& x);
+/// log(1 + exp(x)), without overflow.
+Value softplus(const Operand& x);
+/// minimum(maximum(x, low), high).
+Value clip(const Operand& x, const Operand& low, const Operand& high);
+/// log(sum(exp(x))), without overflow. A row that is empty or all -Inf gives -Inf.
+Value logsumexp(const Operand& x, const Axes& axes = {}, bool keep = false);
 
 struct AttentionOptions {
   std::optional<double> scale{};  ///< By default 1 / sqrt(depth).

@@ -122,4 +122,28 @@ Value relu(const Operand& x) {
 }
 const Registration kRelu(relu, "relu(x: Value, /)", "maximum(x, 0).");
 
+Value softplus(const Operand& x) {
+  const Op op("softplus", {x});
+  const Value value = op.float_tensor(x);
+  const Value wide = cast(value, f32);
+  // softplus(x) = max(x, 0) + log(1 + e), where e = exp(-|x|). Adding 1 would lose a small e, so
+  // the logarithm is the series of 2 atanh(s), with s = e / (e + 2), which is at most 1/3.
+  const Value e = exp(-abs(wide));
+  const Value s = e / (e + 2);
+  const Value square = s * s;
+  Value series = square * (2.0 / 13) + 2.0 / 11;
+  for (const double power : {9, 7, 5, 3, 1}) series = series * square + 2 / power;
+  return cast(maximum(wide, 0) + s * series, value.dtype());
+}
+const Registration kSoftplus(softplus, "softplus(x: Value, /)",
+                             "log(1 + exp(x)), without overflow.");
+
+Value clip(const Operand& x, const Operand& low, const Operand& high) {
+  const Op op("clip", {x, low, high});
+  const DType type = op.common_type(std::vector{x, low, high});
+  return minimum(maximum(op.tensor(x, type), low), high);
+}
+const Registration kClip(clip, "clip(x: Value, low: Operand, high: Operand)",
+                         "minimum(maximum(x, low), high). NaN propagates.");
+
 }  // namespace andon

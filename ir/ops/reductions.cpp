@@ -90,6 +90,20 @@ Value mean(const Operand& x, const Axes& axes, bool keep) {
 const Registration kMean(mean, "mean(x: Value, axis: Axes = None, keepdims: bool = False)",
                          "The mean over `axis`. Takes only floats.");
 
+Value logsumexp(const Operand& x, const Axes& axes, bool keep) {
+  const Op op("logsumexp", {x});
+  const Value value = op.float_tensor(x);
+  const Value wide = cast(value, f32);
+  const Value top = reduce(op, Reduction::max, wide, axes, keepdims);
+  const Value rest = log(sum(exp(wide - top), axes, keep));
+  const Value shift = op.reshaped(top, rest.shape());
+  // An infinite maximum is the answer by itself, and has made `rest` NaN.
+  return cast(shift + where(isinf(shift), 0, rest), value.dtype());
+}
+const Registration kLogsumexp(
+    logsumexp, "logsumexp(x: Value, axis: Axes = None, keepdims: bool = False)",
+    "log(sum(exp(x))) over `axis`, without overflow. A row that is empty or all -Inf gives -Inf.");
+
 Value any(const Operand& x, const Axes& axes, bool keep) {
   const Op op("any", {x});
   return reduce_bools(op, Reduction::max, op.tensor(x), axes, keep);

@@ -20,6 +20,7 @@ __all__ = [
     "broadcast_to",
     "cast",
     "ceil",
+    "clip",
     "concat",
     "cos",
     "cumsum",
@@ -44,6 +45,7 @@ __all__ = [
     "logical_and",
     "logical_not",
     "logical_or",
+    "logsumexp",
     "lt",
     "matmul",
     "max",
@@ -68,6 +70,7 @@ __all__ = [
     "sin",
     "slice",
     "softmax",
+    "softplus",
     "sqrt",
     "sub",
     "sum",
@@ -324,6 +327,11 @@ def cast(x: Value, dtype: Any) -> Value:
     return apply_op("cast", x, dtype=dtype)
 
 
+def clip(x: Value, low: Operand, high: Operand) -> Value:
+    """minimum(maximum(x, low), high). NaN propagates."""
+    return apply_op("clip", x, low, high)
+
+
 def concat(parts: Sequence[Value], axis: int = 0) -> Value:
     """Joins the parts along `axis`."""
     return apply_op("concat", *parts, axis=axis)
@@ -366,6 +374,13 @@ def layer_norm(x: Value, weight: Operand = 1, bias: Operand = 0, eps: float = 1e
 def log_softmax(x: Value, axis: int = -1) -> Value:
     """log(softmax(x)), without underflow."""
     return apply_op("log_softmax", x, axis=axis)
+
+
+def logsumexp(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """log(sum(exp(x))) over `axis`, without overflow. A row that is empty or all -Inf gives
+    -Inf.
+    """
+    return apply_op("logsumexp", x, axis=axis, keepdims=keepdims)
 
 
 def matmul(a: Value, b: Value, *, alpha: float = 1.0, dtype: Any = None) -> Value:
@@ -445,6 +460,11 @@ def slice(
 def softmax(x: Value, axis: int = -1) -> Value:
     """exp(x) / sum(exp(x)) along `axis`, without overflow."""
     return apply_op("softmax", x, axis=axis)
+
+
+def softplus(x: Value, /) -> Value:
+    """log(1 + exp(x)), without overflow."""
+    return apply_op("softplus", x)
 
 
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:

@@ -161,6 +161,23 @@ TEST_P(Elementwise, NarrowFloatsComputeInF32) {
   for (const std::int64_t n : {1, 131}) trial.run({{"n", n}});
 }
 
+TEST_P(Elementwise, ClipKeepsValuesWithinItsBounds) {
+  Trial trial(path(), GuardMode::off);
+  trial.expect(clip(floats(trial, {-kInf, -3, 0.5, 3, kNan}), -1, 2), {-1, -1, 0.5, 2, kNan});
+  // As in NumPy, the upper bound wins when the two cross.
+  trial.expect(clip(integers(trial, {-5, 1, 9}, i32), integers(trial, {0, 7, 0}, i32), 4),
+               {0, 4, 4});
+  trial.run();
+}
+
+TEST_P(Elementwise, SoftplusNeitherOverflowsNorLosesSmallResults) {
+  Trial trial(path());
+  trial.expect(softplus(floats(trial, {-kInf, -200, 200})), {0, 0, 200}, 1e-6);
+  trial.expect(softplus(floats(trial, {0, 1})), {std::log(2), std::log1p(std::exp(1))}, 1e-6);
+  trial.expect(softplus(floats(trial, {-30})) * std::exp(30), {1}, 1e-5);
+  trial.run();
+}
+
 TEST_P(Elementwise, SizesAndRangesAreOperands) {
   Trial trial(path());
   const Value x = trial.input({"past + 1", 3});

@@ -149,6 +149,23 @@ TEST_P(Rows, SoftmaxOfABadRowIsNan) {
   trial.run();
 }
 
+TEST_P(Rows, LogsumexpIsOneKernelAndPassesAMaskedRowOn) {
+  Trial trial(path());
+  const Tensor x = Tensor::from({100, 100, -kInf, 5, -kInf, -kInf}, {3, 2});
+  trial.expect(logsumexp(trial.given(x), -1), {100 + std::log(2), 5, -kInf}, 1e-6);
+  trial.run();
+  EXPECT_EQ(trial.kernels(), "reduce");
+}
+
+TEST_P(Rows, LogsumexpOfABadOrEmptyRowIsAsInNumpy) {
+  Trial trial(path(), GuardMode::off);
+  const Tensor x = Tensor::from({1, kInf, -kInf, kInf, kInf, kNan}, {3, 2});
+  trial.expect(logsumexp(trial.given(x), -1, keepdims), {kInf, kInf, kNan});
+  trial.expect(logsumexp(trial.input({2, 0}), -1), {-kInf, -kInf});
+  trial.check(logsumexp(trial.input({5, 7, 9}, f16), {0, 2}));
+  trial.run();
+}
+
 TEST_P(Rows, LayerNormAfterAResidualIsOneKernel) {
   Trial trial(path());
   // Far from zero, where the mean of squares less the squared mean would lose every digit.
