@@ -14,22 +14,42 @@ using ir::NodeId;
 using ir::NodeKind;
 using ir::ScalarOp;
 
-bool is_scalar(const ir::Graph& graph, NodeId id) {
-  return std::ranges::all_of(graph[behind_views(graph, id)].shape,
-                             [](const Size& size) { return size == 1; });
+/// The search behind a factor visits at most this many nodes. If it gives up, the only cost is a
+/// guard that was not needed.
+constexpr std::size_t kMaxFactorNodes = 32;
+
+bool is_sum(const Node& node) {
+  return node.kind == NodeKind::reduce && node.reduction == ir::Reduction::sum;
+}
+
+/// Whether an infinity in an operand always leaves an infinity, a NaN or 0 in the node.
+bool is_spoilt_by_infinity(const Node& node) {
+  using enum ScalarOp;
+  return is_map_of(node, {add, sub, mul, div, neg, abs, sqrt, rsqrt, cast}) || is_sum(node) ||
+         (ir::is_view(node.kind) && node.kind != NodeKind::slice);
+}
+
+/// Whether `factor` can scale a mask in `x`. A norm's factor can't, since it is computed from `x`
+/// and the mask would spoil it.
+bool can_scale(const ir::Graph& graph, NodeId factor, NodeId x) {
+  std::vector<NodeId> reached{factor};
+  for (std::size_t i = 0; i < reached.size() && i < kMaxFactorNodes; ++i) {
+    if (reached[i] == x) return false;
+    const Node& node = graph[reached[i]];
+    if (!is_float(node.dtype) || !is_spoilt_by_infinity(node)) continue;
+    reached.insert(reached.end(), node.operands.begin(), node.operands.end());
+  }
+  return true;
 }
 
 bool map_forwards_mask(const ir::Graph& graph, const Node& node, std::size_t operand) {
   using enum ScalarOp;
   if (node.op == where) return operand > 0;
-  if (node.op == sub) return operand == 0;
-  if (node.op == div) return operand == 0 && is_scalar(graph, node.operands[1]);
-  if (node.op == mul) {
-    // A mask may be scaled by a scalar, or be written as `ones * -inf`.
-    return is_scalar(graph, node.operands[1 - operand]) ||
-           uniform_value(graph, node.operands[operand]).has_value();
+  if (is_map_of(node, {sub, div}) && operand > 0) return false;
+  if (is_map_of(node, {mul, div})) {
+    return can_scale(graph, node.operands[1 - operand], node.operands[operand]);
   }
-  return is_map_of(node, {add, maximum, minimum, cast});
+  return is_map_of(node, {add, sub, maximum, minimum, cast, floor, ceil, trunc, round});
 }
 
 /// Whether a mask's -Inf in that operand still counts as a mask's in the node's result.
@@ -78,6 +98,16 @@ bool MaskPaths::inherits(NodeId id, std::size_t operand) const {
          forwards_mask(graph_, graph_[id], operand);
 }
 
+std::optional<MaskPaths::LogSumExp> MaskPaths::log_sum_exp(NodeId id) const {
+  if (!is_map(graph_[id], ScalarOp::log)) return std::nullopt;
+  NodeId sum = graph_[id].operands[0];
+  if (graph_[sum].kind == NodeKind::reshape) sum = graph_[sum].operands[0];
+  if (!is_sum(graph_[sum])) return std::nullopt;
+  const Node& term = graph_[graph_[sum].operands[0]];
+  if (!is_map(term, ScalarOp::exp) || !may_hold_mask(term.operands[0])) return std::nullopt;
+  return LogSumExp{sum, term.operands[0]};
+}
+
 MaskPaths::MinusInf MaskPaths::classify(NodeId id) const {
   const Node& node = graph_[id];
   if (!is_float(node.dtype) || node.kind == NodeKind::iota) return MinusInf::never;
@@ -97,7 +127,7 @@ MaskPaths::MinusInf MaskPaths::classify(NodeId id) const {
       return MinusInf::from_mask;
     }
   }
-  return MinusInf::computed;
+  return log_sum_exp(id) ? MinusInf::from_mask : MinusInf::computed;
 }
 
 }  // namespace andon::codegen

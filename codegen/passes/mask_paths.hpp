@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "ir/graph/graph.hpp"
@@ -24,6 +25,14 @@ class MaskPaths {
   bool may_hold_computed_inf(ir::NodeId id) const { return states_[id] == MinusInf::computed; }
   /// Whether a mask's -Inf may reach a node through its operand number `operand`.
   bool inherits(ir::NodeId id, std::size_t operand) const;
+
+  struct LogSumExp {
+    ir::NodeId sum;
+    ir::NodeId exponent;
+  };
+  /// If a node is log(sum(exp(x))) of an x that may hold a mask, its parts. Such a node holds a
+  /// mask's -Inf where a whole row of x does, though it inherits none from its own operand.
+  std::optional<LogSumExp> log_sum_exp(ir::NodeId id) const;
 
  private:
   /// Where a -Inf in a node may come from. With `from_mask` it may also be computed.

@@ -1,6 +1,7 @@
 #include "codegen/passes/patterns.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "support/strings.hpp"
 
@@ -64,6 +65,11 @@ std::optional<double> uniform_value(const ir::Graph& graph, NodeId id) {
   const auto number = splat_value(graph, id);
   if (!number || !is_float(graph[id].dtype)) return std::nullopt;
   return number->real;
+}
+
+bool has_infinite_operand(const ir::Graph& graph, const Node& node) {
+  return std::ranges::any_of(
+      node.operands, [&](NodeId id) { return std::isinf(uniform_value(graph, id).value_or(0)); });
 }
 
 bool any_element(const Node& constant, bool (*test)(double)) {

@@ -24,6 +24,8 @@ std::optional<ir::Number> splat_value(const ir::Graph& graph, ir::NodeId id);
 bool is_splat(const ir::Graph& graph, ir::NodeId id, double value);
 /// The value of a float constant of one element, seen through any chain of views.
 std::optional<double> uniform_value(const ir::Graph& graph, ir::NodeId id);
+/// Whether an operand of `node` is +Inf everywhere, or -Inf everywhere.
+bool has_infinite_operand(const ir::Graph& graph, const ir::Node& node);
 /// Whether `test` holds for any element of a float constant.
 bool any_element(const ir::Node& constant, bool (*test)(double));
 

@@ -1,12 +1,13 @@
 #include "codegen/passes/place_guards.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <iterator>
 #include <utility>
 #include <vector>
 
 #include "codegen/passes/mask_paths.hpp"
+#include "codegen/passes/masked_rows.hpp"
+#include "codegen/passes/nan_tests.hpp"
 #include "codegen/passes/patterns.hpp"
 
 namespace andon::codegen {
@@ -21,14 +22,6 @@ using ir::ScalarOp;
 /// How deep to search a condition, or a chain of `where`s, for a test that replaces an infinity. If
 /// one is missed, a guard may trip needlessly, and the diagnosis then dismisses it.
 constexpr int kMaxSearchDepth = 4;
-
-bool is_ordering(const Node& node) {
-  return node.kind == NodeKind::map && ir::is_ordering(node.op);
-}
-
-bool is_comparison(const Node& node) {
-  return node.kind == NodeKind::map && ir::is_comparison(node.op);
-}
 
 class Placer {
  public:
@@ -60,25 +53,22 @@ class Placer {
   }
 
   /// Guards each value whose NaNs would vanish in a comparison or an integer cast, unless the graph
-  /// itself tests that value for NaN.
+  /// is sure to test each of those elements for NaN. Where it tests only some, the diagnosis
+  /// dismisses those.
   void guard_lost_nans() {
-    const std::vector<NodeId> origins = nan_origins();
-    std::vector<bool> tested(graph_.nodes.size());
-    const auto note_test = [&](NodeId test) {
-      const NodeId subject = tested_for_nan(graph_[test]);
-      if (subject != ir::kNoNode && origins[subject] != ir::kNoNode) {
-        tested[origins[subject]] = true;
-      }
-    };
-    for (const ir::Output& output : graph_.outputs) note_test(output.node);
-    for (const Node& user : graph_.nodes) {
-      if (!lets_nan_win(user)) std::ranges::for_each(user.operands, note_test);
-    }
+    const NanTests tests(graph_);
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      for (const NodeId value : nans_lost_by(graph_[id])) {
-        if (origins[value] == ir::kNoNode || tested[origins[value]]) continue;
+      for (const NodeId value : nans_lost_by(graph_, graph_[id])) {
+        if (tests.covers(value, id)) continue;
         add({.reason = GuardReason::lost_nan, .checks = ir::kNan}, {value, id});
       }
+    }
+  }
+
+  /// Guards each product whose overflow could make a row look fully masked.
+  void guard_masked_rows() {
+    for (const MaskedRows& rows : find_masked_rows(graph_)) {
+      add({.reason = GuardReason::made_inf, .checks = ir::kNegativeInf}, {rows.product});
     }
   }
 
@@ -146,7 +136,7 @@ class Placer {
       return std::ranges::any_of(
           test.operands, [&](NodeId part) { return finds_infinity(part, branch, depth - 1); });
     }
-    if (test.op != ScalarOp::isinf && !has_infinite_operand(test)) return false;
+    if (test.op != ScalarOp::isinf && !has_infinite_operand(graph_, test)) return false;
     return std::ranges::any_of(test.operands, [&](NodeId subject) {
       if (is_map(graph_[subject], ScalarOp::abs)) subject = graph_[subject].operands[0];
       return selects(branch, subject, kMaxSearchDepth);
@@ -159,82 +149,6 @@ class Placer {
     return id == value || (depth > 0 && is_map(node, ScalarOp::where) &&
                            (selects(node.operands[1], value, depth - 1) ||
                             selects(node.operands[2], value, depth - 1)));
-  }
-
-  bool is_infinite(NodeId id) const { return std::isinf(uniform_value(graph_, id).value_or(0)); }
-
-  bool has_infinite_operand(const Node& node) const {
-    return std::ranges::any_of(node.operands, [&](NodeId id) { return is_infinite(id); });
-  }
-
-  /// For each node, the earliest node that has the same NaNs, which may be itself; or kNoNode if it
-  /// can't hold a NaN. A test of one node for NaN covers all those with the same origin.
-  std::vector<NodeId> nan_origins() const {
-    std::vector<NodeId> origins(graph_.nodes.size(), ir::kNoNode);
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      const Node& node = graph_[id];
-      if (!is_float(node.dtype) || node.kind == NodeKind::iota || node.kind == NodeKind::size) {
-        continue;
-      }
-      if (node.kind == NodeKind::constant && !any_element(node, [](double x) { return x != x; })) {
-        continue;
-      }
-      const NodeId same = same_nans_as(node);
-      origins[id] = same == ir::kNoNode ? id : origins[same];
-    }
-    return origins;
-  }
-
-  /// The operand that is NaN exactly where `node` is, if there is one.
-  NodeId same_nans_as(const Node& node) const {
-    if (ir::is_view(node.kind)) return node.operands[0];
-
-    using enum ScalarOp;
-    if (is_map_of(node, {cast, abs, neg, floor, ceil, trunc, round})) return node.operands[0];
-    if (!is_map_of(node, {add, sub, mul, div})) return ir::kNoNode;
-    const auto is_normal_constant = [&](NodeId id) {
-      return std::isnormal(uniform_value(graph_, id).value_or(0));
-    };
-    if (is_normal_constant(node.operands[1])) return node.operands[0];
-    return is_normal_constant(node.operands[0]) ? node.operands[1] : ir::kNoNode;
-  }
-
-  /// The value whose NaNs `node` looks for, as `isnan(x)`, `x != x` and `abs(x) < inf` do.
-  NodeId tested_for_nan(const Node& node) const {
-    if (is_map(node, ScalarOp::isnan)) return node.operands[0];
-    if (!is_comparison(node)) return ir::kNoNode;
-    if (node.operands[0] == node.operands[1]) return node.operands[0];
-    if (!is_ordering(node) || !has_infinite_operand(node)) return ir::kNoNode;
-    return node.operands[is_infinite(node.operands[0]) ? 1 : 0];
-  }
-
-  /// The value that `node` compares with its own row's max or min, as an argmax does.
-  NodeId searched_for_extreme(const Node& node) const {
-    if (!is_comparison(node)) return ir::kNoNode;
-    for (const std::size_t i : {0U, 1U}) {
-      const Node& other = graph_[behind_views(graph_, node.operands[1 - i])];
-      if (other.kind == NodeKind::reduce && other.reduction != ir::Reduction::sum &&
-          behind_views(graph_, other.operands[0]) == behind_views(graph_, node.operands[i])) {
-        return node.operands[i];
-      }
-    }
-    return ir::kNoNode;
-  }
-
-  /// Whether `node` is the `or` by which an argmax treats NaN as the extreme. That test for NaN
-  /// does not count as handling it: the argmax returns a position, and the NaN is still lost.
-  bool lets_nan_win(const Node& node) const {
-    return is_map(node, ScalarOp::logical_or) && std::ranges::any_of(node.operands, [&](NodeId id) {
-             return searched_for_extreme(graph_[id]) != ir::kNoNode;
-           });
-  }
-
-  /// The operands whose NaNs leave no trace in the result of `node`.
-  std::vector<NodeId> nans_lost_by(const Node& node) const {
-    if (const NodeId row = searched_for_extreme(node); row != ir::kNoNode) return {row};
-    const bool loses =
-        is_ordering(node) || (is_map(node, ScalarOp::cast) && is_integer(node.dtype));
-    return loses ? node.operands : std::vector<NodeId>{};
   }
 
   const ir::Graph& graph_;
@@ -250,6 +164,7 @@ ir::Graph place_guards(ir::Graph graph, GuardMode mode) {
   if (mode != GuardMode::off) {
     placer.guard_outputs();
     placer.guard_lost_nans();
+    placer.guard_masked_rows();
   }
   std::ranges::move(placer.take(), std::back_inserter(graph.nodes));
   return graph;

@@ -113,6 +113,13 @@ std::string operation_text(const ir::Node& node, const ChainLink& link) {
   return cat(ir::primitive_name(node), "(", joined(link.operands, ", "), ")");
 }
 
+std::string cause_of_turn(const ir::Graph& graph, const ChainLink& link) {
+  const ir::Node& node = graph[link.element.node];
+  const bool whole_row =
+      ir::is_map(node, ScalarOp::sub) && link.operands.back() < 0 && subtracts_row_max(graph, node);
+  return whole_row ? "every entry of its row is -Inf" : common_cause(graph, link);
+}
+
 std::string common_cause(const ir::Graph& graph, const ChainLink& link) {
   const ir::Node& node = graph[link.element.node];
   const bool is_map = node.kind == NodeKind::map;

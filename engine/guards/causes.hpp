@@ -15,5 +15,7 @@ std::string number_text(double value);
 std::string operation_text(const ir::Node& node, const ChainLink& link);
 /// Why a node made a bad value, where the cause is a common one; otherwise empty.
 std::string common_cause(const ir::Graph& graph, const ChainLink& link);
+/// Why a link turns an infinity that is already a fault into a NaN. No mask is blamed for that.
+std::string cause_of_turn(const ir::Graph& graph, const ChainLink& link);
 
 }  // namespace andon::engine::guards

@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "engine/guards/long_rows.hpp"
 #include "support/strings.hpp"
 
 namespace andon::engine::guards {
@@ -72,6 +73,7 @@ class Backtracker {
         interpreter_(std::move(interpreter)) {}
 
   std::vector<ChainLink> from(ElementValue found) {
+    replay_.bind_long_results(*interpreter_, found.element.node);
     std::vector<ChainLink> chain;
     for (std::optional<ElementValue> at = std::move(found); at;) {
       ChainLink& link = chain.emplace_back(ChainLink{at->element, at->value, at->value});
@@ -88,14 +90,21 @@ class Backtracker {
 
   /// Fills in the link, and returns the operand to blame, if there is one.
   std::optional<ElementValue> step_back(ChainLink& link) {
-    link.exact = interpreter_->recompute(link.element).number.real;
-    if (std::isfinite(stored(link.element, link.exact))) retry_unfused(link);
+    const std::optional<RowSummary> row =
+        summarise_long_row(replay_, *interpreter_, link.element, link.value);
+    link.exact = row ? row->value : interpreter_->recompute(link.element).number.real;
+    if (!row && std::isfinite(stored(link.element, link.exact))) retry_unfused(link);
     const double value = stored(link.element, link.exact);
     // A device's order of summation may turn an infinity into a NaN. Reporting the interpreter's
     // value instead gives the same kind of fault on every device.
     if (!std::isfinite(value)) link.value = value;
-    record_operands(link);
-    return blamed_operand(link);
+    const std::vector<ElementRange> parts = row ? row->suspects : interpreter_->parts(link.element);
+    record_operands(link, parts);
+    if (row) {
+      link.terms = row->terms;
+      link.magnitude = row->magnitude;
+    }
+    return blamed_operand(link, parts);
   }
 
   /// For an element that is bad on the device but finite when interpreted, which means that the
@@ -110,12 +119,11 @@ class Backtracker {
     link.exact = interpreter_->recompute(link.element).number.real;
   }
 
-  /// Calls `visit` once for each term of `element`, with that term's operand elements and their
-  /// values.
+  /// Calls `visit` once for each term of `element` in `parts`, with that term's operand elements
+  /// and their values.
   template <typename Visit>
-  void for_each_term(Element element, const Visit& visit) {
+  void for_each_term(Element element, std::span<const ElementRange> parts, const Visit& visit) {
     const ir::Node& node = graph_[element.node];
-    const std::vector<ElementRange> parts = interpreter_->parts(element);
     const std::size_t width = term_width(node);
     std::vector<ElementValue> term(width);
     std::vector<ElementInterpreter::Values> values(width);
@@ -131,9 +139,9 @@ class Backtracker {
     }
   }
 
-  void record_operands(ChainLink& link) {
+  void record_operands(ChainLink& link, std::span<const ElementRange> parts) {
     double largest = -1;
-    for_each_term(link.element, [&](std::span<const ElementValue> term) {
+    for_each_term(link.element, parts, [&](std::span<const ElementValue> term) {
       double size = 1;
       for (const ElementValue& factor : term) size *= std::abs(factor.value);
       ++link.terms;
@@ -145,11 +153,12 @@ class Backtracker {
     });
   }
 
-  std::optional<ElementValue> blamed_operand(const ChainLink& link) {
+  std::optional<ElementValue> blamed_operand(const ChainLink& link,
+                                             std::span<const ElementRange> parts) {
     const ir::Node& node = graph_[link.element.node];
     Suspicion strongest = Suspicion::none;
     std::optional<ElementValue> blamed;
-    for_each_term(link.element, [&](std::span<const ElementValue> term) {
+    for_each_term(link.element, parts, [&](std::span<const ElementValue> term) {
       if (is_map(node, ScalarOp::where)) term = term.subspan(term[0].value != 0 ? 1 : 2, 1);
       for (const ElementValue& operand : term) {
         const Suspicion suspicion = suspect(link, operand, strongest);

@@ -1,6 +1,7 @@
 #include "engine/guards/element_interpreter.hpp"
 
 #include <array>
+#include <atomic>
 #include <limits>
 #include <optional>
 #include <utility>
@@ -22,7 +23,14 @@ constexpr double kMatrixUnitSlack = 8;
 
 bool is_repeat(const ElementRange& range) { return range.step == 0 && range.count > 1; }
 
+std::atomic<std::int64_t>& interpreted_count() {
+  static constinit std::atomic<std::int64_t> count{0};
+  return count;
+}
+
 }  // namespace
+
+std::int64_t interpreted_elements() { return interpreted_count(); }
 
 /// A range that is being computed from its parts. Each part is consumed as it arrives, so a long
 /// row is never in memory all at once. Tasks are kept on an explicit stack, so a deep graph needs
@@ -82,6 +90,7 @@ ElementInterpreter::Values ElementInterpreter::load(const ElementRange& range,
                                                     const Tensor& tensor) const {
   auto values = std::make_shared<std::vector<BoundedValue>>();
   values->reserve(range.count);
+  interpreted_count() += range.count;
   const auto* data = static_cast<const std::byte*>(tensor.data());
   const DType dtype = tensor.dtype();
   for (const ElementRange& run : sized_graph_.offsets(range, {tensor.strides()})) {
@@ -112,6 +121,7 @@ ElementInterpreter::Values ElementInterpreter::leaf_values(const ElementRange& r
 
 ElementInterpreter::Values ElementInterpreter::round_and_cache(const ElementRange& range,
                                                                std::vector<BoundedValue> values) {
+  interpreted_count() += range.count;
   for (BoundedValue& value : values) {
     double& real = value.number.real;
     real = arithmetic_.round_to_f32 ? static_cast<float>(real) : reference::in_f32_range(real);

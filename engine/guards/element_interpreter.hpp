@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -22,6 +23,9 @@ struct Arithmetic {
   double epsilon = 0;
 };
 
+/// How many elements this process has interpreted or loaded. Tests bound a diagnosis's work by it.
+std::int64_t interpreted_elements();
+
 class ElementInterpreter {
  public:
   using Values = std::shared_ptr<const std::vector<BoundedValue>>;
@@ -35,6 +39,8 @@ class ElementInterpreter {
   void bind(ir::NodeId id, Tensor value) { bound_.insert_or_assign(id, std::move(value)); }
   void unbind(ir::NodeId id) { bound_.erase(id); }
   bool is_bound(ir::NodeId id) const { return bound_.contains(id); }
+  /// The tensor of a node that is bound.
+  const Tensor& bound(ir::NodeId id) const { return bound_.at(id); }
   /// Drops the cached results, which are stale once other nodes are bound.
   void clear_cache();
 

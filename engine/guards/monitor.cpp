@@ -8,6 +8,7 @@
 #include <set>
 #include <utility>
 
+#include "codegen/passes/masked_rows.hpp"
 #include "engine/counters.hpp"
 #include "engine/guards/report.hpp"
 #include "engine/guards/reproducer.hpp"
@@ -22,21 +23,22 @@ using ir::GuardReason;
 using ir::NodeId;
 
 /// Guards are searched in increasing order of this. The user's own come first, and then the
-/// outputs, whose search needs no new plan. Nothing means that the guard has no search of its own.
-std::optional<int> search_order(GuardReason reason) {
+/// outputs, whose search needs no new plan.
+int search_order(GuardReason reason) {
   switch (reason) {
     case GuardReason::user: return 0;
     case GuardReason::output: return 1;
     case GuardReason::lost_nan: return 2;
-    case GuardReason::made_inf:
-    case GuardReason::index: return std::nullopt;
+    case GuardReason::made_inf: return 3;
+    case GuardReason::index: return 4;
   }
   unhandled_enumerator();
 }
 
 /// The guards whose values must be searched for a bad element. A -Inf that was computed on a mask's
 /// path matters only if it reaches an output, so the outputs downstream of it are searched in its
-/// place. The reference device sets no status, so there every guard is searched.
+/// place; or if it may make a row look fully masked. The reference device sets no status, so there
+/// every guard is searched.
 std::vector<NodeId> guards_to_search(const FinishedCall& call) {
   const ir::Graph& graph = call.prepared;
   std::vector<bool> raised(graph.nodes.size(), !call.trace);
@@ -44,6 +46,10 @@ std::vector<NodeId> guards_to_search(const FinishedCall& call) {
   for (const NodeId id : call.tripped) {
     raised[id] = true;
     if (graph[id].guard.reason == GuardReason::made_inf) downstream[graph[id].operands[0]] = true;
+  }
+  std::vector<bool> fills_rows(graph.nodes.size());
+  for (const codegen::MaskedRows& rows : codegen::find_masked_rows(graph)) {
+    fills_rows[rows.product] = true;
   }
   std::vector<NodeId> guards;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -53,7 +59,8 @@ std::vector<NodeId> guards_to_search(const FinishedCall& call) {
     }
     if (node.kind != ir::NodeKind::guard) continue;
     const GuardReason reason = node.guard.reason;
-    if (!search_order(reason)) continue;
+    if (reason == GuardReason::index) continue;
+    if (reason == GuardReason::made_inf && !fills_rows[node.operands[0]]) continue;
     const bool lets_masks_out =
         reason == GuardReason::output && (node.guard.checks & ir::kNegativeInf) == 0;
     if (raised[id] || (lets_masks_out && downstream[id])) guards.push_back(id);
@@ -67,6 +74,7 @@ std::vector<NodeId> guards_to_search(const FinishedCall& call) {
 
 struct Monitor::State {
   const Options options;
+  ProbeCache probes{options};
   std::atomic<bool> weights_scanned{false};
   mutable std::mutex mutex{};
   /// What has been logged, and is not reported again: guard nodes, and in strict mode the nodes
@@ -170,7 +178,7 @@ Monitor::Monitor(const Options& options) : state_(new State{options}) {
 Monitor::~Monitor() = default;
 
 void Monitor::examine(const FinishedCall& call) {
-  Replay replay(call);
+  Replay replay(call, state_->probes);
   // A gather with a bad index gives meaningless values, so bad indices are reported before anything
   // else.
   std::vector<NodeId> tripped(call.tripped.begin(), call.tripped.end());

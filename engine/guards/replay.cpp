@@ -55,6 +55,21 @@ std::shared_ptr<ElementInterpreter> Replay::unfused_interpreter(NodeId id) {
   return fused.empty() ? nullptr : interpreter_for(call_.trace(fused));
 }
 
+void Replay::bind_long_results(ElementInterpreter& interpreter, NodeId id) const {
+  if (!has_kernels()) return;
+  std::vector<bool> needed(id + 1);
+  needed[id] = true;
+  std::vector<NodeId> missing;
+  for (NodeId at = id; at >= 0; --at) {
+    if (!needed[at]) continue;
+    for (const NodeId operand : call_.prepared[at].operands) needed[operand] = true;
+    if (!interpreter.is_bound(at) && has_long_rows(sized_graph_, at)) missing.push_back(at);
+  }
+  if (missing.empty()) return;
+  const std::shared_ptr<ElementInterpreter> storing = interpreter_for(call_.trace(missing));
+  for (const NodeId at : missing) interpreter.bind(at, storing->bound(at));
+}
+
 std::shared_ptr<ElementInterpreter> Replay::interpreter_for(const Trace& trace) const {
   auto interpreter =
       std::make_shared<ElementInterpreter>(sized_graph_, Arithmetic{.round_to_f32 = true});

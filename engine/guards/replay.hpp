@@ -8,13 +8,14 @@
 
 #include "engine/guards/element_interpreter.hpp"
 #include "engine/guards/monitor.hpp"
+#include "engine/guards/probe.hpp"
 
 namespace andon::engine::guards {
 
 class Replay {
  public:
-  explicit Replay(const FinishedCall& call)
-      : call_(call), sized_graph_(call.prepared, call.sizes) {}
+  Replay(const FinishedCall& call, ProbeCache& probes)
+      : call_(call), probes_(probes), sized_graph_(call.prepared, call.sizes) {}
 
   const FinishedCall& call() const { return call_; }
   const SizedGraph& sized_graph() const { return sized_graph_; }
@@ -31,6 +32,13 @@ class Replay {
   /// Like `interpreter()`, but the device also stores the intermediate values of the kernel that
   /// computes `id`. Null if there are none to add.
   std::shared_ptr<ElementInterpreter> unfused_interpreter(ir::NodeId id);
+  /// Binds the results of the long reductions, scans and products that `id` depends on, where the
+  /// call's kernels did not store them. One such element would take too long to interpret.
+  void bind_long_results(ElementInterpreter& interpreter, ir::NodeId id) const;
+  /// A probe of the values that `interpreter` sees.
+  Probe probe(const ElementInterpreter& interpreter) const {
+    return {probes_, interpreter, has_kernels()};
+  }
   /// Whether `interpreter()` has been called, and so whether the call was run again for it.
   bool has_interpreter() const { return interpreter_ != nullptr; }
 
@@ -39,6 +47,7 @@ class Replay {
   std::shared_ptr<ElementInterpreter> reference_interpreter() const;
 
   const FinishedCall& call_;
+  ProbeCache& probes_;
   SizedGraph sized_graph_;
   std::optional<Trace> trace_;
   std::shared_ptr<ElementInterpreter> interpreter_;

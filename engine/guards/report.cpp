@@ -90,6 +90,9 @@ std::string guard_text(const ir::Graph& graph, NodeId guard) {
   if (node.guard.reason == ir::GuardReason::output) {
     return cat("in output '", graph.outputs[node.guard.output].name, "'");
   }
+  if (node.guard.reason == ir::GuardReason::made_inf) {
+    return cat("about to pass for a fully masked row in ", ir::describe(graph.source_of(guard)));
+  }
   return cat(node.guard.reason == ir::GuardReason::user ? "in " : "about to be lost in ",
              ir::describe(graph.source_of(guard)));
 }
@@ -132,7 +135,7 @@ std::string turn_text(const ir::Graph& graph, const Namer& namer,
   const auto turn =
       std::ranges::find_if(chain, [](const ChainLink& x) { return std::isnan(x.value); });
   if (turn == chain.end()) return {};
-  const std::string how = common_cause(graph, *turn);
+  const std::string how = cause_of_turn(graph, *turn);
   return cat("the infinity became NaN in ", step_text(namer.step(turn->element, turn->value)),
              how.empty() ? "" : ", as ", how);
 }

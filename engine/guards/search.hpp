@@ -31,8 +31,8 @@ std::optional<ElementValue> first_non_finite(
 /// constant.
 bool is_masked(ElementInterpreter& interpreter, const codegen::MaskPaths& masks, Element element);
 
-/// Finds the first bad element for an `output`, a `user` or a `lost_nan` guard. Returns nothing if
-/// the alarm was false.
+/// Finds the first bad element for an `output`, a `user` or a `lost_nan` guard, or for the
+/// `made_inf` guard of a MaskedRows. Returns nothing if the alarm was false.
 std::optional<ElementValue> search(Replay& replay, const codegen::MaskPaths& masks,
                                    ir::NodeId guard);
 

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "ir/ops/registry.hpp"
+#include "ir/types/size_algebra.hpp"
 
 namespace andon {
 namespace {
@@ -68,14 +69,24 @@ Value attend(const Op& op, const std::vector<Operand>& qkv, const Value* mask,
     const Value spread = broadcast_to(*mask, scores.shape());
     scores = mask->dtype() == boolean ? where(spread, scores, -kInf) : scores + cast(spread, f32);
   }
+  Value sees_no_key;
   if (options.causal) {
     const Value query = op.reshaped(positions(op, scores.size(-2)), {scores.size(-2), 1});
-    constexpr std::int64_t kFar = std::int64_t{1}
-                                  << 60;  // Past any key, yet too small to overflow.
+    // This is past any key, yet too small to overflow.
+    constexpr std::int64_t kFar = std::int64_t{1} << 60;
     const Size offset =
         options.offset.is_constant() ? max(min(options.offset, kFar), -kFar) : options.offset;
-    scores = where(le(positions(op, scores.size(-1)), query + offset), scores, -kInf);
+    const Value last_key = query + offset;
+    scores = where(le(positions(op, scores.size(-1)), last_key), scores, -kInf);
+    if (!ir::provably_nonnegative(offset)) sees_no_key = lt(last_key, 0);
   }
+  if (mask == nullptr) {
+    // Positions alone say which rows are hidden. Any other row of -Inf is a fault, and gives NaN.
+    const Value result = matmul(cast(softmax(scores), type), values);
+    return sees_no_key.defined() ? where(sees_no_key, 0, result) : result;
+  }
+  // Finding the hidden rows in the mask would take a pass of its own, so they are found in the
+  // scores. A guard catches a row that is -Inf for another reason: see masked_rows.hpp.
   const Value weights = where(eq(op.reduce(ir::Reduction::max, scores, {scores.rank() - 1}), -kInf),
                               0, softmax(scores));
   return matmul(cast(weights, type), values);
