@@ -127,11 +127,12 @@ class Builder {
 
   void plant() {
     // Only f32 is sure to overflow: a fused kernel carries an f16 beyond its range.
-    switch (random_.integer(0, dtype_ == f32 ? 4 : 1)) {
+    switch (random_.integer(0, dtype_ == f32 ? 5 : 1)) {
       case 0: return plant_in_input();
       case 1: return plant_invalid_operand();
       case 2:
       case 3: return plant_overflow();
+      case 4: return plant_lost_row();
       default: return plant_product_overflow();
     }
   }
@@ -222,11 +223,62 @@ class Builder {
     }
   }
 
+  /// Every score of one query overflows to -Inf, so that its row looks like one that a mask hides.
+  void plant_lost_row() {
+    const std::int64_t keys = dims().back();
+    const std::int64_t queries = extent();
+    const std::int64_t query = random_.integer(1, queries - 1);
+    const Value q = input(tabulate(f32, {queries, 2}, [](std::int64_t i) { return i % 2; }));
+    corrupt({query, 0}, -1e25);
+    const Value k = input(tabulate(f32, {keys, 2}, [&](std::int64_t i) {
+      return i % 2 == 0 ? 1e25 : random_.real(-0.5, 0.5);
+    }));
+    const Value v = transpose(x_);
+    const AttentionOptions options{.causal = random_.chance(0.5), .offset = random_.integer(-1, 1)};
+    // Each mask hides all of the first row, and never the first key of another.
+    const DType mask_type = random_.pick({boolean, f32});
+    const Tensor visible = tabulate(mask_type, {queries, keys}, [&](std::int64_t i) {
+      const bool hidden = i < keys || (i % keys > 0 && random_.chance(0.3));
+      if (mask_type == boolean) return hidden ? 0.0F : 1.0F;
+      return hidden ? -kInf : 0.0F;
+    });
+    const Value y = random_.chance(0.3) ? attention(q, k, v, options)
+                                        : attention(q, k, v, input(visible), options);
+    Dims index{query, 0};
+    if (v.rank() == 3) index.insert(index.begin(), 0);
+    x_ = mark_origin(y, negative_inf, "attention", index);
+  }
+
+  /// Logits with a mask's -Inf, scaled as a sampler does. Their NaNs still come out.
+  Value sampled_logits() {
+    const Dims shape = dims();
+    const Value hidden = input(tabulate(dtype_, shape, [&](std::int64_t i) {
+      return i % shape.back() > 0 && random_.chance(0.3) ? -kInf : 0;
+    }));
+    Value logits = x_ + hidden;
+    const Value factor = random_input(random_.chance(0.5) ? shape : with_last(shape, 1), 1, 2);
+    logits = random_.chance(0.5) ? logits / factor : factor * logits;
+    return random_.chance(0.5) ? log_softmax(logits) : logits;
+  }
+
+  /// A comparison of all of a value, beside a test for NaN of only the part that has none.
+  Value partly_tested() {
+    const Value both = concat({random_input(dims()), x_});
+    made_.graph.output("bad", isnan(slice(both, 0, 0, dims().front())));
+    return both > 0;
+  }
+
+  /// A sum that often has more terms than the diagnosis interprets.
+  Value long_sum() { return mean(abs(reshape(x_, {-1, 1}) - random_input({1024}))); }
+
   void finish(bool is_nan) {
     const std::int64_t choice = random_.integer(0, 19);
     if (choice == 0) x_ = tanh(guard(x_));
     if (choice == 1 && is_nan) x_ = where(x_ > 0, x_, 0);
     if (choice == 2 && is_nan) x_ = argmax(x_, -1);
+    if ((choice == 3 || choice == 4) && is_nan) x_ = partly_tested();
+    if (choice == 5) x_ = long_sum();
+    if (choice >= 6 && choice <= 8 && is_nan) x_ = sampled_logits();
     made_.graph.output("y", x_);
   }
 

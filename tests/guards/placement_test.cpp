@@ -41,8 +41,18 @@ class Placement : public testing::Test {
 };
 
 TEST_F(Placement, AnOutputThatCanHoldNoMaskHasOneGuard) {
-  g.output("y", softmax(attention(x + x, x, x, x, {.causal = true})));
+  g.output("y", softmax(attention(x + x, x, x, {.causal = true})));
   EXPECT_EQ(guards(), "output:div");
+}
+
+TEST_F(Placement, AttentionWithAMaskAlsoGuardsItsScaledScores) {
+  g.output("y", attention(x + x, x, x, x, {.causal = true}));
+  EXPECT_EQ(guards(), "output:matmul made_inf:mul");
+}
+
+TEST_F(Placement, ANormsOwnFactorIsNotOnAMasksPath) {
+  g.output("y", rms_norm(x, 1));
+  EXPECT_EQ(guards(), "output:mul");
 }
 
 TEST_F(Placement, AMasksPathIsGuardedOnlyWhereItCanMakeAnInfinity) {
