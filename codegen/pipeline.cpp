@@ -1,5 +1,7 @@
 #include "codegen/pipeline.hpp"
 
+#include <algorithm>
+
 #include "codegen/fusion/fuse.hpp"
 #include "codegen/lowering/lower.hpp"
 #include "codegen/passes/passes.hpp"
@@ -58,14 +60,14 @@ std::shared_ptr<const ir::Plan> Compiler::plan_for(const std::vector<Layout>& la
                                                    std::span<const ir::NodeId> more_outputs) {
   constexpr std::size_t kMostPlans = 64;
   for (const auto& [known, plan] : plans_) {
-    if (known == layouts && more_outputs.empty()) return plan;
+    if (known.first == layouts && std::ranges::equal(known.second, more_outputs)) return plan;
   }
   ir::Graph graph = prepared_;
   for (const ir::NodeId id : more_outputs) graph.outputs.push_back({cat('#', id), id, false});
   auto plan = std::make_shared<const ir::Plan>(make_plan(std::move(graph), layouts));
-  if (!more_outputs.empty()) return plan;
   if (plans_.size() >= kMostPlans) plans_.erase(plans_.begin());
-  return plans_.emplace_back(layouts, std::move(plan)).second;
+  PlanKey key{layouts, {more_outputs.begin(), more_outputs.end()}};
+  return plans_.emplace_back(std::move(key), std::move(plan)).second;
 }
 
 }  // namespace andon::codegen

@@ -60,7 +60,9 @@ class Compiler {
   ir::Graph prepared_;
   Target target_;
   CodeSource source_;
-  std::vector<std::pair<std::vector<Layout>, std::shared_ptr<const ir::Plan>>> plans_;
+  /// By their layouts and their further outputs.
+  using PlanKey = std::pair<std::vector<Layout>, std::vector<ir::NodeId>>;
+  std::vector<std::pair<PlanKey, std::shared_ptr<const ir::Plan>>> plans_;
 };
 
 }  // namespace andon::codegen

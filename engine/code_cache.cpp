@@ -64,6 +64,7 @@ class ExecutableCode {
   explicit ExecutableCode(Target target) : target_(std::move(target)) {}
 
   std::vector<CodePointer> operator()(std::span<const codegen::CodeRequest> requests, int threads) {
+    forget_dropped_kernels();
     std::vector<CodePointer*> entries;
     std::map<CodePointer*, const codegen::CodeRequest*> missing;
     entries.reserve(requests.size());
@@ -88,11 +89,27 @@ class ExecutableCode {
   }
 
  private:
+  /// Drops the entries whose kernel no plan holds any more, since no request can name them again.
+  void forget_dropped_kernels() {
+    if (known_.size() < next_cleanup_) return;
+    const ForkGate gate;
+    std::map<const ir::Kernel*, std::int64_t> entries;
+    for (const auto& entry : known_) ++entries[std::get<0>(entry.first).get()];
+    std::erase_if(known_, [&](const auto& entry) {
+      const auto& kernel = std::get<0>(entry.first);
+      if (kernel.use_count() > entries[kernel.get()]) return false;
+      --entries[kernel.get()];
+      return true;
+    });
+    next_cleanup_ = 2 * known_.size() + 64;
+  }
+
   /// Steps that need the same code share a Kernel, so its address stands in for its long key.
   using Variant = std::tuple<std::shared_ptr<const ir::Kernel>, bool, std::string>;
 
   Target target_;
   std::map<Variant, CodePointer, std::less<>> known_;
+  std::size_t next_cleanup_ = 0;
 };
 
 }  // namespace

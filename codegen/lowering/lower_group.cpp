@@ -331,8 +331,11 @@ class GroupLowering {
     body.score = hook(matrix_element(match.score, query, key));
     elements_.set_in_scores(false);
     // Once a causal mask is handed to the skeleton, the score hook may never run on masked keys. So
-    // when the hook has guards, which must see every score, the mask is left in the hook.
-    if (body.score.effects.empty()) {
+    // when the hook has guards that must see every score, the mask is left in the hook. A guard for
+    // a -Inf that could pass for a mask's needs only the visible scores.
+    if (std::ranges::all_of(body.score.effects, [&](ExprId guard) {
+          return graph_[builder_[guard].slot].guard.reason == ir::GuardReason::made_inf;
+        })) {
       if (auto causal = split_causal(body.score.value, at(query), at(key), elements_, builder_)) {
         body.score.value = causal->score;
         causal_offset_ = causal->offset;

@@ -4,11 +4,19 @@
 #include "codegen/vulkan/emit/product_writer.hpp"
 #include "codegen/vulkan/schedule/access.hpp"
 #include "codegen/vulkan/schedule/gpu_traits.hpp"
+#include "ir/graph/graph.hpp"
 #include "support/match.hpp"
 #include "support/strings.hpp"
 
 namespace andon::codegen::vulkan {
 namespace {
+
+// Whether the score hook may run at positions whose scores are discarded. A guard for -Inf alone
+// allows that: the diagnosis dismisses an alarm from a hidden key, and padding makes no -Inf.
+bool may_score_unused(const ir::Expr& expr, const ir::Hook& score) {
+  return std::ranges::all_of(score.effects,
+                             [&](ir::ExprId id) { return expr[id].checks == ir::kNegativeInf; });
+}
 
 // The factor, when the score hook only multiplies the product by a constant of at most 1. That
 // scaling can wait until the maximum has been subtracted, and is then folded into the exponential.
@@ -46,7 +54,8 @@ class AttentionWriter : public ProductWriter {
     schedule_value("states_at", AttentionCode::kStatesAt);
     flag("ZERO_IF_NAN", body_.bad_rows == ir::BadRows::zero);
     flag("ZERO_IF_MASKED", body_.bad_rows == ir::BadRows::zero_if_masked);
-    flag("SCORE_ONLY_LOADS", body_.score.effects.empty() && has_loads(kernel().expr, body_.score));
+    flag("SCORE_ONLY_LOADS",
+         may_score_unused(kernel().expr, body_.score) && has_loads(kernel().expr, body_.score));
     flag("CAUSAL", body_.causal_offset.has_value());
     if (body_.causal_offset) define("CAUSAL_OFFSET", dim(*body_.causal_offset));
     define("SCORE_SCALE", cat(scale_.value_or(1.0F)));
@@ -124,9 +133,9 @@ class AttentionWriter : public ProductWriter {
     define("RESCALE_FLAG", layout.rescale_flag);
     define("INDICES_START", layout.accumulator_indices_start);
     // Rows past the last query are never stored. So the score hook may run on them unchecked, if it
-    // has no effects and no load that depends on the query.
+    // allows that and has no load that depends on the query.
     const bool takes_padding =
-        body_.score.effects.empty() &&
+        may_score_unused(kernel().expr, body_.score) &&
         std::ranges::none_of(ir::needed(kernel().expr, body_.score), [&](ir::ExprId id) {
           return kernel().expr[id].form == ir::Form::load &&
                  kernel().expr[id].varies_along(axes_.query);
