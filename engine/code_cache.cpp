@@ -72,6 +72,7 @@ class ExecutableCode {
       const codegen::Schedule& schedule = request.schedule;
       auto found = known_.find(std::tie(request.kernel, schedule.wide_offsets, schedule.variant));
       if (found == known_.end()) {
+        const ForkGate gate;
         found = known_.try_emplace({request.kernel, schedule.wide_offsets, schedule.variant}).first;
       }
       entries.push_back(&found->second);
@@ -80,7 +81,9 @@ class ExecutableCode {
     const std::vector<std::pair<CodePointer*, const codegen::CodeRequest*>> jobs(missing.begin(),
                                                                                  missing.end());
     runtime::run_jobs(jobs.size(), threads, [&](std::size_t job) {
-      *jobs[job].first = find_or_compile(target_, *jobs[job].second);
+      CodePointer code = find_or_compile(target_, *jobs[job].second);
+      const ForkGate gate;
+      *jobs[job].first = std::move(code);
     });
     std::vector<CodePointer> codes;
     codes.reserve(entries.size());

@@ -171,15 +171,16 @@ class DeviceEngine final : public Engine {
                std::span<const Tensor> outputs, Timings* timings) {
     std::vector<ir::NodeId> guards;
     if (call.loaded) {
+      // The buffer is taken for the run, since an interrupt's check may make a call of its own.
       thread_local std::vector<std::uint32_t> reused;
-      std::vector<std::uint32_t>& status = reused;
+      std::vector<std::uint32_t>& spare = reused;
+      std::vector<std::uint32_t> status = std::move(spare);
       status.assign(static_cast<std::size_t>(call.compiled.sized->plan->status_words), 0);
       call.loaded->run({inputs, outputs, status, nullptr, timings});
-      if (tripped(status)) {
-        guards = tripped_guards(*call.compiled.sized->plan, status);
-      } else if (description_.options.guard != GuardMode::strict) {
-        return;
-      }
+      const bool healthy = !tripped(status);
+      if (!healthy) guards = tripped_guards(*call.compiled.sized->plan, status);
+      spare = std::move(status);
+      if (healthy && description_.options.guard != GuardMode::strict) return;
     } else {
       interpret(modules_.prepared(), call.sizes, inputs, modules_.weights(), outputs);
     }

@@ -1,9 +1,12 @@
 #include "engine/module_cache.hpp"
 
 #include <algorithm>
+#include <mutex>
+#include <utility>
 
 #include "engine/bind.hpp"
 #include "engine/code_cache.hpp"
+#include "support/interrupt.hpp"
 #include "support/strings.hpp"
 
 namespace andon::engine {
@@ -23,6 +26,31 @@ void describe(const Tensor& tensor, bool with_shape, Dims& signature) {
   }
   if (strided) signature.insert(signature.end(), tensor.strides().begin(), tensor.strides().end());
 }
+
+/// Holds an executable's right to compile. The wait for it can be interrupted.
+class CompileLock {
+ public:
+  explicit CompileLock(ForkSafeMutex& mutex) : mutex_(mutex) {
+    if (held == &mutex) {
+      fail(ErrorKind::input,
+           "the executable was called with new sizes from within its own compile, by a signal "
+           "handler or a callback");
+    }
+    mutex.lock(check_interrupt);
+    held = &mutex;
+  }
+  CompileLock(const CompileLock&) = delete;
+  CompileLock& operator=(const CompileLock&) = delete;
+  ~CompileLock() {
+    held = outer_;
+    mutex_.unlock();
+  }
+
+ private:
+  static inline thread_local const ForkSafeMutex* held = nullptr;
+  ForkSafeMutex& mutex_;
+  const ForkSafeMutex* outer_ = held;
+};
 
 }  // namespace
 
@@ -57,7 +85,7 @@ std::shared_ptr<const Specialisation> ModuleCache::find(std::span<const Tensor> 
   if (auto known = look_up(signature, hash)) return known;
 
   Dims kept = signature;
-  const std::scoped_lock compiling(compiling_);
+  const CompileLock compiling(compiling_);
   if (auto known = look_up(kept, hash)) return known;
   auto made = specialise(inputs, outputs);
   remember(std::move(kept), hash, made);
@@ -77,9 +105,11 @@ std::shared_ptr<const Specialisation> ModuleCache::look_up(const Dims& signature
 
 void ModuleCache::remember(Dims signature, std::uint64_t hash,
                            std::shared_ptr<const Specialisation> made) {
+  decltype(slots_)::node_type evicted;  // Freeing it takes other locks, so that is done last.
+  const ForkGate gate;
   const std::scoped_lock lock(mutex_);
   if (slots_.size() >= kMaxSpecialisations) {
-    slots_.erase(
+    evicted = slots_.extract(
         std::ranges::min_element(slots_, {}, [](const auto& s) { return s.second.last_use; }));
   }
   slots_.emplace(hash, Slot{std::move(signature), std::move(made), ++uses_});
@@ -121,7 +151,7 @@ Specialisation ModuleCache::for_trace(const Specialisation& call,
   Specialisation trace{.sizes = call.sizes, .layouts = call.layouts};
   trace.layouts.resize(prepared().inputs.size());
   trace.layouts.resize(call.layouts.size() + also.size());
-  const std::scoped_lock compiling(compiling_);
+  const CompileLock compiling(compiling_);
   compile_and_load(trace, true, also);
   return trace;
 }

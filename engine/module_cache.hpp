@@ -4,12 +4,12 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
 #include "engine/engine.hpp"
+#include "support/fork_gate.hpp"
 
 namespace andon::engine {
 
@@ -60,10 +60,10 @@ class ModuleCache {
   int threads_;
   /// Declared before the loaded modules, which it must outlive. Null on the reference device.
   std::unique_ptr<runtime::Context> context_;
-  std::mutex compiling_;  // Held while `compiler_` runs, so that racing threads compile once.
+  ForkSafeMutex compiling_;  // Held while `compiler_` runs, so that racing threads compile once.
   codegen::Compiler compiler_;
 
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::unordered_multimap<std::uint64_t, Slot> slots_;
   std::uint64_t uses_ = 0;
 };

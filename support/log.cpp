@@ -1,7 +1,6 @@
 // The loggers are our own objects, and never enter spdlog's registry, which belongs to the host.
 #include "support/log.hpp"
 
-#include <pthread.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
@@ -13,6 +12,8 @@
 #include <optional>
 #include <string>
 #include <utility>
+
+#include "support/fork_gate.hpp"
 
 namespace andon {
 namespace {
@@ -53,34 +54,41 @@ class Logger {
 
   void set_sink(LogSink sink) {
     auto other = sink ? std::make_shared<const LogSink>(std::move(sink)) : nullptr;
+    const ForkGate gate;
     const std::scoped_lock lock(mutex_);
     sink_.swap(other);  // The old one is destroyed after the lock is released.
   }
 
   void write(LogLevel level, std::string_view message) {
-    std::unique_lock lock(mutex_);
-    const std::shared_ptr<const LogSink> sink = sink_;
+    const std::shared_ptr<const LogSink> sink = current_sink();
     if (!sink) {
-      static_assert(static_cast<int>(LogLevel::error) == spdlog::level::err);
-      standard_error_.log(static_cast<spdlog::level::level_enum>(level), message);
+      print(level, message);
       return;
     }
-    lock.unlock();  // The host's sink may take locks of its own, or call Andon.
     try {
-      (*sink)(level, message);
+      (*sink)(level, message);  // Under no lock, since it may take the host's, or call Andon.
     } catch (const std::exception& error) {
-      lock.lock();
-      standard_error_.log(spdlog::level::err, std::string("the log sink failed: ") + error.what());
+      print(LogLevel::error, std::string("the log sink failed: ") + error.what());
     }
   }
 
  private:
+  std::shared_ptr<const LogSink> current_sink() {
+    const ForkGate gate;
+    const std::scoped_lock lock(mutex_);
+    return sink_;
+  }
+
+  void print(LogLevel level, std::string_view message) {
+    static_assert(static_cast<int>(LogLevel::error) == spdlog::level::err);
+    const ForkGate gate;
+    const std::scoped_lock lock(mutex_);
+    standard_error_.log(static_cast<spdlog::level::level_enum>(level), message);
+  }
+
   Logger() {
     standard_error_.set_pattern("%n: %l: %v");
     standard_error_.set_level(spdlog::level::trace);
-    // A child must not inherit the mutex from a thread that it doesn't have.
-    const auto unlock = [] { get().mutex_.unlock(); };
-    pthread_atfork([] { get().mutex_.lock(); }, unlock, unlock);
 
     const char* word = std::getenv("ANDON_LOG");
     if (word == nullptr || *word == '\0') return;

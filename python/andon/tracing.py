@@ -3,6 +3,7 @@
 import functools
 import inspect
 import numbers
+import os
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Unpack, overload
@@ -85,7 +86,8 @@ class JitFunction:
         self._shapes = shapes
         self._options = options
         self._traces: dict[Hashable, _Trace] = {}
-        self._lock = threading.RLock()
+        # A lock for each process, since a forked child may inherit its parent's while it is held.
+        self._locks: dict[int, threading.RLock] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         arguments = self._bind(args, kwargs)
@@ -126,7 +128,7 @@ class JitFunction:
         return tuple(key), tensors
 
     def _compile(self, key: Hashable, arguments: tuple[Any, ...]) -> _Trace:
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
             if key not in self._traces:
                 graph, rebuild = self._trace(arguments)
                 trace = _Trace(Executable(graph, self._options), rebuild)

@@ -2,7 +2,6 @@
 #include <llvm-c/Core.h>
 #include <llvm/ADT/StringMap.h>
 #include <llvm/TargetParser/Host.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include <sstream>
 
 #include "runtime/backend.hpp"
+#include "runtime/cpu/affinity.hpp"
 #include "support/checked.hpp"
 #include "support/fork_gate.hpp"
 #include "support/limits.hpp"
@@ -145,10 +145,8 @@ int default_thread_count() {
     }
     return static_cast<int>(count);
   }
-  cpu_set_t allowed;
-  std::int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                           ? CPU_COUNT(&allowed)
-                           : sysconf(_SC_NPROCESSORS_ONLN);
+  const std::optional<cpu_set_t> allowed = process_cores();
+  std::int64_t cores = allowed ? CPU_COUNT(&*allowed) : sysconf(_SC_NPROCESSORS_ONLN);
   if (const std::int64_t quota = quota_cores(); quota > 0) cores = std::min(cores, quota);
   return static_cast<int>(std::clamp<std::int64_t>(cores, 1, kMaxThreads));
 }

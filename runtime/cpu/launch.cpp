@@ -8,6 +8,7 @@
 #include "runtime/device_memory.hpp"
 #include "support/checked.hpp"
 #include "support/float_state.hpp"
+#include "support/interrupt.hpp"
 #include "support/strings.hpp"
 
 namespace andon::runtime {
@@ -102,6 +103,7 @@ class CpuLaunch final : public LoadedModule {
   }
 
   void run_step(const BoundStep& step, const Call& call, std::byte* arena, void** pointers) const {
+    if (&step != steps_.data()) check_interrupt();  // So a call of one kernel pays nothing.
     for (std::size_t i = 0; i < step.bindings; ++i) {
       pointers[i] = resolve(bindings_[step.first_binding + i], call, arena);
     }

@@ -12,7 +12,9 @@
 #include <thread>
 #include <vector>
 
+#include "runtime/cpu/affinity.hpp"
 #include "support/float_state.hpp"
+#include "support/interrupt.hpp"
 #include "support/limits.hpp"
 
 namespace andon::runtime {
@@ -90,8 +92,13 @@ class Pool {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     try {
-      for (; started_ + 1 < wanted; ++started_)
-        std::thread(&Pool::serve, this, started_ + 1).detach();
+      // A worker would inherit the affinity of this thread, which may be bound to one core.
+      const std::optional<cpu_set_t> cores = process_cores();
+      for (; started_ + 1 < wanted; ++started_) {
+        std::thread worker(&Pool::serve, this, started_ + 1);
+        if (cores) pthread_setaffinity_np(worker.native_handle(), sizeof *cores, &*cores);
+        worker.detach();
+      }
     } catch (const std::exception&) {
       wanted = started_ + 1;  // The system refuses more threads, so run with fewer.
     }
@@ -159,16 +166,24 @@ void run_tasks(std::int64_t tasks, int threads, TaskRunner runner, const void* c
 
 void run_jobs(std::size_t count, int threads, const std::function<void(std::size_t)>& job) {
   std::vector<std::exception_ptr> errors(count);
+  std::exception_ptr interruption;  // Only the caller's thread can be interrupted.
+  std::atomic<bool> interrupted{false};
+  const auto attempt = [&](std::int64_t number) {
+    bool started = false;
+    try {
+      check_interrupt();
+      started = true;
+      job(number);
+    } catch (...) {
+      (started ? errors[number] : interruption) = std::current_exception();
+      if (!started) interrupted = true;
+    }
+  };
   parallel_for(static_cast<std::int64_t>(count), threads,
                [&](int, std::int64_t first, std::int64_t end) {
-                 for (std::int64_t i = first; i < end; ++i) {
-                   try {
-                     job(i);
-                   } catch (...) {
-                     errors[i] = std::current_exception();
-                   }
-                 }
+                 for (std::int64_t i = first; i < end && !interrupted; ++i) attempt(i);
                });
+  if (interruption) std::rethrow_exception(interruption);
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }

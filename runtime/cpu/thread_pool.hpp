@@ -31,7 +31,8 @@ void parallel_for(std::int64_t tasks, int threads, const Body& body) {
 }
 
 /// Runs `job` in parallel for each number below `count`. If any jobs throw, the rest still run, and
-/// then the exception of the lowest-numbered one is rethrown.
+/// then the exception of the lowest-numbered one is rethrown. An interrupt stops it from starting
+/// any more jobs.
 void run_jobs(std::size_t count, int threads, const std::function<void(std::size_t)>& job);
 
 }  // namespace andon::runtime

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <memory>
+#include <mutex>
 
 #include "runtime/backend.hpp"
 #include "runtime/vulkan/probes.hpp"
@@ -119,7 +120,12 @@ Instance load() {
 const Instance& instance() {
   claim_driver();
   require_driver();
-  static const Instance* const loaded = new Instance(load());
+  // A static's initialiser would hold a ForkGate, under which a driver that registers fork handlers
+  // could deadlock. No child reaches this lock, since `require_driver` refuses it.
+  static constinit std::mutex loading;
+  static constinit const Instance* loaded = nullptr;
+  const std::scoped_lock lock(loading);
+  if (loaded == nullptr) loaded = new Instance(load());
   return *loaded;
 }
 

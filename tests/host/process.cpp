@@ -2,6 +2,7 @@
 
 #include <elf.h>
 #include <malloc.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -100,6 +101,20 @@ std::vector<std::string> exported_symbols(const std::string& library) {
     }
   }
   return symbols;
+}
+
+bool holds_in_a_child(const std::function<bool()>& work) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(120);
+    try {
+      _exit(work() ? 0 : 1);
+    } catch (...) {
+      _exit(2);
+    }
+  }
+  int status = -1;
+  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
 }
 
 }  // namespace andon::test

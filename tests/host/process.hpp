@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -14,5 +15,7 @@ std::int64_t resident_bytes();
 std::int64_t generated_code_bytes();
 /// The symbols that a loaded shared library defines for others.
 std::vector<std::string> exported_symbols(const std::string& library);
+/// Whether `work` returns true in a forked child, which is stopped if it hangs.
+bool holds_in_a_child(const std::function<bool()>& work);
 
 }  // namespace andon::test

@@ -1,10 +1,8 @@
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <latch>
 #include <thread>
 
 #include "tests/host/encoder.hpp"
+#include "tests/host/process.hpp"
 #include "tests/support/environment.hpp"
 #include "tests/support/trial.hpp"
 
@@ -23,21 +21,6 @@ void together(const std::function<void(int thread)>& work) {
       EXPECT_NO_THROW(work(thread));
     });
   }
-}
-
-/// Whether `work` returns true in a forked child, which is stopped if it hangs.
-bool holds_in_a_child(const std::function<bool()>& work) {
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(120);
-    try {
-      _exit(work() ? 0 : 1);
-    } catch (...) {
-      _exit(2);
-    }
-  }
-  int status = -1;
-  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
 }
 
 class Threads : public OnPath {};
