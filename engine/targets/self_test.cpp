@@ -9,6 +9,7 @@
 #include "runtime/backend.hpp"
 #include "runtime/vulkan/device.hpp"
 #include "support/disk_cache.hpp"
+#include "support/interrupt.hpp"
 #include "support/log.hpp"
 #include "support/strings.hpp"
 
@@ -132,6 +133,8 @@ bool passes(Device& device, const Target& target, std::string_view path, DType t
 }
 
 Target test_matrix_paths(Device& device) {
+  // This runs under the device's lock, which an interrupt's check might need.
+  const InterruptScope uninterrupted(nullptr);
   Target target = device.adapter().info.target;
   GpuTarget& gpu = target.gpu;
   for (const DType type : {f16, bf16}) {
@@ -142,7 +145,12 @@ Target test_matrix_paths(Device& device) {
     };
     if (passed("cooperative matrix", try_matmul)) {
       gpu.matrix2 = gpu.matrix2 && passed("cooperative matrix 2", try_attention);
-      if (gpu.matrix2 || passed("cooperative matrix in attention", try_attention)) continue;
+      // Attention without matrix 2 is tried either way: another type's failure, or a narrower
+      // target, turns matrix 2 off for this type too.
+      Target narrowed = target;
+      narrowed.gpu.matrix2 = false;
+      if (passes(device, narrowed, "cooperative matrix in attention", type, try_attention))
+        continue;
     }
     std::erase_if(gpu.matrix_shapes, of_type);
   }

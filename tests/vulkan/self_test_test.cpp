@@ -73,6 +73,13 @@ TEST_P(SelfTest, WrongAttentionCostsOnlyTheFormThatMadeIt) {
   EXPECT_EQ(warnings_.size(), 1U);
 }
 
+TEST_P(SelfTest, AttentionWithoutMatrix2IsTriedEvenWhereMatrix2Works) {
+  inject_fault(device(), Fault::wrong_product, /*skip=*/had_matrix2_ ? 2 : 1);
+  EXPECT_FALSE(has_f16_units());
+  ASSERT_EQ(warnings_.size(), 1U);
+  EXPECT_NE(warnings_[0].find("cooperative matrix in attention for f16"), std::string::npos);
+}
+
 TEST_P(SelfTest, ARefusedShaderIsTriedAgainOnTheNextOpening) {
   inject_fault(device(), Fault::refused_shader);
   EXPECT_FALSE(has_f16_units());
