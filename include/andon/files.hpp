@@ -15,7 +15,8 @@ Tensor load_npy(const std::string& path, std::optional<DType> wanted = {});
 /// NumPy has no bf16, so such a tensor is written as f32.
 void save_npy(const std::string& path, const Tensor& tensor);
 
-/// Maps the file into memory; the tensors keep it mapped.
+/// Maps the file into memory; the tensors keep it mapped. The file may also be a sharded
+/// checkpoint's index, such as model.safetensors.index.json.
 TensorMap load_safetensors(const std::string& path);
 void save_safetensors(const std::string& path, const TensorMap& tensors);
 

@@ -20,7 +20,7 @@ def save_npy(path: Path, tensor: Any) -> None:
 
 
 def load_safetensors(path: Path) -> dict[str, Tensor]:
-    """Maps the file into memory. The tensors are read-only."""
+    """Maps the file, or the shards that a `.index.json` lists. The tensors are read-only."""
     return _core.load_safetensors(os.fspath(path))
 
 

@@ -58,7 +58,7 @@ class Reader {
  public:
   Reader(const FileBytes& file, const std::string& path) : file_(file), path_(path) {}
 
-  TensorMap read() {
+  TensorMap read(std::set<std::string>* skipped) {
     std::string_view data = file_.bytes;
     std::vector<Entry> entries = parse_safetensors_header(take_header(data));
     check_layout(entries, std::ssize(data));
@@ -70,6 +70,7 @@ class Reader {
       used = std::max(used, end);
       try {
         const Tensor tensor = read_tensor(entry, data.substr(begin, end - begin));
+        if (!tensor.defined() && skipped != nullptr) skipped->insert(entry.name);
         if (tensor.defined() && !tensors.emplace(entry.name, tensor).second)
           refuse("it is listed twice");
       } catch (const Error& error) {
@@ -144,9 +145,10 @@ class Reader {
 
 }  // namespace
 
-TensorMap read_safetensors(const FileBytes& file, const std::string& path) {
+TensorMap read_safetensors(const FileBytes& file, const std::string& path,
+                           std::set<std::string>* left_out) {
   try {
-    return Reader(file, path).read();
+    return Reader(file, path).read(left_out);
   } catch (const Error& error) {
     fail(error.kind(), path, ": ", error.what());
   }
@@ -155,7 +157,10 @@ TensorMap read_safetensors(const FileBytes& file, const std::string& path) {
 }  // namespace runtime
 
 TensorMap load_safetensors(const std::string& path) {
-  return runtime::read_safetensors(map_file(path, INT64_MAX), path);
+  const FileBytes file = map_file(path, INT64_MAX);
+  return runtime::is_safetensors_index(file.bytes, path)
+             ? runtime::read_safetensors_index(file.bytes, path)
+             : runtime::read_safetensors(file, path);
 }
 
 void save_safetensors(const std::string& path, const TensorMap& tensors) {

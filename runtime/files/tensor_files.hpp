@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -17,7 +18,14 @@ inline constexpr std::int64_t kMaxSafetensorsHeaderBytes = 100'000'000;  // The 
 
 /// `path` is only for messages.
 Tensor read_npy(std::string_view bytes, const std::string& path, std::optional<DType> wanted);
-TensorMap read_safetensors(const FileBytes& file, const std::string& path);
+/// `left_out` receives the names of the tensors that were skipped with a warning.
+TensorMap read_safetensors(const FileBytes& file, const std::string& path,
+                           std::set<std::string>* left_out = nullptr);
+
+/// Whether a file is meant as the JSON index of a sharded checkpoint.
+bool is_safetensors_index(std::string_view bytes, std::string_view path);
+/// Reads the tensors that the index lists, from the shards in the folder of `path`.
+TensorMap read_safetensors_index(std::string_view text, const std::string& path);
 
 /// Throws an input error about a file's contents. `read_npy` or `read_safetensors` catches it, and
 /// puts the file's path in front of the message.

@@ -19,7 +19,9 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* what, A
       ->required()
       ->type_name("");
   command.add_option("INPUTS", to.inputs, "Inputs by name")->type_name("NAME=FILE.npy");
-  command.add_option("--weights", to.weights, "The weights, and any input not given by name")
+  command
+      .add_option("--weights", to.weights,
+                  "The weights, and any input not given by name; or a checkpoint's .index.json")
       ->type_name("FILE.safetensors")
       ->allow_extra_args(false);
   command.add_option("--size", to.sizes, "Binds a named size that no input file gives")
