@@ -9,6 +9,13 @@
 
 namespace andon::runtime {
 
+/// Consecutive bytes to copy, with their offsets in two allocations.
+struct CopyRegion {
+  std::int64_t from = 0;
+  std::int64_t to = 0;
+  std::int64_t bytes = 0;
+};
+
 /// An allocation on a Vulkan device. Its address is a multiple of 256. Copies are synchronous.
 class DeviceMemory {
  public:
@@ -17,9 +24,9 @@ class DeviceMemory {
   virtual std::uint64_t address() const = 0;
   virtual void upload(std::int64_t offset, std::span<const std::byte> bytes) = 0;
   virtual void download(std::int64_t offset, std::span<std::byte> bytes) const = 0;
-  /// Copies from `source`, which is on the same device, and may be this allocation.
-  virtual void copy(std::int64_t offset, const DeviceMemory& source, std::int64_t source_offset,
-                    std::int64_t bytes) = 0;
+  /// Copies from `source`, which is on the same device, and may be this allocation. No region may
+  /// be empty, or write bytes that any other reads or writes.
+  virtual void copy(const DeviceMemory& source, std::span<const CopyRegion> regions) = 0;
 };
 
 std::shared_ptr<DeviceMemory> allocate_on_vulkan(int device, std::int64_t bytes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <span>
 
 #include "ir/types/number.hpp"
 #include "runtime/device_memory.hpp"
@@ -63,6 +64,25 @@ std::vector<Run> runs_of(const Tensor& to, const Tensor& from) {
   return runs;
 }
 
+/// One of a tensor's axes, in a list of increasing positive strides.
+struct SortedAxis {
+  std::int64_t stride = 0;
+  std::int64_t max_steps = 0;
+  std::int64_t inner_reach = 0;  ///< How far the axes before it can move, together.
+};
+
+/// Whether steps along `axes`, forwards or backwards, can add up to `distance` elements.
+bool can_move_by(std::span<const SortedAxis> axes, std::int64_t distance) {
+  if (axes.empty()) return distance == 0;
+  const SortedAxis& axis = axes.back();
+  const std::int64_t least = std::max(-axis.max_steps, (distance - axis.inner_reach) / axis.stride);
+  const std::int64_t most = std::min(axis.max_steps, (distance + axis.inner_reach) / axis.stride);
+  for (std::int64_t steps = least; steps <= most; ++steps) {
+    if (can_move_by(axes.first(axes.size() - 1), distance - steps * axis.stride)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Dims row_major_strides(const Dims& shape) {
@@ -98,16 +118,29 @@ bool overlap(const Tensor& a, const Tensor& b) {
 
 bool has_distinct_elements(const Tensor& tensor) {
   if (tensor.is_contiguous()) return true;
-  std::array<std::pair<std::int64_t, std::int64_t>, kMaxRank> axes{};
+  std::array<SortedAxis, kMaxRank> storage{};
+  std::size_t count = 0;
   for (int i = 0; i < tensor.rank(); ++i) {
-    axes[i] = {std::abs(tensor.strides()[i]), tensor.shape()[i]};
+    if (tensor.shape()[i] == 1) continue;
+    if (tensor.strides()[i] == 0) return false;
+    storage[count++] = {std::abs(tensor.strides()[i]), tensor.shape()[i] - 1};
   }
-  std::ranges::sort(axes);
-  std::int64_t covered = 1;
-  for (const auto& [stride, count] : axes) {
-    if (count <= 1) continue;
-    if (stride < covered) return false;
-    covered += stride * (count - 1);
+  const std::span axes(storage.data(), count);
+  std::ranges::sort(axes, {}, &SortedAxis::stride);
+  std::int64_t covered = 0;
+  for (SortedAxis& axis : axes) {
+    axis.inner_reach = covered;
+    covered += axis.stride * axis.max_steps;
+  }
+  if (tensor.size() > covered + 1) return false;
+  // Two indices collide if the inner axes can undo some steps along the outermost in which they
+  // differ. In the usual layouts, one step already goes beyond their reach.
+  for (std::size_t outer = 0; outer < count; ++outer) {
+    const SortedAxis& axis = axes[outer];
+    const std::int64_t most = std::min(axis.max_steps, axis.inner_reach / axis.stride);
+    for (std::int64_t steps = 1; steps <= most; ++steps) {
+      if (can_move_by(axes.first(outer), steps * axis.stride)) return false;
+    }
   }
   return true;
 }

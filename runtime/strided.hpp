@@ -19,8 +19,7 @@ Reach reach(const Dims& shape, const Dims& strides);
 
 /// Whether the two spans of memory meet. Interleaved views count as overlapping.
 bool overlap(const Tensor& a, const Tensor& b);
-/// Whether every index names a different element in memory. The test is conservative: it also gives
-/// false for axes that interleave without colliding.
+/// Whether every index names a different element in memory.
 bool has_distinct_elements(const Tensor& tensor);
 
 /// Copies between host tensors of one shape that don't overlap, converting as `cast` does.

@@ -7,6 +7,7 @@
 
 #include "ir/types/dtype.hpp"
 #include "ir/types/number.hpp"
+#include "runtime/device_copy.hpp"
 #include "runtime/device_memory.hpp"
 #include "runtime/devices.hpp"
 #include "runtime/strided.hpp"
@@ -69,32 +70,9 @@ int device_index(const Tensor& tensor) {
   return tensor.on_host() ? -1 : TensorAccess::memory(tensor)->device();
 }
 
-std::int64_t device_offset(const Tensor& tensor) {
-  return static_cast<std::int64_t>(TensorAccess::address(tensor));
-}
-
-std::span<std::byte> bytes_of(const Tensor& dense) {
-  return {static_cast<std::byte*>(dense.data()),
-          static_cast<std::size_t>(dense.size() * size_of(dense.dtype()))};
-}
-
 void check_defined(const Tensor& tensor) {
   if (!tensor.defined()) fail(ErrorKind::input, "the Tensor is empty");
 }
-
-/// All of the device memory that a view reaches, on the host.
-struct Mirror {
-  explicit Mirror(const Tensor& tensor) {
-    const runtime::Reach reach = runtime::reach(tensor.shape(), tensor.strides());
-    offset = device_offset(tensor) + reach.low * size_of(tensor.dtype());
-    whole = Tensor::empty(tensor.dtype(), {reach.high - reach.low});
-    TensorAccess::memory(tensor)->download(offset, bytes_of(whole));
-    view = whole.view(tensor.shape(), tensor.strides(), -reach.low);
-  }
-  std::int64_t offset;
-  Tensor whole;
-  Tensor view;
-};
 
 Tensor copy_of(const Tensor& source, int device) {
   Tensor copy = TensorAccess::allocate(source.dtype(), source.shape(), device);
@@ -266,20 +244,8 @@ void Tensor::copy_from(const Tensor& source) const {
     copy_from(copy_of(source, -1));
   } else if (on_host() && source.on_host()) {
     runtime::copy_elements(*this, source);
-  } else if (source.on_host() && is_contiguous()) {
-    memory_->upload(device_offset(*this), bytes_of(source.contiguous()));
-  } else if (source.on_host()) {
-    const Mirror mirror(*this);
-    runtime::copy_elements(mirror.view, source);
-    memory_->upload(mirror.offset, bytes_of(mirror.whole));
-  } else if (!is_contiguous() || !source.is_contiguous() ||
-             (!on_host() && device_index(*this) != device_index(source))) {
-    copy_from(Mirror(source).view);
-  } else if (on_host()) {
-    source.memory_->download(device_offset(source), bytes_of(*this));
   } else {
-    memory_->copy(device_offset(*this), *source.memory_, device_offset(source),
-                  size() * size_of(dtype_));
+    runtime::copy_with_device(*this, source);
   }
 }
 

@@ -43,6 +43,11 @@ void Recorder::copy(const Copy& copy) const {
   driver_.vkCmdCopyBuffer(commands_, copy.from, copy.to, 1, &region);
 }
 
+void Recorder::copy(VkBuffer from, VkBuffer to, std::span<const VkBufferCopy> regions) const {
+  driver_.vkCmdCopyBuffer(commands_, from, to, static_cast<std::uint32_t>(regions.size()),
+                          regions.data());
+}
+
 void Recorder::bind(VkPipeline pipeline) const {
   driver_.vkCmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
 }

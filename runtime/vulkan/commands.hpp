@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <mutex>
+#include <span>
 
 #include "ir/module/vulkan_abi.hpp"
 #include "runtime/vulkan/buffer.hpp"
@@ -33,6 +34,7 @@ class Recorder {
   Recorder(const Driver& driver, VkCommandBuffer commands) : driver_(driver), commands_(commands) {}
   void barrier(Hazard hazard) const;
   void copy(const Copy& copy) const;
+  void copy(VkBuffer from, VkBuffer to, std::span<const VkBufferCopy> regions) const;
   void bind(VkPipeline pipeline) const;
   void dispatch(VkPipelineLayout layout, const ir::vulkan_abi::PushConstants& constants,
                 const std::array<std::uint32_t, 3>& groups) const;

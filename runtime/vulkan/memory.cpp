@@ -1,5 +1,7 @@
 #include "runtime/vulkan/memory.hpp"
 
+#include <vector>
+
 #include "runtime/vulkan/stager.hpp"
 #include "support/strings.hpp"
 
@@ -35,21 +37,19 @@ class Memory final : public DeviceMemory {
     device_->stager().download(buffer_, offset, bytes);
   }
 
-  void copy(std::int64_t offset, const DeviceMemory& source, std::int64_t source_offset,
-            std::int64_t bytes) override {
+  void copy(const DeviceMemory& source, std::span<const CopyRegion> regions) override {
     device_->require_usable();
     const Memory& from = on(*device_, source);
-    check_range(offset, bytes);
-    from.check_range(source_offset, bytes);
-    if (bytes == 0) return;
-    Stager& stager = device_->stager();
-    if (&from != this || std::abs(offset - source_offset) >= bytes) {
-      stager.copy({from.buffer_.handle(), source_offset, buffer_.handle(), offset, bytes});
-    } else if (offset != source_offset) {  // Vulkan can't copy between ranges that overlap.
-      const Buffer aside(*device_, bytes, Placement::device, "a copy");
-      stager.copy({buffer_.handle(), source_offset, aside.handle(), 0, bytes});
-      stager.copy({aside.handle(), 0, buffer_.handle(), offset, bytes});
+    std::vector<VkBufferCopy> copies;
+    copies.reserve(regions.size());
+    for (const CopyRegion& region : regions) {
+      check_range(region.to, region.bytes);
+      from.check_range(region.from, region.bytes);
+      copies.push_back({static_cast<VkDeviceSize>(region.from),
+                        static_cast<VkDeviceSize>(region.to),
+                        static_cast<VkDeviceSize>(region.bytes)});
     }
+    device_->stager().copy(from.buffer_, buffer_, copies);
   }
 
  private:

@@ -40,28 +40,29 @@ void Stager::in_chunks(std::int64_t bytes, const Start& start_chunk) {
 void Stager::upload(const Buffer& to, std::int64_t offset, std::span<const std::byte> bytes) {
   in_chunks(std::ssize(bytes), [&](Slot& slot, std::int64_t done, std::int64_t size) {
     std::memcpy(slot.memory.mapped(), bytes.data() + done, static_cast<std::size_t>(size));
-    start(slot, {slot.memory.handle(), 0, to.handle(), offset + done, size});
+    start(slot, Copy{slot.memory.handle(), 0, to.handle(), offset + done, size});
   });
   device_.counts().uploaded_bytes += std::ssize(bytes);
 }
 
 void Stager::download(const Buffer& from, std::int64_t offset, std::span<std::byte> bytes) {
   in_chunks(std::ssize(bytes), [&](Slot& slot, std::int64_t done, std::int64_t size) {
-    start(slot, {from.handle(), offset + done, slot.memory.handle(), 0, size});
+    start(slot, Copy{from.handle(), offset + done, slot.memory.handle(), 0, size});
     slot.destination = {bytes.data() + done, static_cast<std::size_t>(size)};
   });
 }
 
-void Stager::copy(const Copy& copy) {
+void Stager::copy(const Buffer& from, const Buffer& to, std::span<const VkBufferCopy> regions) {
   device_.require_usable();
   const std::scoped_lock lock(mutex_);
-  start(slots_[0], copy);
+  start(slots_[0], from.handle(), to.handle(), regions);
   finish(slots_[0]);
 }
 
-void Stager::start(Slot& slot, const Copy& copy) {
+template <typename... What>
+void Stager::start(Slot& slot, const What&... what) {
   slot.commands.record([&](const Recorder& recorder) {
-    recorder.copy(copy);
+    recorder.copy(what...);
     recorder.barrier(Hazard::copy_to_host);
   });
   device_.submit(std::array{slot.commands.handle()}, slot.fence.get());

@@ -16,7 +16,7 @@ class Stager {
   void upload(const Buffer& to, std::int64_t offset, std::span<const std::byte> bytes);
   void download(const Buffer& from, std::int64_t offset, std::span<std::byte> bytes);
   /// Copies between two buffers on the device, with no staging.
-  void copy(const Copy& copy);
+  void copy(const Buffer& from, const Buffer& to, std::span<const VkBufferCopy> regions);
 
  private:
   /// The host fills or empties one slot while the device works on the other.
@@ -31,7 +31,9 @@ class Stager {
 
   template <typename Start>
   void in_chunks(std::int64_t bytes, const Start& start_chunk);
-  void start(Slot& slot, const Copy& copy);
+  /// `what` is the arguments of Recorder::copy.
+  template <typename... What>
+  void start(Slot& slot, const What&... what);
   void finish(Slot& slot);
   void abandon() noexcept;
 
