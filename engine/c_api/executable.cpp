@@ -221,6 +221,10 @@ andon_status andon_run(const andon_executable* executable, const andon_tensor* c
       if ((slots[i]->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) {
         fail(ErrorKind::input, "output '", name, "' is read-only");
       }
+      if ((slots[i]->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0) {
+        fail(ErrorKind::input, "output '", name,
+             "' is flagged as a copy, so the result would not reach its producer");
+      }
     }
 
     compiled.run(arguments, results);

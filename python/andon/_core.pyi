@@ -66,6 +66,14 @@ class Tensor:
     def astype(self, dtype: DType) -> Tensor: ...
     def contiguous(self) -> Tensor: ...
     def copy_from(self, source: Any) -> None: ...
+    def __getitem__(self, key: Any) -> Tensor:
+        """A view, by integers, slices, None and `...`."""
+    def transpose(self, *axes: int | Sequence[int]) -> Tensor:
+        """A view with the axes permuted. With no `axes`, the last two are swapped."""
+    @property
+    def mT(self) -> Tensor: ...  # noqa: N802 - The array API's name.
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        """A view, in which one size may be -1. It is an error if that would take a copy."""
     def numpy(self) -> Any:
         """Shares host memory, and copies a device's. NumPy has no bf16, so that becomes f32."""
     def torch(self) -> Any:

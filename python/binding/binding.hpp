@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "andon/guard.hpp"
+#include "andon/interrupt.hpp"
 #include "andon/options.hpp"
 
 namespace andon::python {
@@ -25,7 +26,10 @@ void bind_executable(nb::module_& module, nb::class_<Graph>& graph);
 struct PyTensor {
   Tensor tensor;
   bool read_only = false;
+  bool copied = false;  ///< Its producer said that it handed over a copy.
 };
+
+void bind_views(nb::class_<PyTensor>& tensor);
 
 /// How an error names an argument: {"input", "x"}, or a whole phrase with no name.
 struct Role {
@@ -36,7 +40,9 @@ struct Role {
 
 /// Views a Python tensor of any library.
 PyTensor import_tensor(nb::handle object, const Role& role);
-/// The same for each value of a dict of tensors.
+/// The same for a tensor to write into. It is an error if the writes could not reach `object`.
+PyTensor import_output(nb::handle object, const Role& role);
+/// `import_tensor` for each value of a dict of tensors.
 TensorMap import_tensors(const nb::dict& tensors, std::string_view kind);
 nb::dict export_tensors(const TensorMap& tensors, bool read_only);
 
@@ -81,10 +87,14 @@ nb::tuple to_tuple(const Range& range) {
   return nb::tuple(to_list(range, [](const auto& item) { return item; }));
 }
 
-/// Runs `work` with the GIL released.
+/// Takes the GIL, runs the Python handlers of any pending signals, and throws what they raise.
+void run_signal_handlers();
+
+/// Runs `work` with the GIL released. Ctrl-C stops it at its next kernel.
 template <typename Work>
 auto without_gil(Work work) {
   const nb::gil_scoped_release released;
+  const InterruptScope interruptible(run_signal_handlers);
   return work();
 }
 

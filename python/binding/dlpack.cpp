@@ -62,7 +62,8 @@ KnownType torch_tensor{"torch", "Tensor"};
 
 PyTensor adopt(DLManagedTensorVersioned* managed) {
   const std::shared_ptr<DLManagedTensorVersioned> owner(managed, release<DLManagedTensorVersioned>);
-  return {from_dlpack(*managed, owner), (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0};
+  return {from_dlpack(*managed, owner), (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0,
+          (managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0};
 }
 
 PyTensor adopt(DLManagedTensor* managed) {
@@ -108,6 +109,20 @@ PyTensor import_foreign(nb::handle object) {
   throw Error(ErrorKind::input, "it is a " + class_of(object) +
                                     ", and must be a NumPy array, a PyTorch tensor or another "
                                     "tensor that speaks DLPack");
+}
+
+/// Whether `first`, which `object` handed over, is a copy. Not every producer flags its copies, and
+/// one from before DLPack 1.0 can't. But a second copy can't have the address of one that is alive.
+bool is_copy(nb::handle object, const PyTensor& first) {
+  if (first.copied) return true;
+  const bool known_to_share = numpy_array.is_exactly(object) || torch_tensor.is_exactly(object);
+  if (known_to_share || !first.tensor.on_host() || first.tensor.size() == 0) return false;
+  try {
+    return import_foreign(object).tensor.data() != first.tensor.data();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    return false;  // A wrapper of one capsule can hand it over only once.
+  }
 }
 
 template <typename Managed>
@@ -204,6 +219,18 @@ PyTensor import_tensor(nb::handle object, const Role& role) {
     // Keep only the first line: PyTorch appends its C++ stack trace.
     fail_type(role.text() + " can't be shared by DLPack: " + reason.substr(0, reason.find('\n')));
   }
+}
+
+PyTensor import_output(nb::handle object, const Role& role) {
+  PyTensor output = import_tensor(object, role);
+  // An andon.Tensor that was made from a copy owns that copy, and shows what is written to it.
+  if (!nb::isinstance<PyTensor>(object) && is_copy(object, output)) {
+    throw Error(ErrorKind::input,
+                role.text() + ": the " + class_of(object) +
+                    " hands over a copy of its memory, so the result would be lost");
+  }
+  if (output.read_only) throw Error(ErrorKind::input, role.text() + " is read-only");
+  return output;
 }
 
 TensorMap import_tensors(const nb::dict& tensors, std::string_view kind) {

@@ -77,12 +77,13 @@ nb::tuple one_for_each(nb::handle objects, const std::vector<Port>& ports, const
   return held;
 }
 
-PyTensor import_for(nb::handle object, const Port& port, const char* kind) {
+Tensor import_for(nb::handle object, const Port& port, const char* kind,
+                  PyTensor (*import_as)(nb::handle, const Role&) = import_tensor) {
   const Role role{kind, port.name};
-  PyTensor imported = import_tensor(object, role);
-  if (imported.tensor.dtype() != port.dtype) {
+  Tensor imported = import_as(object, role).tensor;
+  if (imported.dtype() != port.dtype) {
     fail_type(role.text() + " must be " + std::string(to_string(port.dtype)) + ", and is " +
-              std::string(to_string(imported.tensor.dtype())));
+              std::string(to_string(imported.dtype())));
   }
   return imported;
 }
@@ -98,7 +99,7 @@ Inputs import_inputs(const Executable& executable, nb::handle objects) {
   Inputs inputs;
   inputs.tensors.reserve(ports.size());
   for (const nb::handle object : held) {
-    inputs.tensors.push_back(import_for(object, ports[inputs.tensors.size()], "input").tensor);
+    inputs.tensors.push_back(import_for(object, ports[inputs.tensors.size()], "input"));
     const Library library = library_of(object);
     if (library != Library::andon && inputs.library != Library::torch) inputs.library = library;
   }
@@ -123,12 +124,7 @@ nb::list run(const Executable& executable, nb::handle input_objects, nb::handle 
       output_objects.is_none() ? nb::tuple() : one_for_each(output_objects, ports, "output");
   const auto is_given = [&](std::size_t i) { return i < given.size() && !given[i].is_none(); };
   for (std::size_t i = 0; i < ports.size(); ++i) {
-    if (!is_given(i)) continue;
-    PyTensor output = import_for(given[i], ports[i], "output");
-    if (output.read_only) {
-      throw Error(ErrorKind::input, Role{"output", ports[i].name}.text() + " is read-only");
-    }
-    outputs[i] = std::move(output.tensor);
+    if (is_given(i)) outputs[i] = import_for(given[i], ports[i], "output", import_output);
   }
 
   without_gil([&] { executable.run(inputs.tensors, outputs); });

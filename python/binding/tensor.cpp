@@ -19,7 +19,9 @@ PyTensor converted(const PyTensor& self, Convert convert) {
 }
 
 void bind_tensor_class(nb::module_& module) {
-  nb::class_<PyTensor>(module, "Tensor")
+  nb::class_<PyTensor> tensor(module, "Tensor");
+  bind_views(tensor);
+  tensor
       .def(
           "__init__",
           [](PyTensor* self, nb::handle data) {

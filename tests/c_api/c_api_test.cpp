@@ -258,6 +258,8 @@ TEST_F(CApi, NamesTheTensorThatItRefuses) {
   y.tensor.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
   EXPECT_TRUE(
       failed(run(Buffer({1}, {1}).tensor, &y.tensor), ANDON_ERROR_INPUT, "'y' is read-only"));
+  y.tensor.flags = DLPACK_FLAG_BITMASK_IS_COPIED;
+  EXPECT_TRUE(failed(run(Buffer({1}, {1}).tensor, &y.tensor), ANDON_ERROR_INPUT, "as a copy"));
   EXPECT_EQ(y.data[0], 7);
   EXPECT_TRUE(failed(andon_run(executable_, nullptr, 0, nullptr, 0), ANDON_ERROR_INPUT, "count"));
   EXPECT_TRUE(failed(andon_run(executable_, nullptr, 1, nullptr, 1), ANDON_ERROR_INPUT, "NULL"));
