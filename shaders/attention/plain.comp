@@ -9,6 +9,20 @@ shared vec4 exchange[$ExchangeChunks];
 int lane, first_row;
 float scores[ROWS][KEYS_EACH], row_max[ROWS], total[ROWS];
 vec4 sum[ROWS][COLUMNS];
+#if COMPENSATED
+// What the earlier blocks of keys gave. `total` and `sum` then hold only the current block.
+float earlier_total[ROWS];
+vec4 earlier_sum[ROWS][COLUMNS];
+
+void fold_block() {
+  [[unroll]] for (int i = 0; i < ROWS; ++i) {
+    fold_into(earlier_total[i], total[i]);
+    [[unroll]] for (int c = 0; c < COLUMNS; ++c) {
+      [[unroll]] for (int e = 0; e < 4; ++e) fold_into(earlier_sum[i][c][e], sum[i][c][e]);
+    }
+  }
+}
+#endif
 
 void multiply_keys(Position at) {
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
@@ -62,6 +76,10 @@ void update_softmax(Position corner) {
     row_max[i] = largest;
     total[i] *= rescale;
     [[unroll]] for (int c = 0; c < COLUMNS; ++c) sum[i][c] *= rescale;
+#if COMPENSATED
+    earlier_total[i] *= rescale;
+    [[unroll]] for (int c = 0; c < COLUMNS; ++c) earlier_sum[i][c] *= rescale;
+#endif
     [[unroll]] for (int j = 0; j < KEYS_EACH; ++j) {
       int key = j * LANES + lane;
       float weight = weight_of(scores[i][j], largest);
@@ -120,6 +138,10 @@ void run() {
     row_max[i] = LOWEST;
     total[i] = 0.0;
     [[unroll]] for (int c = 0; c < COLUMNS; ++c) sum[i][c] = vec4(0.0);
+#if COMPENSATED
+    earlier_total[i] = 0.0;
+    [[unroll]] for (int c = 0; c < COLUMNS; ++c) earlier_sum[i][c] = vec4(0.0);
+#endif
   }
   Position at = task.corner;
   [[dont_unroll]] for (Index key = task.first_key; key < task.end_key; key += TILE_KEYS) {
@@ -127,6 +149,15 @@ void run() {
     multiply_keys(at);
     update_softmax(at);
     add_values(at);
+#if COMPENSATED
+    fold_block();
+#endif
   }
+#if COMPENSATED
+  [[unroll]] for (int i = 0; i < ROWS; ++i) {
+    total[i] += earlier_total[i];
+    [[unroll]] for (int c = 0; c < COLUMNS; ++c) sum[i][c] += earlier_sum[i][c];
+  }
+#endif
   epilogue(task);
 }

@@ -27,6 +27,20 @@ float maximum(float a, float b) { return a > b || is_nan(a) ? a : b; }
 
 float minimum(float a, float b) { return a < b || is_nan(a) ? a : b; }
 
+// Gives the integer x, ORed with a zero whose value the driver can't know, so that it can't merge the
+// op that makes x with one that uses it. NVIDIA's driver gets several such merges wrong: it drops the
+// negations from max(max(-a, -b), -c), and takes abs(x) to be positive even where it wraps.
+#define OPAQUE(x) ((x) | int(launch.pass >> 32))
+
+// Kahan's compensated summation. Moves a short `sum` into `total`, and leaves in `sum` what
+// rounding has kept out of `total`. An infinite total leaves nothing, or it would turn into NaN.
+void fold_into(inout float total, inout float sum) {
+  precise float after = total + sum;
+  precise float remainder = sum - (after - total);
+  total = after;
+  sum = (floatBitsToUint(remainder) & 0x7f800000u) == 0x7f800000u ? 0.0 : remainder;
+}
+
 // These types access memory by address, as in `ReadF32(address).value`. An address must be aligned
 // to the size of the value.
 layout(buffer_reference, buffer_reference_align = 4) readonly buffer ReadF32 { float value; };

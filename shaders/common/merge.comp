@@ -10,10 +10,12 @@ void run() {
   at[RESULT_LINE_AXIS] = line - batch * RESULT_LINES;
   at[RESULT_RUN_AXIS] = (number - line * runs) * RESULT_RUN;
 
-  float sum[RESULT_RUN];
-  [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) sum[e] = 0.0;
+  // There may be thousands of splits, so the sums are compensated: the latest few terms gather in
+  // `recent`, which is then folded into `sum`.
+  float sum[RESULT_RUN], recent[RESULT_RUN];
+  [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) sum[e] = recent[e] = 0.0;
 #if SOFTMAX
-  float row_max = LOWEST, total = 0.0;
+  float row_max = LOWEST, total = 0.0, recent_total = 0.0;
 #endif
   // Splits are read a few at a time, so that their loads overlap.
   for (Index first = 0; first < splits; first += MERGE_UNROLL) {
@@ -34,17 +36,21 @@ void run() {
     }
 #if SOFTMAX
     float rescale = weight_of(old_max, row_max);
-    total *= rescale;
-    [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) sum[e] *= rescale;
+    total *= rescale, recent_total *= rescale;
+    [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) sum[e] *= rescale, recent[e] *= rescale;
 #endif
     [[unroll]] for (int i = 0; i < MERGE_UNROLL; ++i) {
       if (first + i >= splits) continue;
 #if SOFTMAX
       weights[i] *= weight_of(row_maxes[i], row_max);
-      total += weights[i];
+      recent_total += weights[i];
 #endif
-      [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) sum[e] += parts[i][e] * weights[i];
+      [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) recent[e] += parts[i][e] * weights[i];
     }
+    [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) fold_into(sum[e], recent[e]);
+#if SOFTMAX
+    fold_into(total, recent_total);
+#endif
   }
 #if SOFTMAX
   [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) sum[e] = finalize(sum[e] / total, total);

@@ -53,6 +53,9 @@ void add_blocks(Task task) {
     stage();
     barrier();
     multiply();
+#if COMPENSATED
+    after_block(block);
+#endif
   }
 #else
   fetch(task, task.first_block);
@@ -62,6 +65,9 @@ void add_blocks(Task task) {
     barrier();
     fetch(task, min(block + 1, last));
     multiply();
+#if COMPENSATED
+    after_block(block);
+#endif
   }
 #endif
 }
@@ -70,6 +76,9 @@ void run() {
   Task task = find_task();
   clear_sums();
   if (task.first_block < task.end_block) add_blocks(task);
+#if COMPENSATED
+  finish_sums();
+#endif
   task.corner[M_AXIS] += subgroup_corner().x;
   task.corner[N_AXIS] += subgroup_corner().y;
   epilogue(task.corner, task.slice);

@@ -2,7 +2,6 @@
 // come in groups of adjacent rows and columns that are interleaved with the other threads' groups,
 // so that a subgroup reads shared memory without bank conflicts.
 const uint LANES_M = MIDI_M / ROWS, LANES_N = MIDI_N / COLUMNS;
-float sum[ROWS][COLUMNS];
 
 ivec2 subgroup_corner() {
   const uint ACROSS = TILE_N / MIDI_N;
@@ -17,12 +16,6 @@ int row_of(int i) {
 
 int column_of(int j) {
   return int((j / GROUP_N * LANES_N + gl_LocalInvocationIndex % LANES_N) * GROUP_N) + j % GROUP_N;
-}
-
-void clear_sums() {
-  [[unroll]] for (int i = 0; i < ROWS; ++i) {
-    [[unroll]] for (int j = 0; j < COLUMNS; ++j) sum[i][j] = 0.0;
-  }
 }
 
 void multiply() {

@@ -30,10 +30,7 @@ void run() {
 #else
   int lane_n = int(thread / LANES_K), lane_k = int(thread % LANES_K);
 #endif
-  float sum[TILE_M][COLUMNS];
-  [[unroll]] for (int i = 0; i < TILE_M; ++i) {
-    [[unroll]] for (int j = 0; j < COLUMNS; ++j) sum[i][j] = 0.0;
-  }
+  clear_sums();
   for (Index block = task.first_block; block < task.end_block; ++block) {
     Position at = task.corner;
     at[N_AXIS] += lane_n * COLUMNS;
@@ -47,7 +44,13 @@ void run() {
         [[unroll]] for (int j = 0; j < COLUMNS; ++j) sum[i][j] = fma(a[k], b[k][j], sum[i][j]);
       }
     }
+#if COMPENSATED
+    after_block(block);
+#endif
   }
+#if COMPENSATED
+  finish_sums();
+#endif
 
   [[dont_unroll]] for (int row = 0; row < TILE_M; ++row) {
     [[unroll]] for (int i = 0; i < TILE_M; ++i) {

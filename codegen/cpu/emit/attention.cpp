@@ -19,6 +19,7 @@ constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 constexpr int kMax = 0;
 constexpr int kSum = 1;
 constexpr int kScale = 2;
+constexpr int kSumRemainder = 3;
 
 Unrolled exp_nonpositive(const Unrolled& values) {
   return expand(ir::exp_of_nonpositive(), std::span(&values, 1));
@@ -69,6 +70,32 @@ class Attention {
     const Reg scale = exp_nonpositive({load(max_address, new_max.type) - shift})[0];
     store(max_address, new_max);
     return {shift, scale};
+  }
+
+  /// A sum over the keys, in scratch memory. Its remainder is used only if it is compensated.
+  struct RunningSum {
+    Reg total;
+    Reg remainder;
+  };
+  RunningSum sum_of_weights(const Reg& query) const {
+    return {state_.at(kSum, query), state_.at(kSumRemainder, query)};
+  }
+  RunningSum sum_of_values(const Reg& row, const Reg& column) const {
+    const Reg total = sums_.at(row, column);
+    return {total, gep(total, Kind::f32, fn_.dim(choices_.remainders_at))};
+  }
+
+  void clear(const RunningSum& sum) {
+    store(sum.total, b_.real(0, b_.vector()));
+    if (choices_.compensated) store(sum.remainder, b_.real(0, b_.vector()));
+  }
+
+  void rescale_and_add(const RunningSum& sum, const Reg& scale, const Reg& term) const {
+    if (choices_.compensated) {
+      add_compensated(sum.total, sum.remainder, term, scale);
+    } else {
+      store(sum.total, multiply_add(load(sum.total, term.type), scale, term));
+    }
   }
 
   /// Whether a query whose softmax has the sum `total` gives zeros.
@@ -183,8 +210,7 @@ class Attention {
       if (!fn_.kernel.extents[axes_.key].is_multiple_of(kKeysAtOnce)) {
         b_.loop(stop, keys.size(), 1, [&](const Reg& row) { exponentiate(row, 1); });
       }
-      const Reg earlier = load(state_.at(kSum, column), b_.vector());
-      store(state_.at(kSum, column), multiply_add(earlier, change.scale, sum.get()));
+      rescale_and_add(sum_of_weights(column), change.scale, sum.get());
     });
   }
 
@@ -228,10 +254,9 @@ class Attention {
     const std::vector<ir::Dim>& extents = fn_.kernel.extents;
     pack_block(fn_, body_.q, origin_, depth_, queries_, q_);
     for_query_vectors([&](const Reg& column) {
-      const Reg zero = b_.real(0, b_.vector());
       store(state_.at(kMax, column), b_.as(minus_infinity_, b_.vector()));
-      store(state_.at(kSum, column), zero);
-      b_.loop(0, value_depth_.end, 1, [&](const Reg& row) { store(sums_.at(row, column), zero); });
+      clear(sum_of_weights(column));
+      b_.loop(0, value_depth_.end, 1, [&](const Reg& row) { clear(sum_of_values(row, column)); });
     });
     const TileProduct common{.tile = choices_.tile,
                              .all_columns = extents[axes_.query],
@@ -274,6 +299,7 @@ class Attention {
       values.depth = keys.size();
       values.accumulates = 1;
       values.scales = state_.at(kScale, 0);
+      if (choices_.compensated) values.remainders_at = fn_.dim(choices_.remainders_at);
       values.before_strip = [&](const Reg& row, const Reg&) {
         b_.if_then(prefetches, [&] { prefetch_during_values(row, keys, visible, next); });
       };
@@ -317,9 +343,7 @@ class Attention {
       store(address, weights);
       sum.set(sum.get() + weights);
     });
-    const Reg added = reduce_lanes(ir::Reduction::sum, sum.get());
-    const Reg earlier = load(state_.at(kSum, row), {Kind::f32});
-    store(state_.at(kSum, row), multiply_add(earlier, change.scale, added));
+    rescale_and_add(sum_of_weights(row), change.scale, reduce_lanes(ir::Reduction::sum, sum.get()));
   }
 
   /// For a few queries: both products are skinny, and read K and V through their hooks.
@@ -327,18 +351,15 @@ class Attention {
     const Reg rows = queries_.size();
     const int most = choices_.tile.rows;
     const Matrix block_sums = fn_.matrix(choices_.temporary);
-    const auto for_sums = [&](const std::function<Reg(const Reg& row, const Reg& column)>& value) {
+    const auto for_sums = [&](const std::function<void(const Reg& row, const Reg& column)>& body) {
       b_.loop(0, rows, 1, [&](const Reg& row) {
-        b_.loop(0, value_depth_.end, fn_.lanes, [&](const Reg& column) {
-          const Reg sum = value(row, column);
-          store(sums_.at(row, column), sum);
-        });
+        b_.loop(0, value_depth_.end, fn_.lanes, [&](const Reg& column) { body(row, column); });
       });
     };
     pack_block(fn_, body_.q, origin_, queries_, depth_, q_);
     store(state_.at(kMax, 0), b_.as(minus_infinity_, b_.vector()));
-    store(state_.at(kSum, 0), b_.real(0, b_.vector()));
-    for_sums([&](const Reg&, const Reg&) { return b_.real(0, b_.vector()); });
+    clear(sum_of_weights(0));
+    for_sums([&](const Reg& row, const Reg& column) { clear(sum_of_values(row, column)); });
     for_key_blocks(visible_keys(), [&](const Range& keys) {
       multiply_skinny(
           fn_, {choices_.scores_method, most, rows, q_, &body_.k, origin_, depth_, keys, scores_});
@@ -347,14 +368,15 @@ class Attention {
                             value_depth_, block_sums});
       for_sums([&](const Reg& row, const Reg& column) {
         const Reg scale = load(state_.at(kScale, row), {Kind::f32});
-        const Reg earlier = load(sums_.at(row, column), b_.vector());
-        return multiply_add(earlier, scale, load(block_sums.at(row, column), b_.vector()));
+        rescale_and_add(sum_of_values(row, column), scale,
+                        load(block_sums.at(row, column), b_.vector()));
       });
     });
     for_sums([&](const Reg& row, const Reg& column) {
       const Reg total = load(state_.at(kSum, row), {Kind::f32});
       const Reg reciprocal = 1 / total;
-      return normalized(load(sums_.at(row, column), b_.vector()), total, reciprocal);
+      const Reg address = sums_.at(row, column);
+      store(address, normalized(load(address, b_.vector()), total, reciprocal));
     });
     store_block(fn_, body_.store, ir::AttentionBody::kResult, origin_, queries_, value_depth_,
                 sums_);

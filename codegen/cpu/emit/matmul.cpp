@@ -98,6 +98,24 @@ class Matmul {
     });
   }
 
+  /// The same for compensated sums.
+  void add_compensated_into(const Matrix& total, const Matrix& part, const Reg& rows,
+                            const Reg& columns, const Reg& accumulates) {
+    b_.loop(0, rows, 1, [&](const Reg& row) {
+      b_.loop(0, columns, fn_.lanes, [&](const Reg& column) {
+        const Reg address = total.at(row, column);
+        const Reg remainder = gep(address, Kind::f32, fn_.dim(choices_.remainders_at));
+        const Reg term = load(part.at(row, column), b_.vector());
+        b_.if_then(
+            accumulates, [&] { add_compensated(address, remainder, term); },
+            [&] {
+              store(address, term);
+              store(remainder, b_.real(0, b_.vector()));
+            });
+      });
+    });
+  }
+
   void store_result(const Task& task, const Range& rows, const Matrix& from, bool transposes) {
     std::optional<Matrix> temporary;
     if (transposes) temporary = fn_.matrix(choices_.temporary);
@@ -119,7 +137,12 @@ class Matmul {
       multiply_skinny(fn_, {choices_.method, choices_.tile.rows, rows.size(), a, view_.b,
                             task.origin, depth, columns, part});
       if (one_block) return;
-      add_into(total, part, rows.size(), columns.size(), depth.begin > all_depth.begin);
+      const Reg accumulates = depth.begin > all_depth.begin;
+      if (choices_.compensated) {
+        add_compensated_into(total, part, rows.size(), columns.size(), accumulates);
+      } else {
+        add_into(total, part, rows.size(), columns.size(), accumulates);
+      }
     });
     if (!choices_.split) store_result(task, rows, total, false);
   }
@@ -334,6 +357,7 @@ class Matmul {
       product.columns = task.ranges[view_.columns].size();
       product.depth = choices_.bf16_pairs ? ceil_div(elements, 2) : elements;
       product.accumulates = depth.begin > all_depth.begin;
+      if (choices_.compensated) product.remainders_at = fn_.dim(choices_.remainders_at);
       product.prefetches_a = choices_.prefetches_a;
       locate_b(product, task, depth);
       if (choices_.prefetches_b) product.b_prefetch = prefetch_of_next_block(task, depth);

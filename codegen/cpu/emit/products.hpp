@@ -30,6 +30,11 @@ struct FusedStore {
   int columns = 0;
 };
 
+/// Adds `term` to a compensated sum: a total, and the remainder that rounding has kept out of it so
+/// far. Both are in memory, and are first multiplied by `scale` if there is one.
+void add_compensated(const Reg& total_address, const Reg& remainder_address, const Reg& term,
+                     const std::optional<Reg>& scale = {});
+
 /// c = a * b by register tiles. All three are 32-bit words in memory, and strides count words.
 struct TileProduct {
   RegisterTile tile{};
@@ -53,6 +58,8 @@ struct TileProduct {
   Reg accumulates{};  ///< Whether the product is added to what c holds.
   /// When accumulating, a factor for each column that first scales what c holds.
   std::optional<Reg> scales{};
+  /// When set, the sums are compensated, and each one's remainder lies this many words after it.
+  std::optional<Reg> remainders_at{};
   /// When set, the sums go to the store hook, and c is unused.
   std::optional<FusedStore> fused_store{};
   std::optional<BlockPrefetch> b_prefetch{};

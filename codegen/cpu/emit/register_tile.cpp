@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "codegen/cpu/emit/products.hpp"
+#include "codegen/long_sums.hpp"
+#include "support/checked.hpp"
 #include "support/strings.hpp"
 
 namespace andon::codegen::cpu {
@@ -59,6 +61,58 @@ void store_from_registers(FunctionBuilder& fn, const TileProduct& p, const Micro
   }
 }
 
+/// Multiplies the depth from `begin` to `end` into a microkernel's accumulators.
+using DepthLoop = std::function<void(const Reg& begin, const Reg& end)>;
+
+/// The body of a microkernel whose sums are compensated.
+void multiply_compensated(IrBuilder& b, const TileProduct& p, const Microkernel& shape,
+                          const Reg& column, const Reg& remainders_at,
+                          const std::vector<Variable>& sums, const DepthLoop& multiply) {
+  const Reg zero = b.real(0, b.vector());
+  const auto for_sums = [&](const auto& body) {
+    for (int row = 0; row < shape.rows; ++row) {
+      for (int v = 0; v < shape.vectors; ++v) {
+        const Reg at = column + std::int64_t{v} * b.lanes();
+        const Reg total = p.c.at(row, at);
+        body(sums[row * shape.vectors + v], total, gep(total, Kind::f32, remainders_at), at);
+      }
+    }
+  };
+  if (p.scales) {
+    // Only attention scales its sums, and one block of its keys is no longer than a chain.
+    multiply(0, p.depth);
+    for_sums([&](const Variable& sum, const Reg& total, const Reg& remainder, const Reg& at) {
+      add_compensated(total, remainder, sum.get(), load(gep(*p.scales, Kind::f32, at), b.vector()));
+    });
+    return;
+  }
+  b.if_then(
+      p.accumulates,
+      [&] {
+        for_sums([](const Variable&, const Reg&, const Reg& remainder, const Reg&) {
+          prefetch(remainder);
+        });
+      },
+      [&] {
+        for_sums([&](const Variable&, const Reg& total, const Reg& remainder, const Reg&) {
+          store(total, zero);
+          store(remainder, zero);
+        });
+      });
+  // A K block has only a few chains, so they gather in the remainders, with one addition each.
+  const std::int64_t chain = round_up(kChainTerms, p.tile.unroll);
+  b.loop(0, p.depth, chain, [&](const Reg& start) {
+    multiply(start, min(start + chain, p.depth));
+    for_sums([&](const Variable& sum, const Reg&, const Reg& remainder, const Reg&) {
+      store(remainder, load(remainder, b.vector()) + sum.get());
+      sum.set(zero);
+    });
+  });
+  for_sums([&](const Variable&, const Reg& total, const Reg& remainder, const Reg&) {
+    add_compensated(total, remainder, zero);
+  });
+}
+
 /// The microkernel itself: one strip of A times the panel of B numbered `index`. With a fused
 /// store, `fn` is the builder of the outlined function that this is part of.
 void multiply_panel(IrBuilder& b, const TileProduct& p, const Microkernel& shape,
@@ -103,13 +157,20 @@ void multiply_panel(IrBuilder& b, const TileProduct& p, const Microkernel& shape
       for (int word = 0; word < shape.vectors * lanes; word += 16) prefetch(tile.at(row, word));
     }
   }
-  const Reg unrolled = p.depth - p.depth % p.tile.unroll;
-  b.loop(0, unrolled, p.tile.unroll, [&](const Reg& first) {
-    if (ahead) advance_prefetch(*p.b_prefetch, *ahead);
-    if (p.prefetches_a) prefetch(gep(next_a, Kind::f32, first));
-    steps(first, p.tile.unroll);
-  });
-  if (p.tile.unroll > 1) b.loop(unrolled, p.depth, 1, [&](const Reg& k) { steps(k, 1); });
+  const auto multiply = [&](const Reg& begin, const Reg& end) {
+    const Reg unrolled = end - end % p.tile.unroll;
+    b.loop(begin, unrolled, p.tile.unroll, [&](const Reg& first) {
+      if (ahead) advance_prefetch(*p.b_prefetch, *ahead);
+      if (p.prefetches_a) prefetch(gep(next_a, Kind::f32, first));
+      steps(first, p.tile.unroll);
+    });
+    if (p.tile.unroll > 1) b.loop(unrolled, end, 1, [&](const Reg& k) { steps(k, 1); });
+  };
+  if (p.remainders_at) {
+    multiply_compensated(b, p, shape, column, *p.remainders_at, sums, multiply);
+    return;
+  }
+  multiply(0, p.depth);
 
   if (fn) {
     store_from_registers(*fn, p, shape, column, sums);
@@ -153,6 +214,7 @@ void multiply_strip(IrBuilder& b, TileProduct p, const Microkernel& shape, const
     }
   }
   for (Matrix& later : p.prefetched) passed.insert(passed.end(), {&later.data, &later.row});
+  if (p.remainders_at) passed.push_back(&*p.remainders_at);
   if (p.scales) passed.push_back(&*p.scales);
   if (p.b_prefetch)
     passed.insert(passed.end(), {&p.b_prefetch->start, &p.b_prefetch->row, &p.b_prefetch->bytes,
@@ -220,6 +282,21 @@ void multiply_columns(IrBuilder& b, const TileProduct& p, int rows, bool clamps_
 }
 
 }  // namespace
+
+void add_compensated(const Reg& total_address, const Reg& remainder_address, const Reg& term,
+                     const std::optional<Reg>& scale) {
+  const auto scaled = [&](const Reg& address) {
+    const Reg value = load(address, term.type);
+    return scale ? value * *scale : value;
+  };
+  const Reg before = scaled(total_address);
+  const Reg added = scaled(remainder_address) + term;
+  const Reg after = before + added;
+  const Reg remainder = added - (after - before);
+  store(total_address, after);
+  // An infinite total has no remainder. Keeping the Inf or NaN found here would make the total NaN.
+  store(remainder_address, select(equal(remainder - remainder, 0), remainder, 0));
+}
 
 Reg strip_height(const RegisterTile& tile, const Reg& remaining) {
   const Reg edge = min(remaining, tile.edge_rows);

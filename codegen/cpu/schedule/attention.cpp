@@ -6,6 +6,7 @@
 #include "codegen/cpu/schedule/lane_strides.hpp"
 #include "codegen/cpu/schedule/schedulers.hpp"
 #include "codegen/cpu/schedule/tiling.hpp"
+#include "codegen/long_sums.hpp"
 #include "support/checked.hpp"
 
 namespace andon::codegen::cpu {
@@ -17,6 +18,15 @@ constexpr std::int64_t kKeys = 48;
 /// In decoding, K and V are read once, so a block needn't fit in a cache. A long one spreads the
 /// cost of updating the online softmax over more keys.
 constexpr std::int64_t kDecodeKeys = 512;
+
+/// Takes the memory for the sums over the keys, and for the online softmax's state.
+void allocate_sums(ScheduleBuilder& builder, AttentionChoices& attention, std::int64_t keys,
+                   std::int64_t rows, std::int64_t columns, std::int64_t queries) {
+  attention.compensated = is_long_sum(keys);
+  if (attention.compensated) attention.remainders_at = {rows * padded_row(columns)};
+  attention.sums = builder.matrix(attention.compensated ? 2 * rows : rows, columns, true);
+  attention.state = builder.matrix(4, queries, true);
+}
 
 }  // namespace
 
@@ -55,7 +65,7 @@ AttentionCandidate AttentionScheduler::preferred() const {
   return {.scores_method = skinny_method(sized_, body_.k, axes_.depth, axes_.key),
           .values_method = skinny_method(sized_, body_.v, axes_.key, axes_.value_depth),
           .queries = skinny_rows(sized_, axes_.query),
-          .block_keys = kDecodeKeys};
+          .block_keys = is_long_sum(sized_.extent(axes_.key)) ? kChainTerms : kDecodeKeys};
 }
 
 std::vector<AttentionCandidate> AttentionScheduler::alternatives() const {
@@ -99,9 +109,8 @@ Schedule AttentionScheduler::realize_decode(const AttentionCandidate& candidate)
   builder.partition_batch(axes_.query);
   attention.q = builder.matrix(rows, depth_, true);
   attention.scores = builder.matrix(rows, candidate.block_keys, true);
-  attention.sums = builder.matrix(rows, value_depth_, true);
+  allocate_sums(builder, attention, sized_.extent(axes_.key), rows, value_depth_, rows);
   attention.temporary = builder.matrix(rows, value_depth_, true);
-  attention.state = builder.matrix(3, rows, true);
   builder.choices.code.body = std::move(attention);
   const TileSize task{rows, candidate.block_keys, depth_};
   return builder.finish("a few queries, streaming the keys", {task, task, {rows, sized_.lanes, 1}});
@@ -141,8 +150,8 @@ Schedule AttentionScheduler::realize_tiled(const AttentionCandidate& candidate) 
   if (!attention.k_in_place) attention.k = builder.matrix(keys, depth_, true);
   if (!attention.v_in_place) attention.v = builder.matrix(keys, value_depth_, true);
   attention.scores = builder.matrix(keys + attention.tile.rows, columns, true);
-  attention.sums = builder.matrix(value_depth_ + attention.tile.rows, columns, true);
-  attention.state = builder.matrix(3, columns, true);
+  allocate_sums(builder, attention, sized_.extent(axes_.key), value_depth_ + attention.tile.rows,
+                columns, columns);
   attention.transposes_store =
       prefers_axis(kernel, body_.store, axes_.value_depth, axes_.query, lanes);
   if (attention.transposes_store) attention.temporary = builder.matrix(columns, value_depth_, true);

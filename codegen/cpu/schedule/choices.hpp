@@ -94,6 +94,8 @@ struct MatmulChoices {
   bool bf16_pairs = false;
   /// Split K: a task has part of the depth, and a second phase adds the partial sums.
   bool split = false;
+  /// The sum is long, so it is taken in chains and compensated, as codegen/long_sums.hpp says.
+  bool compensated = false;
   /// The sums are transposed, so that the store hook's vectors can lie along the rows' axis.
   bool transposes_store = false;
   /// The store hook runs inside the microkernel, so the sums never pass through memory.
@@ -113,6 +115,7 @@ struct MatmulChoices {
   /// The words of `sums` to skip for each row of the macro tile above the current midi tile. It is
   /// 0 when there is one K block, since every midi tile can then reuse the same memory.
   ir::Dim sums_advance{};
+  ir::Dim remainders_at{};  ///< When compensated: the words from each sum to its remainder.
   /// With split K, the size of one task's partial sums in the shared workspace.
   ir::Dim partial_sums_bytes{};
   /// Holds the transposed sums, or a skinny product's sums over one K block.
@@ -130,6 +133,9 @@ struct AttentionChoices {
   bool k_in_place = false;
   bool v_in_place = false;
   bool transposes_store = false;
+  /// There are many keys, so the sums over them are compensated, as codegen/long_sums.hpp says.
+  bool compensated = false;
+  ir::Dim remainders_at{};  ///< When compensated: the words from each of `sums` to its remainder.
   /// 1 to prefetch the operands, else 0. It is a Dim so that, where sizes are named, one compiled
   /// kernel serves both cases.
   ir::Dim prefetches{};
@@ -140,8 +146,8 @@ struct AttentionChoices {
   ScratchMatrix sums{};
   /// Holds the transposed sums, or with a few queries the sums over one block of keys.
   ScratchMatrix temporary{};
-  /// The online softmax's three rows: each query's max, its sum, and the factor that rescales what
-  /// its earlier blocks gave.
+  /// The online softmax's four rows: each query's max, its sum, the factor that rescales what its
+  /// earlier blocks gave, and the remainder of a compensated sum.
   ScratchMatrix state{};
   std::vector<StagedLoad> staged{};
 };

@@ -8,13 +8,13 @@
 #include "codegen/cpu/schedule/matmul_realize.hpp"
 #include "codegen/cpu/schedule/schedulers.hpp"
 #include "codegen/cpu/schedule/tiling.hpp"
+#include "codegen/long_sums.hpp"
 #include "support/checked.hpp"
 
 namespace andon::codegen::cpu {
 namespace {
 
-/// The K block of a skinny product. A few rows of A this deep stay in L1, and an f32 sum of this
-/// many terms loses little accuracy.
+/// The K block of a skinny product of ordinary depth. A few rows of A this deep stay in L1.
 constexpr std::int64_t kSkinnyDepth = 1024;
 
 /// The transposed product is taken only when its estimate is below this fraction of the plain
@@ -104,7 +104,9 @@ MatmulCandidate MatmulScheduler::skinny(bool swapped, ProductMethod method) cons
   const std::int64_t shares = ceil_div(product.threads, std::max<std::int64_t>(batch_, 1));
   const std::int64_t columns =
       even_block(product.n, std::min(most, ceil_div(product.n, shares)), kSkinnyColumnMultiple);
-  const TileSize task{rows, columns, kSkinnyDepth};
+  // A block of a long sum is one chain, or with dot products one in each lane.
+  const std::int64_t chains = dots ? sized_.lanes : 1;
+  const TileSize task{rows, columns, is_long_sum(product.k) ? chains * kChainTerms : kSkinnyDepth};
   const Tiling tiling{task, task, {rows, dots ? 1 : sized_.lanes, dots ? sized_.lanes : 1}};
   return {.method = method,
           .swapped = swapped,

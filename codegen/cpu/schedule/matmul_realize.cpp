@@ -4,6 +4,7 @@
 
 #include "codegen/cpu/schedule/lane_strides.hpp"
 #include "codegen/cpu/schedule/tiling.hpp"
+#include "codegen/long_sums.hpp"
 #include "support/checked.hpp"
 #include "support/strings.hpp"
 
@@ -21,6 +22,15 @@ void split_depth(ScheduleBuilder& builder, MatmulChoices& matmul, int depth_axis
   builder.choices.code.phases = 2;
   builder.choices.shared_bytes = builder.choices.tasks * sums_bytes;
   matmul.partial_sums_bytes = builder.argument(sums_bytes, kCacheLine);
+}
+
+/// Gives the rows of memory that `rows` of sums take. Compensated sums are followed by their
+/// remainders.
+std::int64_t rows_with_remainders(ScheduleBuilder& builder, MatmulChoices& matmul,
+                                  std::int64_t rows, std::int64_t columns) {
+  if (!matmul.compensated) return rows;
+  matmul.remainders_at = builder.argument(rows * padded_row(columns), kLineWords);
+  return 2 * rows;
 }
 
 /// The CPU blocks the depth at one level only, that of the midi tile. A forced tiling may have a
@@ -131,16 +141,18 @@ Schedule realize_skinny_matmul(const SizedKernel& sized, const TileProblem& prob
   const auto [rows, columns, depth] = candidate.tiling.macro;
   MatmulChoices matmul{.method = candidate.method,
                        .swapped = candidate.swapped,
+                       .compensated = is_long_sum(problem.k),
                        .tile = {.rows = static_cast<int>(rows)},
                        .block_depth = {depth}};
 
   ScheduleBuilder builder(sized, problem.threads);
   builder.partition_batch(ir::MatmulAxes(sized.kernel).m);
   builder.partition(view.columns, tiles.grid(TileLevel::macro).n, columns, kSkinnyColumnMultiple);
+  const std::int64_t sums_rows = rows_with_remainders(builder, matmul, rows, columns);
   split_depth(builder, matmul, view.depth, tiles, candidate.split_blocks,
-              4 * rows * padded_row(columns));
+              4 * sums_rows * padded_row(columns));
   matmul.a = builder.matrix(rows, depth, true);
-  matmul.sums = builder.matrix(rows, columns, false);
+  matmul.sums = builder.matrix(sums_rows, columns, false);
   matmul.temporary = builder.matrix(rows, columns, false);
   builder.choices.code.body = matmul;
 
@@ -157,6 +169,7 @@ Schedule realize_tiled_matmul(const SizedKernel& sized, const Orientation& way,
   const auto& [macro, midi, micro] = tiles.tiling();
   MatmulChoices matmul{.swapped = way.swapped,
                        .bf16_pairs = way.bf16_pairs,
+                       .compensated = is_long_sum(way.problem.k),
                        .transposes_store = way.transposes_store,
                        .stores_from_registers = candidate.stores_from_registers,
                        .a_source = way.a_source,
@@ -178,7 +191,8 @@ Schedule realize_tiled_matmul(const SizedKernel& sized, const Orientation& way,
   // With several K blocks, the whole macro tile's sums are kept from one block to the next. The
   // last microkernel may write up to a register tile's rows past the end.
   const bool keeps_sums = tiles.k_blocks() > 1;
-  const std::int64_t sums_rows = (keeps_sums ? macro.m : midi.m) + micro.m;
+  const std::int64_t sums_rows =
+      rows_with_remainders(builder, matmul, (keeps_sums ? macro.m : midi.m) + micro.m, macro.n);
   const std::int64_t sums_stride = padded_row(macro.n);
   split_depth(builder, matmul, view.depth, tiles, candidate.split_blocks,
               4 * sums_rows * sums_stride);

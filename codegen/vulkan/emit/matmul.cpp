@@ -1,6 +1,7 @@
 // Emits the shaders of a matmul kernel.
 #include <algorithm>
 
+#include "codegen/long_sums.hpp"
 #include "codegen/vulkan/emit/product_writer.hpp"
 #include "support/strings.hpp"
 
@@ -23,6 +24,8 @@ class MatmulWriter : public ProductWriter {
     define("TILE_M", tiling_.macro.m);
     define("TILE_N", tiling_.macro.n);
     define("TILE_K", tiling_.macro.k);
+    const std::int64_t terms_per_block = code.skinny ? tiling_.micro.k : tiling_.macro.k;
+    define("CHAIN_BLOCKS", std::max<std::int64_t>(1, kChainTerms / terms_per_block));
     for (std::size_t i = 0; i < kOperandNames.size(); ++i) {
       schedule_value(cat(kOperandNames[i], "_packed_at"),
                      MatmulCode::kPackedAt + static_cast<int>(i));
@@ -47,11 +50,13 @@ class MatmulWriter : public ProductWriter {
                  tile.run.size);
     }
     write_results();
+    define("ROWS", tiling_.micro.m);
     define("COLUMNS", tiling_.micro.n);
     define("DEPTH", tiling_.micro.k);
     define("PARTIAL_SUMS", std::min<std::int64_t>(code_.product.threads / tiling_.macro.n, 16));
     flag("B_ROW_MAJOR", code_.operands[1].run.axis == axes_.n);
     file("shaders/matmul/task.glsl");
+    file("shaders/matmul/sums.glsl");
     file("shaders/matmul/skinny.comp");
     return finish({}, code_.product.threads);
   }
@@ -79,6 +84,7 @@ class MatmulWriter : public ProductWriter {
       define("COLUMNS", tiling_.micro.n);
       define("GROUP_M", group(tiling_.micro.m));
       define("GROUP_N", group(tiling_.micro.n));
+      file("shaders/matmul/sums.glsl");
       file("shaders/matmul/plain.glsl");
     }
     file("shaders/matmul/task.glsl");

@@ -55,6 +55,7 @@ ProductWriter::ProductWriter(const ShaderContext& context, const ProductCode& pr
   flag("COMPACT", compact);
   define("UNROLL", compact ? "[[dont_unroll]]" : "[[unroll]]");
   define("MERGE_UNROLL", compact ? 1 : 8);
+  flag("COMPENSATED", product_.compensated);
   flag("MAY_SPLIT", product_.may_split());
   if (product_.may_split()) {
     schedule_value("splits", ProductCode::kSplits);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/long_sums.hpp"
 #include "codegen/vulkan/schedule/access.hpp"
 #include "codegen/vulkan/schedule/choices.hpp"
 #include "codegen/vulkan/schedule/extents.hpp"
@@ -24,7 +25,8 @@ struct Layout {
 };
 
 // Over any range of sizes a kernel takes one of three tilings, or of four in compact code, with
-// narrow or wide offsets. That makes at most eight variants.
+// narrow or wide offsets. That makes at most eight variants, and as many again for compensated
+// sums.
 class AttentionScheduler final : public Scheduler<AttentionCandidate> {
  public:
   explicit AttentionScheduler(const ScheduleRequest& request)
@@ -82,8 +84,10 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
     Layout layout = lay_out(candidate);
     ProductCode& product = layout.code.product;
     const TileSize tiles = grid(candidate.tiling);
+    product.compensated = !product.fragment && is_long_sum(problem_.n);
     const Splits splits =
-        split_blocks(gpu_, tiles.n, candidate.splits, layout.iterations_per_block);
+        split_blocks(gpu_, tiles.n, std::max(candidate.splits, least_splits(product)),
+                     layout.iterations_per_block);
 
     // With named sizes, the merge shader is there whenever some size might need it.
     const bool constant_extents = has_constant_extents(kernel_);
@@ -116,6 +120,15 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
   /// The tiles of queries, the blocks of keys and the steps of depth.
   TileSize grid(const Tiling& tiling) const {
     return TileCalculator(problem_, tiling).grid(TileLevel::macro);
+  }
+
+  std::int64_t least_splits(const ProductCode& product) const {
+    if (product.compensated || !is_long_sum(problem_.n)) return 1;
+    const auto [queries, keys, batch] =
+        std::array{static_cast<double>(problem_.m), static_cast<double>(problem_.n),
+                   static_cast<double>(problem_.batch)};
+    return splits_for_accuracy(problem_.n, batch * queries * value_depth_,
+                               batch * (queries * depth_ + keys * (depth_ + value_depth_)));
   }
 
   /// Whether tiles of this many queries would still give every compute unit two workgroups.

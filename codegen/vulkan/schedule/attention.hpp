@@ -17,8 +17,8 @@ struct AttentionCandidate {
   std::optional<MatrixShape> fragment;  ///< Empty for plain arithmetic.
   /// With fragments: K and V have separate shared memory, which saves two barriers for each block.
   bool separate_v = false;
-  /// Into how many parts the keys are split for speed. The schedule may use more, to stay within
-  /// the Target's limit on loop iterations.
+  /// Into how many parts the keys are split for speed. The schedule may use more, for accuracy or
+  /// to stay within the Target's limit on loop iterations.
   std::int64_t splits = 1;
   bool operator==(const AttentionCandidate&) const = default;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "codegen/long_sums.hpp"
 #include "codegen/vulkan/backend.hpp"
 #include "codegen/vulkan/schedule/access.hpp"
 #include "codegen/vulkan/schedule/choices.hpp"
@@ -22,8 +23,8 @@ struct Input {
 };
 
 // Over any range of sizes a kernel takes the skinny tiling or one of five others, and with wide
-// offsets only the skinny one or the largest. That makes eight variants, so all else in the code
-// must follow from the kernel and the tiling.
+// offsets only the skinny one or the largest. That makes eight variants, and as many again for
+// compensated sums, so all else in the code must follow from the kernel and the tiling.
 class MatmulScheduler final : public Scheduler<MatmulCandidate> {
  public:
   explicit MatmulScheduler(const ScheduleRequest& request)
@@ -75,9 +76,10 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     const Tiling& tiling = candidate.tiling;
     MatmulCode code = candidate.skinny ? lay_out_skinny(tiling) : lay_out_tiled(tiling);
     ProductCode& product = code.product;
+    product.compensated = !product.fragment && is_long_sum(problem_.k);
     const TileSize grid = TileCalculator(problem_, tiling).grid(TileLevel::macro);
     const Splits splits =
-        split_blocks(gpu_, grid.k, std::max(candidate.splits, splits_for_accuracy(code, grid.k)),
+        split_blocks(gpu_, grid.k, std::max(candidate.splits, least_splits(code, grid.k)),
                      iterations_per_block(code));
 
     // With named sizes, the merge shader is there whenever some size might need it.
@@ -314,15 +316,14 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     return code;
   }
 
-  /// A long sum gathers less rounding error when it is split, which is cheap for a small result.
-  std::int64_t splits_for_accuracy(const MatmulCode& code, std::int64_t blocks) const {
-    constexpr std::int64_t kLongestSum = 8192;
-    constexpr std::int64_t kMostPartials = std::int64_t{1} << 20;
+  std::int64_t least_splits(const MatmulCode& code, std::int64_t blocks) const {
+    if (code.product.compensated) return 1;
     const Tiling& tiling = code.product.tiling;
-    const std::int64_t terms = blocks * (code.skinny ? tiling.micro.k : tiling.macro.k);
-    if (terms <= kLongestSum) return 1;
-    return std::min(ceil_div(terms, kLongestSum / 4),
-                    kMostPartials / problem_.batch / problem_.m / problem_.n);
+    const auto [m, n, k, batch] =
+        std::array{static_cast<double>(problem_.m), static_cast<double>(problem_.n),
+                   static_cast<double>(problem_.k), static_cast<double>(problem_.batch)};
+    return splits_for_accuracy(blocks * (code.skinny ? tiling.micro.k : tiling.macro.k),
+                               batch * m * n, batch * (m + n) * k);
   }
 
   /// What one block of K counts toward the Target's limit on loops.

@@ -4,6 +4,7 @@
 #include <array>
 #include <tuple>
 
+#include "codegen/long_sums.hpp"
 #include "codegen/vulkan/schedule/access.hpp"
 #include "codegen/vulkan/schedule/choices.hpp"
 #include "codegen/vulkan/schedule/extents.hpp"
@@ -112,6 +113,20 @@ bool ProductCode::has_shader(ShaderRole role) const {
 int ProductCode::shader_index(ShaderRole role) const {
   ensure(has_shader(role), "a product's pass needs a shader that its schedule doesn't list");
   return static_cast<int>(std::ranges::find(shaders, role) - shaders.begin());
+}
+
+std::int64_t splits_for_accuracy(std::int64_t terms, double results, double operand_elements) {
+  constexpr std::int64_t kLongestSplit = 8192;
+  if (terms <= kLongestSplit) return 1;
+  const auto splits = [&](std::int64_t length, double most_partials) {
+    const auto affordable = static_cast<std::int64_t>(most_partials / std::max(results, 1.0));
+    return std::clamp<std::int64_t>(affordable, 1, ceil_div(terms, length));
+  };
+  // Short splits are cheap while the partial results fit in a cache.
+  const std::int64_t cheap = splits(kLongestSplit / 4, 0x1p20);
+  if (!is_long_sum(terms)) return cheap;
+  // A long sum is split even when they don't, in as much memory as its 16-bit operands take.
+  return std::max(cheap, splits(kLongestSplit, std::min(operand_elements / 2, 0x1p26)));
 }
 
 Splits split_blocks(const GpuTarget& target, std::int64_t blocks, std::int64_t wanted,

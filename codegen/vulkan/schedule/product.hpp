@@ -92,6 +92,9 @@ struct ProductCode {
 
   Tiling tiling;
   std::optional<MatrixShape> fragment;  ///< Empty for plain arithmetic.
+  /// The sum is long, so each thread takes it in chains and compensates it, as
+  /// codegen/long_sums.hpp says. Only plain arithmetic has the registers for that.
+  bool compensated = false;
   int threads = 1;
   std::int64_t shared_chunks = 0;  ///< The size of the shared array that holds the operand tiles.
   ResultRuns result;
@@ -121,6 +124,10 @@ struct Splits {
   std::int64_t count = 1;
   std::int64_t blocks_each = 1;
 };
+
+/// How many splits keep a sum of `terms` accurate, when there are `results` such sums and their
+/// operands have `operand_elements` in all. For the sums that a thread doesn't compensate.
+std::int64_t splits_for_accuracy(std::int64_t terms, double results, double operand_elements);
 
 /// About `wanted` splits, or more if a thread would otherwise pass the Target's limit on loops.
 Splits split_blocks(const GpuTarget& target, std::int64_t blocks, std::int64_t wanted,
