@@ -19,8 +19,8 @@ using ir::Type;
 std::string combiner_of(Reduction reduction, Type type) {
   switch (reduction) {
     case Reduction::sum: return "a + b";
-    case Reduction::max: return type == Type::f32 ? "maximum(a, b)" : "max(a, b)";
-    case Reduction::min: return type == Type::f32 ? "minimum(a, b)" : "min(a, b)";
+    case Reduction::max: return type == Type::f32 ? "maximum(a, b)" : "max(OPAQUE(a), OPAQUE(b))";
+    case Reduction::min: return type == Type::f32 ? "minimum(a, b)" : "min(OPAQUE(a), OPAQUE(b))";
   }
   unhandled_enumerator();
 }

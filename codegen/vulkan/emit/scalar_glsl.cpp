@@ -54,10 +54,10 @@ std::string_view spelling(ScalarOp op, Type type) {
     case ScalarOp::mod: return real ? "" : "floor_mod({0}, {1})";
     case ScalarOp::maximum:
       if (boolean) return "{0} || {1}";
-      return real ? "maximum({0}, {1})" : "max({0}, {1})";
+      return real ? "maximum({0}, {1})" : "max(OPAQUE({0}), OPAQUE({1}))";
     case ScalarOp::minimum:
       if (boolean) return "{0} && {1}";
-      return real ? "minimum({0}, {1})" : "min({0}, {1})";
+      return real ? "minimum({0}, {1})" : "min(OPAQUE({0}), OPAQUE({1}))";
     case ScalarOp::neg: return "-{0}";
     case ScalarOp::abs: return "abs({0})";
     case ScalarOp::floor: return real ? "floor({0})" : "{0}";
@@ -134,6 +134,15 @@ std::string ScalarPrinter::literal(Type type, ir::Number number) const {
 
 std::string ScalarPrinter::expression(const ir::Expr& expr, const ir::Instr& instr,
                                       std::span<const std::string> args) {
+  std::string value = operation(expr, instr, args);
+  // Offsets stay visible, since they never wrap and the driver saves much work on them.
+  const bool is_data = (instr.type == Type::i32 || instr.type == Type::i64) &&
+                       expr[instr.args[0]].type != Type::index && !in_float_function_;
+  return is_data ? cat("OPAQUE(", value, ')') : value;
+}
+
+std::string ScalarPrinter::operation(const ir::Expr& expr, const ir::Instr& instr,
+                                     std::span<const std::string> args) {
   if (instr.form == ir::Form::round) {
     return instr.storage == f32 ? args[0] : cat("round_", instr.storage, '(', args[0], ')');
   }
@@ -143,6 +152,10 @@ std::string ScalarPrinter::expression(const ir::Expr& expr, const ir::Instr& ins
   if (type == Type::f32 && instr.args[0] == instr.args[1]) {
     if (instr.op == ScalarOp::ne) return cat("is_nan(", args[0], ')');
     if (instr.op == ScalarOp::eq) return cat("!is_nan(", args[0], ')');
+  }
+  // A driver may turn a selection into a max or a min.
+  if (instr.op == ScalarOp::where && instr.type == Type::index) {
+    return cat(args[0], " ? OPAQUE(", args[1], ") : OPAQUE(", args[2], ')');
   }
   if (const std::string_view form = spelling(instr.op, type); !form.empty()) {
     return fmt::format(fmt::runtime(form), args[0], args[1], args[2]);
@@ -161,6 +174,7 @@ std::string ScalarPrinter::approximation(ScalarOp op, Type type) {
 
   // The hardware exp's error grows with its argument, which may be large in `pow`.
   const bool outer_native_exp = std::exchange(native_exp_, op != ScalarOp::pow);
+  const bool outer_is_float = std::exchange(in_float_function_, type == Type::f32);
   std::vector<std::string> values;
   std::string body;
   for (const ir::Instr& instr : expr->instrs) {
@@ -178,6 +192,7 @@ std::string ScalarPrinter::approximation(ScalarOp op, Type type) {
     }
   }
   native_exp_ = outer_native_exp;
+  in_float_function_ = outer_is_float;
   const std::string_view glsl = glsl_type(type);
   library_.add(name, cat(glsl, ' ', name, '(', glsl, " x",
                          ir::info(op).arity == 2 ? cat(", ", glsl, " y") : "", ") {\n",

@@ -28,11 +28,16 @@ class ScalarPrinter {
   static std::string guard_test(const ir::Instr& guard, ir::Type type, std::string_view value);
 
  private:
+  std::string operation(const ir::Expr& expr, const ir::Instr& instr,
+                        std::span<const std::string> args);
   std::string approximation(ir::ScalarOp op, ir::Type type);
 
   Library& library_;
   bool wide_;
   bool native_exp_ = true;
+  /// The integers within a float op's approximation never hold a user's expression, so they need
+  /// no OPAQUE.
+  bool in_float_function_ = false;
 };
 
 }  // namespace andon::codegen::vulkan
