@@ -7,6 +7,7 @@
 
 #include "engine/bind.hpp"
 #include "support/strings.hpp"
+#include "tests/random/extremes.hpp"
 
 namespace andon::test {
 namespace {
@@ -32,6 +33,7 @@ Builder::Builder(std::uint64_t seed)
   has_strides_ = chance(0.3);
   has_specials_ = chance(0.2);
   has_empties_ = chance(0.05);
+  has_extreme_integers_ = chance(0.4);
   whole_numbers_ = chance(0.3);
   Options& options = sample_.options;
   options.guard = pick({GuardMode::off, GuardMode::on});
@@ -40,7 +42,7 @@ Builder::Builder(std::uint64_t seed)
   options.threads = pick({1, 1, 2, 5});
   sample_.placing.shifted = chance(0.1);
   const Shape first = shape();
-  values_.push_back(leaf(first, chance(0.85) ? float_type_ : any_type()));
+  values_.push_back(leaf(first, chance(0.75) ? float_type_ : pick({i32, any_type()})));
 }
 
 Dims Builder::dims(const Shape& shape) const {
@@ -85,6 +87,14 @@ Size Builder::size(std::int64_t most) {
   return favourites_.emplace_back(made);
 }
 
+Size Builder::named_size(std::int64_t length) {
+  SizeValues& sizes = sample_.options.sizes;
+  if (sizes.size() >= 4) return size(length);
+  const std::string name(1, static_cast<char>('a' + sizes.size()));
+  sizes[name] = length;
+  return favourites_.emplace_back(Size::named(name));
+}
+
 Shape Builder::shape() {
   Shape shape;
   for (int axes = pick({0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5}); axes > 0; --axes) {
@@ -122,6 +132,11 @@ Tensor Builder::restrided(const Tensor& data) {
 }
 
 Value Builder::leaf(const Shape& shape, DType dtype, bool benign) {
+  if (is_integer(dtype) && has_extreme_integers_ && !benign) {
+    const double share = pick({0.0, 0.02, 0.3, 1.0});
+    return leaf(shape,
+                tensor_with_extremes(*this, dtype, dims(shape), [&](auto) { return share; }));
+  }
   const double specials = has_specials_ && !benign ? pick({0.0, 0.002, 0.02, 0.3}) : 0;
   const double special = pick<double>({kNan, kInf, -kInf, -kInf, 0, -0.0, 100, -100});
   const double scale = pick({1.0, 1.0, 3.0});

@@ -28,6 +28,8 @@ class Builder : public Random {
   /// A size, constant or named, and no more than `most` if it can be helped.
   Size size(std::int64_t most = 1 << 20);
   Shape shape();
+  /// A size with a name that is new, or if all the names are taken, any size.
+  Size named_size(std::int64_t length);
   DType float_type() { return chance(0.9) ? float_type_ : pick({f32, f16, bf16}); }
   DType any_type() { return chance(0.6) ? float_type() : pick({i32, i64, boolean}); }
 
@@ -65,6 +67,7 @@ class Builder : public Random {
   bool has_strides_ = false;
   bool has_specials_ = false;
   bool has_empties_ = false;
+  bool has_extreme_integers_ = false;
   bool whole_numbers_ = false;
   int leaves_ = 0;
 };

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "tests/random/builder.hpp"
+#include "tests/random/extremes.hpp"
 #include "tests/support/spellings.hpp"
 
 namespace andon::test {
@@ -43,9 +44,9 @@ Value binary(Builder& b, const Value& x) {
   }
   Binary op = b.pick<Binary>({add, add, add, sub, sub, mul, mul, mul, maximum, minimum});
   if (b.chance(0.2)) {
-    op = is_float(x.dtype())
-             ? b.pick<Binary>({div, div, div, div, exp_sub, pow, floor_div, mod})
-             : b.pick<Binary>({floor_div, floor_div, mod, mod, pow, bitwise_and, bitwise_xor});
+    op = is_float(x.dtype()) ? b.pick<Binary>({div, div, div, div, exp_sub, pow, floor_div, mod})
+                             : b.pick<Binary>({floor_div, floor_div, mod, mod, pow, bitwise_and,
+                                               bitwise_or, bitwise_xor});
   }
   const Operand y = second_operand(b, x);
   return b.chance(0.7) ? op(x, y) : op(y, x);
@@ -340,6 +341,65 @@ Value nearly_attend(Builder& b, const Value& from) {
   return matmul(row(p), v);
 }
 
+/// One cheap integer op, of the kinds that compilers merge with their neighbours.
+Value integer_op(Builder& b, const Value& x) {
+  if (b.chance(0.35)) return b.pick<Unary>({neg, neg, neg, abs, relu})(x);
+  if (b.chance(0.1)) return cast(x, x.dtype() == i32 ? i64 : i32);
+  Operand y = b.pick({0, -1, -1, 1, 2, 255});
+  if (b.chance(0.15)) {
+    y = extreme_number(b, i32).integer;
+  } else if (b.chance(0.7)) {
+    // A new leaf has no other use, which some peephole rules require.
+    const Value other = b.chance(0.6) ? b.leaf(x.shape(), x.dtype()) : b.beside(x, x.dtype());
+    y = b.chance(0.4) ? -other : other;
+  }
+  if (b.chance(0.1)) return where(b.pick<Binary>({lt, le, gt, ge})(x, y), x, y);
+  const Binary op =
+      b.pick<Binary>({maximum, maximum, maximum, minimum, minimum, minimum, add, sub, sub, mul,
+                      bitwise_and, bitwise_or, bitwise_xor, floor_div, mod});
+  return b.chance(0.6) ? op(x, y) : op(y, x);
+}
+
+/// A few integer ops in a row, often under a reduction or a scan.
+Value integer_chain(Builder& b, const Value& any) {
+  Value x = is_integer(any.dtype()) ? any : b.leaf(any.shape(), b.pick({i32, i32, i64}));
+  for (std::int64_t ops = b.integer(1, 5); ops > 0; --ops) x = integer_op(b, x);
+  if (x.rank() == 0 || b.chance(0.4)) return x;
+  return b.chance(0.85) ? reduction(b, x) : scan(b, x);
+}
+
+/// One view that keeps all or most of the elements, so that many can follow each other.
+Value mild_view(Builder& b, const Value& x) {
+  const int axis = b.axis_of(x);
+  const bool is_short = b.value(x.size(axis)) < 4;
+  const auto from = [&](const Size& start) { return slice(x, axis, start); };
+  const auto until = [&](const Size& stop) { return slice(x, axis, std::nullopt, stop); };
+  if (b.chance(0.15)) return slice(x, axis, std::nullopt, std::nullopt, -1);
+  if (x.rank() > 1 && b.chance(0.3)) {
+    const Value moved = permute(b, x);
+    return b.chance(0.5) ? reshape(moved, x.shape()) : moved;
+  }
+  // Each concat multiplies the loads that an element takes, so they are few.
+  if (b.chance(0.05)) return slice(concat({until(1), x, from(-1)}, axis), axis, 1, -1);
+  if (b.chance(0.05)) return concat({from(1), until(1)}, axis);
+  if (is_short) return x;
+  if (b.chance(0.1)) return cut(b, x);
+  if (b.chance(0.4)) return slice(x, axis, 1, -1);
+  return b.chance(0.5) ? from(1) : until(-1);
+}
+
+/// Many views in a row, most often on named sizes, whose expressions must not grow with each.
+Value view_chain(Builder& b, const Value& any) {
+  Value x = any;
+  if (x.rank() == 0 || b.chance(0.5)) {
+    Shape shape{b.named_size(b.integer(8, 40))};
+    if (b.chance(0.6)) shape.push_back(b.size(12));
+    x = b.leaf(shape, any.dtype());
+  }
+  for (int views = b.pick({4, 8, 12, 24}); views > 0; --views) x = mild_view(b, x);
+  return x;
+}
+
 Value fresh(Builder& b, const Value& /*x*/) {
   const Shape shape = b.shape();
   return b.leaf(shape, b.any_type());
@@ -349,25 +409,12 @@ struct Step {
   Value (*grow)(Builder&, const Value&);
   int weight;
 };
-constexpr std::array<Step, 19> kSteps{{{unary, 8},
-                                       {binary, 16},
-                                       {test_of, 1},
-                                       {select, 3},
-                                       {convert, 3},
-                                       {permute, 9},
-                                       {regroup, 11},
-                                       {cut, 7},
-                                       {repeat, 2},
-                                       {join, 5},
-                                       {gather, 4},
-                                       {reduction, 9},
-                                       {scan, 2},
-                                       {row_program, 5},
-                                       {product, 10},
-                                       {attend, 8},
-                                       {by_position, 3},
-                                       {nearly_attend, 5},
-                                       {fresh, 1}}};
+constexpr std::array<Step, 21> kSteps{
+    {{unary, 8},   {binary, 16},     {test_of, 1},       {select, 3},         {convert, 3},
+     {permute, 9}, {regroup, 11},    {cut, 7},           {repeat, 2},         {join, 5},
+     {gather, 4},  {reduction, 9},   {scan, 2},          {row_program, 5},    {product, 10},
+     {attend, 8},  {by_position, 3}, {nearly_attend, 5}, {integer_chain, 10}, {view_chain, 4},
+     {fresh, 1}}};
 
 }  // namespace
 

@@ -43,7 +43,13 @@ TEST_P(RandomGraphs, StayWithinTheirErrorBounds) {
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     const std::string name = "seed " + std::to_string(seed);
     if (!environment("ANDON_RANDOM_SEEDS").empty()) std::fprintf(stderr, "%s\n", name.c_str());
-    Sample sample = generate(seed);
+    Sample sample;
+    try {
+      sample = generate(seed);
+    } catch (const Error& error) {
+      ADD_FAILURE() << name << " can't be built: " << error.what();
+      continue;
+    }
     if (count == 1) std::fputs(to_text(sample).c_str(), stderr);
     const std::string fault = find_fault(sample, path());
     if (fault.empty()) continue;

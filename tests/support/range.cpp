@@ -129,7 +129,9 @@ Range with_error(ScalarOp op, const Range& exact, std::span<const Range> operand
   if (op == mul) return is_exact ? exact : widened(exact, 2 * kUlp);
   if (op == floor_div || op == mod) {
     if (!at_corners(floor_div, f32, f32, operands).is_known()) return Range::anything(result);
-    return is_exact ? exact : widened(exact, 4 * kUlp);
+    // From here on, the rounding errors of an f32 quotient can reach the next whole number.
+    const bool may_be_off = op == floor_div && finite_magnitude(exact) > 0x1p21;
+    return is_exact && !may_be_off ? exact : widened(exact, 4 * kUlp);
   }
   // Just above the subnormal numbers, a device may flush a term of erf's polynomial to zero.
   if (op == erf) return widened(exact, 8 * kUlp, a.high == 0 && a.low == 0 ? 0 : kTiny);
@@ -137,13 +139,15 @@ Range with_error(ScalarOp op, const Range& exact, std::span<const Range> operand
   if (op == exp) return widened(exact, (4 + 2 * std::min(finite_magnitude(a), 104.0)) * kUlp);
   if (op == log) return widened(exact, 4 * kUlp, 0x1p-21);
   if (op == pow) {
-    if (a.low < 0 && !b.is_known()) return Range::anything(result);
+    // An odd exponent may lie between the corners, and gives -Inf for a base of -0.
+    if ((a.low < 0 || (a.low == 0 && b.low < 0)) && !b.is_known()) return Range::anything(result);
     // pow(1, NaN) is 1, and a base of 1 may lie between the corners.
     if (b.nan && a.low <= 1 && 1 <= a.high) return Range::anything(result);
     return widened(exact, 128 * kUlp);
   }
-  const Range general = widened(exact, 8 * kUlp);
+  Range general = widened(exact, 8 * kUlp);
   const bool inverse_is_flushed = op == div && finite_magnitude(b) > 0x1p126;
+  if (inverse_is_flushed && !a.is_finite()) general.nan = true;
   return inverse_is_flushed ? either(general, Range{}, result) : general;
 }
 
