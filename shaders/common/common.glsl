@@ -32,6 +32,9 @@ float minimum(float a, float b) { return a < b || is_nan(a) ? a : b; }
 // negations from max(max(-a, -b), -c), and takes abs(x) to be positive even where it wraps.
 #define OPAQUE(x) ((x) | int(launch.pass >> 32))
 
+// The same for an operand of & or |, out of which a driver could factor OPAQUE's OR.
+#define OPAQUE_BITS(x) ((x) + int(launch.pass >> 32))
+
 // Kahan's compensated summation. Moves a short `sum` into `total`, and leaves in `sum` what
 // rounding has kept out of `total`. An infinite total leaves nothing, or it would turn into NaN.
 void fold_into(inout float total, inout float sum) {

@@ -89,6 +89,11 @@ TEST_P(IntegerFolds, WideIntegersAreComparedInFull) {
   trial.check(lt(1, x + x));
   const Value y = wide();
   trial.check(ne(bitwise_and(floor_div(y, y), floor_div(wide(), -32767)), 0));
+  const auto flag = [&] { return cast(wide() > 0, i64); };
+  const Value first = flag();
+  trial.check(bitwise_and(first, -flag()));
+  const Value second = flag();
+  trial.check(bitwise_and(second, abs(flag())));
   trial.run();
 }
 

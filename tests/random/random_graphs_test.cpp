@@ -62,6 +62,17 @@ TEST_P(RandomGraphs, StayWithinTheirErrorBounds) {
   }
 }
 
+TEST_P(RandomGraphs, NestedQuotientsOfSmallOffsetsAreRight) {
+  ANDON_FULL_ONLY();
+  // NVIDIA's driver miscompiled this graph's product, whose operand is a long chain of views.
+  const Sample sample = generate(505043);
+  ASSERT_NE(to_text(sample).find("y0: f32[6, 2, 2, 32, b]"), std::string::npos)
+      << "the generator has changed, so this seed gives another graph";
+  if (!path().is_cooperative()) {
+    EXPECT_EQ(find_fault(sample, path()), "");
+  }
+}
+
 TEST(Generator, GivesTheSameGraphForTheSameSeed) {
   EXPECT_EQ(to_text(generate(7)), to_text(generate(7)));
   EXPECT_NE(to_text(generate(7)), to_text(generate(8)));

@@ -135,7 +135,7 @@ std::string ScalarPrinter::literal(Type type, ir::Number number) const {
 std::string ScalarPrinter::expression(const ir::Expr& expr, const ir::Instr& instr,
                                       std::span<const std::string> args) {
   std::string value = operation(expr, instr, args);
-  // Offsets stay visible, since they never wrap and the driver saves much work on them.
+  // Affine offsets stay visible, since they never wrap and the driver saves much work on them.
   const bool is_data = (instr.type == Type::i32 || instr.type == Type::i64) &&
                        expr[instr.args[0]].type != Type::index && !in_float_function_;
   return is_data ? cat("OPAQUE(", value, ')') : value;
@@ -156,6 +156,15 @@ std::string ScalarPrinter::operation(const ir::Expr& expr, const ir::Instr& inst
   // A driver may turn a selection into a max or a min.
   if (instr.op == ScalarOp::where && instr.type == Type::index) {
     return cat(args[0], " ? OPAQUE(", args[1], ") : OPAQUE(", args[2], ')');
+  }
+  if ((instr.op == ScalarOp::bitwise_and || instr.op == ScalarOp::bitwise_or) &&
+      (type == Type::i32 || type == Type::i64) && !in_float_function_) {
+    return fmt::format(fmt::runtime(spelling(instr.op, type)), cat("OPAQUE_BITS(", args[0], ')'),
+                       cat("OPAQUE_BITS(", args[1], ')'));
+  }
+  // NVIDIA's driver miscompiles some nests of quotients of small offsets.
+  if (instr.op == ScalarOp::quotient && instr.type == Type::index) {
+    return cat("OPAQUE(quotient(OPAQUE(", args[0], "), ", args[1], "))");
   }
   if (const std::string_view form = spelling(instr.op, type); !form.empty()) {
     return fmt::format(fmt::runtime(form), args[0], args[1], args[2]);
