@@ -1,13 +1,15 @@
 """Constant folding of elementwise ops, so that computed shapes are known at import."""
 
 import functools
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from andon.onnx.known import Array, Known
+from andon.onnx.node import Node
 from andon.sizes import Dim, greatest, least
 
 
@@ -20,9 +22,26 @@ def _equal(a: Dim, b: Dim) -> Dim:
 
 
 def _truncated(a: Dim, b: Dim) -> Dim:
-    if isinstance(b, int) and b < 0:
-        return -_truncated(a, -b)
-    return greatest(a, 0) // b - greatest(-a, 0) // b
+    # A size's divisor must be positive. Like the graph's integer division, this gives 0 for 0.
+    sign, divisor = _less(0, b) - _less(b, 0), greatest(greatest(b, -b), 1)
+    return sign * (greatest(a, 0) // divisor - greatest(-a, 0) // divisor)
+
+
+def _remainder(a: Dim, b: Dim) -> Dim:
+    """It has the sign of `b`."""
+    return a % greatest(b, 1) - -a % greatest(-b, 1)
+
+
+def _power(a: Array, b: Array) -> Array:
+    real = np.power(a, b, dtype=np.float64)
+    if a.dtype.kind == "f":
+        return real
+    # An f64 has too few digits for an integer's powers.
+    exact = np.power(a, np.maximum(b, 0).astype(np.int64), dtype=np.int64)
+    roots = np.vectorize(math.isqrt, otypes=[np.int64])(np.maximum(a, 0))
+    return np.where(
+        (b >= 0) & (b % 1 == 0), exact, np.where(b == 0.5, roots, real.astype(np.int64))
+    )
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -39,7 +58,8 @@ _RULES: dict[str, tuple[Callable[..., Any], Callable[..., Dim] | None]] = {
     "Sub": (np.subtract, operator.sub),
     "Mul": (np.multiply, operator.mul),
     "Div": (_divide, _truncated),
-    "Mod": (np.mod, operator.mod),
+    "Mod": (np.mod, _remainder),
+    "FMod": (np.fmod, lambda a, b: a - b * _truncated(a, b)),
     "Neg": (np.negative, operator.neg),
     "Abs": (np.abs, lambda a: greatest(a, -a)),
     "Min": (_chained(np.minimum), _chained(least)),
@@ -54,7 +74,7 @@ _RULES: dict[str, tuple[Callable[..., Any], Callable[..., Dim] | None]] = {
     "Or": (np.logical_or, greatest),
     "Where": (np.where, lambda condition, a, b: condition * a + (1 - condition) * b),
     "Sqrt": (np.sqrt, None),
-    "Pow": (lambda a, b: np.power(a, b, dtype=np.float64), None),
+    "Pow": (_power, None),
     "Reciprocal": (np.reciprocal, None),
     "Floor": (np.floor, None),
     "Ceil": (np.ceil, None),
@@ -62,9 +82,11 @@ _RULES: dict[str, tuple[Callable[..., Any], Callable[..., Dim] | None]] = {
 _COMPARISONS = {"Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
 
 
-def fold(op: str, operands: Sequence[Known]) -> Known | None:
+def fold(node: Node) -> Known | None:
     """The folded result, or None when the op must be added to the graph."""
-    if op not in _RULES or any(operand.dtype.kind not in "fiub" for operand in operands):
+    op = "FMod" if node.op == "Mod" and node["fmod"] else node.op
+    operands = node.all_foldable() if op in _RULES else []
+    if not operands or any(operand.dtype.kind not in "fiub" for operand in operands):
         return None
     on_numbers, on_sizes = _RULES[op]
     dtype = np.dtype(bool) if op in _COMPARISONS else operands[1 if op == "Where" else 0].dtype

@@ -224,7 +224,8 @@ class Importer:
         schema = schemas.find_schema(proto.op_type, opset)
         if scope.caller is None:
             schemas.check_node(proto, opset)
-        arguments = schemas.default_attributes(schema) | given
+        defaults = schemas.default_attributes(schema)
+        arguments = defaults | given
         attributes = {key: self._attribute(value, name) for key, value in arguments.items()}
         output_count = max((i + 1 for i, output in enumerate(proto.output) if output), default=0)
         definition = DEFINITIONS[proto.op_type]
@@ -233,7 +234,7 @@ class Importer:
         if any(name and entry is None for name, entry in zip(proto.input, inputs, strict=True)):
             return []
 
-        def expand() -> Any:
+        def expand(inputs: Sequence[Entry | None]) -> Any:
             body = schemas.function_body(schema, opset, proto, inputs)
             inner = dataclasses.replace(scope, arguments=arguments, caller=(op, name))
             return self._call(body, proto, inputs, inner)
@@ -254,19 +255,24 @@ class Importer:
             expand,
             inline,
         )
-        return self._build(node)
-
-    def _build(self, node: Node) -> Sequence[Entry | None]:
-        operands = node.all_foldable()
-        folded = fold(node.op, operands) if operands and not node.get("fmod") else None
-        built = folded or DEFINITIONS[node.op].build(node)
-        results = [built] if isinstance(built, Value | Known) else built
-        if len(results) < node.output_count:
-            raise InputError(f"it gives {len(results)} outputs, and not {node.output_count}")
-        sources = [node.origins(entry) for entry in node.inputs if isinstance(entry, Value)]
+        results = self._build(node)
+        for part in node.unread():
+            if isinstance(part, int):
+                raise RefusalError(f"{node.op} with input {part}")
+            # A node that spells out a default is the same as one that leaves it out.
+            if part not in defaults or attributes[part] != self._attribute(defaults[part], name):
+                raise RefusalError(f"{node.op} with the attribute {part}")
+        sources = [node.origins(entry) for entry in inputs if isinstance(entry, Value)]
         for result in results:
             if isinstance(result, Value):
                 self._origins.setdefault(result, frozenset().union(*sources))
+        return results
+
+    def _build(self, node: Node) -> Sequence[Entry]:
+        built = fold(node) or DEFINITIONS[node.op].build(node)
+        results = [built] if isinstance(built, Value | Known) else built
+        if len(results) < node.output_count:
+            raise InputError(f"it gives {len(results)} outputs, and not {node.output_count}")
         return results
 
     def _call(

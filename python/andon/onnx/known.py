@@ -89,6 +89,8 @@ class Known:
         return Known.of(elements, self.dtype)
 
     def add_to(self, graph: Graph) -> Value:
+        if self.symbolic and self.dtype not in _ANDON_TYPES:
+            raise RefusalError(f"a dynamic size as {self.dtype.name}", frozenset())
         if self.value is None:
             self.value = self._added(graph, andon_type(self.dtype))
         return self.value

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from andon import DType, Graph, Size, Value
+from andon.dtypes import f32, is_float
 from andon.errors import InputError
 from andon.onnx.errors import RefusalError
 from andon.onnx.known import Array, Entry, Known, andon_type, type_of
@@ -16,34 +17,65 @@ Attributes: TypeAlias = Mapping[str, Any]
 
 @dataclasses.dataclass
 class Node:
+    """It notes what the definition reads, so that the importer can refuse a node with more."""
+
     op: str
     version: int
     """The opset in which the op last changed."""
-    attributes: Attributes
+    _attributes: Attributes
     """With the defaults that the op's schema gives. Tensors are `Known`."""
-    inputs: Sequence[Entry | None]
+    _inputs: Sequence[Entry | None]
     output_count: int
     graph: Graph
     origins: Callable[[Value], frozenset[str]]
     """The model's inputs that a value is computed from."""
-    expand: Callable[[], Results]
-    """Imports the function by which ONNX defines the op."""
+    _expand: Callable[[Sequence[Entry | None]], Sequence[Entry]]
     inline: Callable[[Any], Results]
     """Imports a subgraph."""
+    _read: set[str | int] = dataclasses.field(default_factory=set)
+    """The names of attributes, and the positions of inputs."""
 
     def __getitem__(self, attribute: str) -> Any:
-        return self.attributes[attribute]
+        self._read.add(attribute)
+        return self._attributes[attribute]
 
     def get(self, attribute: str, default: Any = None) -> Any:
-        return self.attributes.get(attribute, default)
+        self._read.add(attribute)
+        return self._attributes.get(attribute, default)
+
+    def choice(self, attribute: str, *options: Any) -> Any:
+        """An attribute that must be one of `options`. The first stands in for an absent one."""
+        value = self.get(attribute, options[0])
+        if value not in options:
+            listed = ", ".join(map(repr, options))
+            raise InputError(f"{attribute} is {value!r}, and must be one of {listed}")
+        return value
+
+    def ignore(self, *parts: str | int) -> None:
+        """Says that these attributes and inputs can't change the result."""
+        self._read.update(parts)
+
+    def unread(self) -> list[str | int]:
+        inputs = [index for index in range(len(self._inputs)) if self.has(index)]
+        return [part for part in (*self._attributes, *inputs) if part not in self._read]
+
+    def expand(self, *attributes: str, in_f32: bool = False) -> Sequence[Entry]:
+        """Imports the function by which ONNX defines the op, which must honour `attributes`."""
+        self._read.update(attributes, range(len(self._inputs)))
+        inputs = list(self._inputs)
+        for index in range(len(inputs)):
+            if in_f32 and self.has(index) and is_float(self.dtype(index)):
+                inputs[index] = self.wide(index)
+        return self._expand(inputs)
 
     def has(self, index: int) -> bool:
-        return index < len(self.inputs) and self.inputs[index] is not None
+        return index < len(self._inputs) and self._inputs[index] is not None
 
     def entry(self, index: int) -> Entry:
-        entry = self.inputs[index] if index < len(self.inputs) else None
+        entry = self._inputs[index] if index < len(self._inputs) else None
         if entry is None:
             raise InputError(f"input {index} is missing")
+        self._read.add(index)
         return entry
 
     def shape(self, index: int = 0) -> list[Dim]:
@@ -57,7 +89,14 @@ class Node:
         return entry.add_to(self.graph) if isinstance(entry, Known) else entry
 
     def tensors(self) -> list[Value]:
-        return [self.tensor(index) for index in range(len(self.inputs))]
+        return [self.tensor(index) for index in range(len(self._inputs))]
+
+    def wide(self, index: int = 0) -> Value:
+        """A float input as f32, in which constants and inner values keep their range."""
+        x = self.tensor(index)
+        if not is_float(x.dtype):
+            raise RefusalError(f"{self.op} of {x.dtype.name}")
+        return x.astype(f32)
 
     def foldable(self, index: int = 0) -> Known | None:
         entry = self.entry(index)
@@ -65,8 +104,8 @@ class Node:
 
     def all_foldable(self) -> list[Known]:
         """All the inputs if every one can be folded, and otherwise an empty list."""
-        known = [entry for entry in self.inputs if isinstance(entry, Known) and entry.foldable]
-        return known if len(known) == len(self.inputs) else []
+        known = [entry for index in range(len(self._inputs)) if (entry := self.foldable(index))]
+        return known if len(known) == len(self._inputs) else []
 
     def array(self, index: int) -> Array:
         """The elements of an input that must be known at import, such as a shape."""

@@ -9,19 +9,23 @@ import onnx
 from andon.onnx.errors import RefusalError
 from andon.onnx.known import Entry, type_of
 
-FIRST_OPSET = 11
-LAST_OPSET = 25
+FIRST_OPSET = 7
+LAST_OPSET = 29
 
 
 @functools.cache
 def find_schema(op: str, opset: int) -> Any:
     """The op's schema. An unsupported opset is accepted if the op is unchanged in it."""
-    if opset <= onnx.defs.onnx_opset_version() and onnx.defs.has(op, opset):
-        schema = onnx.defs.get_schema(op, opset)
-        nearest = min(max(opset, FIRST_OPSET), LAST_OPSET)
-        if onnx.defs.get_schema(op, nearest).since_version == schema.since_version:
-            return schema
-    raise RefusalError(f"{op} of opset {opset} (opsets {FIRST_OPSET} to {LAST_OPSET} are)")
+    newest = onnx.defs.onnx_opset_version()
+    if opset > newest:
+        raise RefusalError(f"{op} of opset {opset} (onnx {onnx.__version__} ends at {newest})")
+    if not onnx.defs.has(op, opset):
+        raise RefusalError(f"{op} of opset {opset}, which has no such op")
+    schema = onnx.defs.get_schema(op, opset)
+    nearest = min(max(opset, FIRST_OPSET), LAST_OPSET)
+    if onnx.defs.get_schema(op, nearest).since_version != schema.since_version:
+        raise RefusalError(f"{op} of opset {opset} (opsets {FIRST_OPSET} to {LAST_OPSET} are)")
+    return schema
 
 
 def default_attributes(schema: Any) -> dict[str, Any]:
@@ -33,6 +37,8 @@ def check_node(node: Any, opset: int) -> None:
     """Checks the counts of inputs and outputs, and the attributes' names and types."""
     if any(attribute.HasField("g") or attribute.HasField("t") for attribute in node.attribute):
         return  # The checker would look for a subgraph's names, or a tensor's file, on its own.
+    if node.op_type == "GroupNormalization":
+        opset = max(opset, 21)  # The checker rejects the deprecated version 18, which looks alike.
     context = onnx.checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION
     context.opset_imports = {node.domain: opset}

@@ -8,13 +8,14 @@ from andon import Value, functions
 from andon.dtypes import is_float
 from andon.onnx.errors import RefusalError
 from andon.onnx.folding import fold_cast
+from andon.onnx.integers import truncated_sqrt
 from andon.onnx.known import Entry, andon_type, numpy_type, type_of
 from andon.onnx.node import Attributes, Node, Results, define
 
 _SAME = {
     "Abs": "abs", "Add": "add", "And": "logical_and", "BitwiseAnd": "bitwise_and",
     "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor", "Ceil": "ceil", "Cos": "cos",
-    "Equal": "eq", "Erf": "erf", "Exp": "exp", "Floor": "floor", "Greater": "gt",
+    "Equal": "eq", "Exp": "exp", "Floor": "floor", "Greater": "gt",
     "GreaterOrEqual": "ge", "IsNaN": "isnan", "Less": "lt", "LessOrEqual": "le", "Log": "log",
     "Mul": "mul", "Neg": "neg", "Not": "logical_not", "Or": "logical_or", "Relu": "relu",
     "Round": "round", "Sigmoid": "sigmoid", "Sin": "sin", "Sqrt": "sqrt", "Sub": "sub",
@@ -27,9 +28,9 @@ define("Identity")(lambda node: node.entry(0))
 define("Reciprocal")(lambda node: 1 / node.tensor())
 define("BitwiseNot")(lambda node: ~node.tensor())
 define("Tan")(lambda node: functions.tan(node.tensor()))
-define("Sinh")(lambda node: functions.sinh(node.tensor().astype(andon.f32)).astype(node.dtype()))
-define("Cosh")(lambda node: functions.cosh(node.tensor().astype(andon.f32)).astype(node.dtype()))
-define("Gelu")(lambda node: andon.gelu(node.tensor(), node["approximate"] == "tanh"))
+define("Sinh")(lambda node: functions.sinh(node.wide()).astype(node.dtype()))
+define("Cosh")(lambda node: functions.cosh(node.wide()).astype(node.dtype()))
+define("Erf")(lambda node: andon.erf(node.wide()).astype(node.dtype()))
 
 
 @define(*_CHAINED)
@@ -56,12 +57,21 @@ def _pow(node: Node) -> Value:
     base, exponent = node.tensors()
     if base.dtype == exponent.dtype:
         return base**exponent
-    real = (base.astype(andon.f32) ** exponent.astype(andon.f32)).astype(base.dtype)
+    real = base.astype(andon.f32) ** exponent.astype(andon.f32)
     if is_float(base.dtype):
-        return real
-    # Use the integer power where it applies: a float one can fall just short, and truncate wrongly.
-    whole = exponent.astype(base.dtype)
-    return andon.where(whole.astype(exponent.dtype) == exponent, base**whole, real)
+        if not is_float(exponent.dtype):
+            # As an f32, every large exponent is even.
+            lost = (exponent % 2 != 0) & (exponent.astype(andon.f32) % 2 == 0)
+            real = andon.where(lost & ~functions.at_least(base, 0), -real, real)
+        return real.astype(base.dtype)
+    # A float power can fall just short and truncate wrongly, so it is the last resort.
+    long, whole = base.astype(andon.i64), exponent.astype(andon.i64)
+    if not is_float(exponent.dtype):
+        return (long**whole).astype(base.dtype)
+    root = truncated_sqrt(long, base.astype(andon.f32))
+    inexact = andon.where(exponent == 0.5, root, real.astype(andon.i64))
+    is_whole = whole.astype(exponent.dtype) == exponent
+    return andon.where(is_whole, long**whole, inexact).astype(base.dtype)
 
 
 @define("Sign")
@@ -70,26 +80,14 @@ def _sign(node: Node) -> Value:
     return andon.where(x > 0, 1, andon.where(x < 0, -1, x))
 
 
-@define("Softplus")
-def _softplus(node: Node) -> Value:
-    x = node.tensor()
-    return andon.relu(x) + functions.log1p(andon.exp(-abs(x)))  # ONNX's own function overflows.
-
-
 @define("IsInf")
 def _is_inf(node: Node) -> Value:
-    x = node.tensor()
-    if node["detect_negative"] and node["detect_positive"]:
+    x, negative, positive = node.tensor(), node["detect_negative"], node["detect_positive"]
+    if negative and positive:
         return andon.isinf(x)
-    if node["detect_negative"] or node["detect_positive"]:
-        return x == (math.inf if node["detect_positive"] else -math.inf)
+    if negative or positive:
+        return x == (math.inf if positive else -math.inf)
     return node.full(x.shape, 0, andon.boolean)
-
-
-@define("Clip")
-def _clip(node: Node) -> Value:
-    x = andon.maximum(node.tensor(), node.tensor(1)) if node.has(1) else node.tensor()
-    return andon.minimum(x, node.tensor(2)) if node.has(2) else x
 
 
 def _check_cast(attributes: Attributes, _: int) -> None:
@@ -100,6 +98,7 @@ def _check_cast(attributes: Attributes, _: int) -> None:
 
 @define("Cast", "CastLike", check=_check_cast)
 def _cast(node: Node) -> Entry:
+    node.ignore("saturate", "round_mode")  # They apply only to 8-bit floats.
     dtype = numpy_type(node["to"]) if node.op == "Cast" else type_of(node.entry(1))
     if dtype == type_of(node.entry(0)):
         return node.entry(0)
@@ -111,6 +110,8 @@ def _cast(node: Node) -> Entry:
 def _dropout(node: Node) -> Results:
     if node.has(2) and node.array(2).any() and (not node.has(1) or node.array(1).any()):
         raise RefusalError("Dropout in training mode")
+    node.ignore("ratio", "seed", 1)
     if node.output_count < 2:
         return node.entry(0)
-    return node.entry(0), node.full(node.shape(), 1, andon.boolean)
+    mask_type = node.dtype() if node.version < 10 else andon.boolean
+    return node.entry(0), node.full(node.shape(), 1, mask_type)

@@ -22,14 +22,18 @@ def _sliced(node: Node, x: Entry, axis: int, start: Dim, stop: Dim | None, step:
 
 @define("Slice")
 def _slice(node: Node) -> Entry:
-    starts, stops = node.sizes(1), node.sizes(2)
-    axes = node.integers(3) if node.has(3) else list(range(len(starts)))
+    if node.version < 10:
+        starts, stops, axes = node["starts"], node["ends"], node.get("axes")
+    else:
+        starts, stops = node.sizes(1), node.sizes(2)
+        axes = node.integers(3) if node.has(3) else None
+    axes = range(len(starts)) if axes is None else axes
     steps = node.integers(4) if node.has(4) else [1] * len(starts)
     x = node.entry(0)
     for axis, start, stop, step in zip(map(node.axis, axes), starts, stops, steps, strict=True):
         length = x.shape[axis]
-        if step < 0 and isinstance(start, int) and isinstance(length, int):
-            start = max(start, -length)  # ONNX clamps to index 0, where Python would to -1.
+        if step < 0 and (isinstance(start, Size) or start < -1):
+            start = greatest(start, -length)  # ONNX clamps to index 0, where Python would to -1.
         # Treat it as an open end, or the result's size would be min(length, 2147483647).
         endless = isinstance(length, Size) and stop == (_TO_THE_END if step > 0 else -_TO_THE_END)
         x = _sliced(node, x, axis, start, None if endless else stop, step)
@@ -41,13 +45,17 @@ def _split(node: Node) -> Results:
     axis = node.axis(node["axis"])
     length = node.shape()[axis]
     sizes = node.sizes(1) if node.has(1) else node.get("split")
+    count = node.get("num_outputs", node.output_count)
     if not sizes:
-        count = node.get("num_outputs", node.output_count)
         part = ceil_div(length, count)
         sizes = [part] * (count - 1) + [length - part * (count - 1)]
     surplus = sum(sizes) - length
     if isinstance(surplus, int) and surplus != 0:
         raise InputError(f"the parts {sizes} don't add up to the axis's {length}")
+    if isinstance(surplus, Size):
+        # This makes each call check the sum.
+        shape = node.shape()
+        andon.broadcast_to(node.tensor(), [*shape[:axis], sum(sizes), *shape[axis + 1 :]])
     parts: list[Entry] = []
     start: Dim = 0
     for size in sizes:
@@ -106,17 +114,19 @@ def padded(x: Value, axis: int, before: Dim, after: Dim, fill: Value) -> Value:
 
 def _source_positions(positions: Value, length: Dim, mode: str) -> Value:
     if mode == "edge":
-        return andon.minimum(andon.maximum(positions, 0), length - 1)
+        return andon.clip(positions, 0, length - 1)
     if mode == "wrap":
         return positions % length
-    if mode != "reflect":
-        raise InputError(f"unknown mode {mode!r}")
     return (length - 1) - abs(positions % greatest(2 * length - 2, 1) - (length - 1))
 
 
 @define("Pad")
 def _pad(node: Node) -> Value:
-    x, pads = node.tensor(), node.sizes(1)
+    x, mode = node.tensor(), node.choice("mode", "constant", "edge", "reflect", "wrap")
+    pads = node["pads"] if node.version < 11 else node.sizes(1)
+    fill = (
+        node.tensor(2).reshape(()) if node.has(2) else x.graph.scalar(node.get("value", 0), x.dtype)
+    )
     axes = [node.axis(axis) for axis in node.integers(3)] if node.has(3) else range(x.ndim)
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         cut = least(before, 0) + least(after, 0)
@@ -125,12 +135,11 @@ def _pad(node: Node) -> Value:
         before, after, length = greatest(before, 0), greatest(after, 0), x.shape[axis]
         if before == 0 and after == 0:
             continue
-        if node["mode"] == "constant":
-            fill = node.tensor(2).reshape(()) if node.has(2) else node.graph.scalar(0, x.dtype)
+        if mode == "constant":
             x = padded(x, axis, before, after, fill)
         else:
             positions = node.graph.arange(before + length + after) - before
-            x = andon.take(x, _source_positions(positions, length, node["mode"]), axis)
+            x = andon.take(x, _source_positions(positions, length, mode), axis)
     return x
 
 
@@ -153,16 +162,12 @@ def _eye_like(node: Node) -> Value:
     return (_diagonals(node) == node["k"]).astype(dtype)
 
 
-def one_hot(indices: Value, depth: Dim, axis: int) -> Value:
-    """One-hot encodes along `axis`, on which `indices` must have size 1."""
-    return indices == indices.graph.arange(depth).reshape(depth, *[1] * (indices.ndim - axis - 1))
-
-
 @define("OneHot")
 def _one_hot(node: Node) -> Value:
     (depth,), shape, values = node.sizes(1), node.shape(), node.tensor(2)
     depth = depth if isinstance(depth, Size) else int(depth)
     axis = node.axis(node["axis"], len(shape) + 1)
     indices = node.tensor().astype(andon.i64).reshape(*shape[:axis], 1, *shape[axis:])
-    hot = one_hot(andon.where(indices < 0, indices + depth, indices), depth, axis)
+    classes = node.graph.arange(depth).reshape(depth, *[1] * (len(shape) - axis))
+    hot = andon.where(indices < 0, indices + depth, indices) == classes
     return andon.where(hot, values[1], values[0])

@@ -1,26 +1,42 @@
-"""Products, norms and attention."""
+"""Products and norms."""
 
 import onnx
 
 import andon
-from andon import Value
-from andon.dtypes import is_float
+from andon import DType, Value
 from andon.errors import InputError
 from andon.functions import standardised
 from andon.onnx.errors import RefusalError
+from andon.onnx.known import andon_type, numpy_type
 from andon.onnx.node import Attributes, Node, Results, define
-from andon.sizes import Dim, product
+from andon.sizes import Dim, greatest, product
 
 define("MatMul")(lambda node: node.tensor(0) @ node.tensor(1))
 
 
 @define("Gemm")
 def _gemm(node: Node) -> Value:
-    a = node.tensor(0).mT if node["transA"] else node.tensor(0)
+    a = node.tensor(0)
+    a = a.mT if node["transA"] and a.ndim > 1 else a
     b = node.tensor(1).mT if node["transB"] else node.tensor(1)
     if not node.has(2):
+        node.ignore("beta")
         return andon.matmul(a, b, alpha=node["alpha"])
     return andon.gemm(a, b, node.tensor(2), alpha=node["alpha"], beta=node["beta"])
+
+
+@define("AffineGrid")
+def _affine_grid(node: Node) -> Value:
+    theta, (batch, _, *lengths) = node.wide(), node.sizes(1)
+    rank = len(lengths)
+    theta = theta.reshape(batch, *[1] * rank, rank, rank + 1)
+    grid = theta[..., rank]
+    # A point's coordinates start with that along the last axis.
+    for column, length in enumerate(reversed(lengths)):
+        twice = 2 * node.graph.arange(length, andon.f32).reshape(length, *[1] * (column + 1))
+        place = twice / greatest(length - 1, 1) if node["align_corners"] else (twice + 1) / length
+        grid = grid + theta[..., column] * (place - 1)
+    return grid.astype(node.dtype())
 
 
 def _labels(term: str, rank: int) -> list[str]:
@@ -45,6 +61,19 @@ def _arranged(x: Value, labels: list[str], *groups: list[str]) -> Value:
     return x.reshape([product(sizes[label] for label in group) for group in groups])
 
 
+def _broadcast_by_label(operands: list[Value], terms: list[list[str]]) -> list[Value]:
+    """Gives each label one size. Once axes are merged, a size of 1 could no longer broadcast."""
+    sizes: dict[str, Dim] = {}
+    for x, term in zip(operands, terms, strict=True):
+        for label, size in zip(term, x.shape, strict=True):
+            if sizes.get(label, 1) == 1:
+                sizes[label] = size
+    return [
+        andon.broadcast_to(x, [sizes[label] for label in term])
+        for x, term in zip(operands, terms, strict=True)
+    ]
+
+
 @define("Einsum")
 def _einsum(node: Node) -> Value:
     operands = node.tensors()
@@ -56,6 +85,7 @@ def _einsum(node: Node) -> Value:
     hidden = len({label for label in every if label.isdigit()}) if "..." in right else 0
     wanted = _labels(right, len(right.replace("...", "")) + hidden)
 
+    operands = _broadcast_by_label(operands, terms)
     a, labels = operands[0], terms[0]
     for position, (b, theirs) in enumerate(zip(operands[1:], terms[1:], strict=True), 2):
         later = {*wanted, *(label for term in terms[position:] for label in term)}
@@ -71,8 +101,9 @@ def _einsum(node: Node) -> Value:
     return _arranged(a, labels, *([label] for label in wanted))
 
 
-def _wide(node: Node, index: int) -> Value:
-    return node.tensor(index).astype(andon.f32)
+def _stash_type(node: Node) -> DType:
+    """The type of a norm's statistics. They are computed in f32, so a wider type is refused."""
+    return andon_type(numpy_type(node.get("stash_type", onnx.TensorProto.FLOAT)))
 
 
 def _last_axes(node: Node) -> list[int]:
@@ -81,27 +112,49 @@ def _last_axes(node: Node) -> list[int]:
 
 @define("LayerNormalization")
 def _layer_norm(node: Node) -> Results:
-    y, mean, scale = standardised(_wide(node, 0), _last_axes(node), node["epsilon"])
-    y = y * _wide(node, 1) + _wide(node, 2) if node.has(2) else y * _wide(node, 1)
-    stash = andon.bf16 if node["stash_type"] == onnx.TensorProto.BFLOAT16 else andon.f32
+    y, mean, scale = standardised(node.wide(), _last_axes(node), node["epsilon"])
+    y = y * node.wide(1) + node.wide(2) if node.has(2) else y * node.wide(1)
+    stash = _stash_type(node)
     return y.astype(node.dtype()), mean.astype(stash), scale.astype(stash)
 
 
 @define("RMSNormalization")
 def _rms_norm(node: Node) -> Value:
-    x = _wide(node, 0)
+    x = node.wide()
+    _stash_type(node)
     scale = andon.rsqrt(andon.mean(x * x, _last_axes(node), keepdims=True) + node["epsilon"])
-    return (x * scale * _wide(node, 1)).astype(node.dtype(1))
+    return (x * scale * node.wide(1)).astype(node.dtype(1))
 
 
 def _per_channel(node: Node, index: int) -> Value:
-    return _wide(node, index).reshape(-1, *[1] * (len(node.shape()) - 2))
+    return node.wide(index).reshape(-1, *[1] * (len(node.shape()) - 2))
 
 
 @define("InstanceNormalization")
 def _instance_norm(node: Node) -> Value:
-    y, _, _ = standardised(_wide(node, 0), list(range(2, len(node.shape()))), node["epsilon"])
+    y, _, _ = standardised(node.wide(), list(range(2, len(node.shape()))), node["epsilon"])
     return (y * _per_channel(node, 1) + _per_channel(node, 2)).astype(node.dtype())
+
+
+@define("GroupNormalization")
+def _group_norm(node: Node) -> Value:
+    (batch, channels, *rest), groups = node.shape(), node["num_groups"]
+    _stash_type(node)
+    members, places = channels // groups, product(rest)
+    x = node.wide().reshape(batch, groups, members, places)
+    y, _, _ = standardised(x, [2, 3], node["epsilon"])
+    # Version 18 has a scale and a bias for each group, and later ones for each channel.
+    shape = (groups, 1 if node.version < 21 else members, 1)
+    y = y * node.wide(1).reshape(shape) + node.wide(2).reshape(shape)
+    return y.reshape(node.shape()).astype(node.dtype())
+
+
+@define("MeanVarianceNormalization")
+def _mean_variance_norm(node: Node) -> Value:
+    x, axes = node.wide(), node["axes"] or None
+    centred = x - andon.mean(x, axes, keepdims=True)
+    deviation = andon.sqrt(andon.mean(centred * centred, axes, keepdims=True))
+    return (centred / (deviation + node.get("epsilon", 1e-9))).astype(node.dtype())
 
 
 def _check_inference(attributes: Attributes, outputs: int) -> None:
@@ -111,52 +164,17 @@ def _check_inference(attributes: Attributes, outputs: int) -> None:
 
 @define("BatchNormalization", check=_check_inference)
 def _batch_norm(node: Node) -> Value:
-    weight, bias, mean, variance = (_per_channel(node, index) for index in range(1, 5))
+    node.ignore("momentum", "training_mode")  # Training has been refused.
+    # Without `spatial`, there are statistics for each element of a sample.
+    read = _per_channel if node.get("spatial", 1) else Node.wide
+    weight, bias, mean, variance = (read(node, index) for index in range(1, 5))
     scale = weight * andon.rsqrt(variance + node["epsilon"])
-    return ((_wide(node, 0) - mean) * scale + bias).astype(node.dtype())
+    return ((node.wide() - mean) * scale + bias).astype(node.dtype())
 
 
 @define("LpNormalization")
 def _lp_norm(node: Node) -> Value:
-    x, axis = _wide(node, 0), node["axis"]
-    if node["p"] not in (1, 2):
-        raise InputError(f"p is {node['p']}, and must be 1 or 2")
-    norm = andon.sum(abs(x) if node["p"] == 1 else x * x, axis, keepdims=True)
-    norm = norm if node["p"] == 1 else andon.sqrt(norm)
+    x, axis, p = node.wide(), node["axis"], node.choice("p", 2, 1)
+    norm = andon.sum(abs(x) if p == 1 else x * x, axis, keepdims=True)
+    norm = norm if p == 1 else andon.sqrt(norm)
     return andon.where(norm == 0, 0, x / norm).astype(node.dtype())
-
-
-def _split_heads(x: Value, heads: int) -> Value:
-    batch, length, width = x.shape
-    return andon.transpose(x.reshape(batch, length, heads, width // heads), (0, 2, 1, 3))
-
-
-def _is_plain_attention(node: Node, keys: Dim) -> bool:
-    if node["softcap"] or node.output_count > 3 or node.has(6) or node.dtype(0) != node.dtype(2):
-        return False
-    if not node.has(3):
-        return True
-    dtype, shortfall = node.dtype(3), keys - node.shape(3)[-1]
-    is_padded = isinstance(shortfall, int) and shortfall != 0
-    return not is_padded and (dtype == andon.boolean or is_float(dtype))
-
-
-@define("Attention")
-def _attention(node: Node) -> Results:
-    past = node.shape(4)[2] if node.has(4) else 0
-    if not _is_plain_attention(node, past + node.shape(1)[-2]):
-        return node.expand()
-    q, k, v = (node.tensor(index) for index in range(3))
-    merged = q.ndim == 3
-    if merged:
-        q = _split_heads(q, node["q_num_heads"])
-        k, v = _split_heads(k, node["kv_num_heads"]), _split_heads(v, node["kv_num_heads"])
-    if node.has(4):
-        k, v = andon.concat([node.tensor(4), k], 2), andon.concat([node.tensor(5), v], 2)
-    mask = node.tensor(3) if node.has(3) else None
-    causal = bool(node["is_causal"])
-    y = andon.attention(q, k, v, mask, scale=node.get("scale"), causal=causal, offset=past)
-    if merged:
-        batch, heads, length, depth = y.shape
-        y = andon.transpose(y, (0, 2, 1, 3)).reshape(batch, length, heads * depth)
-    return y, k, v

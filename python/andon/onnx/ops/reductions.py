@@ -1,38 +1,34 @@
 """Ops that combine the elements along some axes."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import andon
-from andon import DType, Value, functions
+from andon import Value, functions
 from andon.dtypes import is_float
+from andon.onnx.integers import truncated_log, truncated_sqrt, truncated_sum
 from andon.onnx.known import Entry
 from andon.onnx.node import Node, define
-from andon.onnx.ops.indexing import one_hot, padded
+from andon.onnx.ops.indexing import padded
 from andon.sizes import product
-
-
-def _limit(dtype: DType, highest: bool) -> float:
-    if is_float(dtype):
-        return math.inf if highest else -math.inf
-    if dtype == andon.boolean:
-        return int(highest)
-    bound = 2 ** (31 if dtype == andon.i32 else 63)
-    return bound - 1 if highest else -bound
 
 
 def _sum(x: Value, axes: list[int]) -> Value:
     return andon.sum(x, axes, keepdims=True)
 
 
-def _extremum(x: Value, axes: list[int], op: str) -> Value:
-    if all(x.shape[axis] != 0 for axis in axes):
-        return x.graph.apply(op, x, axis=axes, keepdims=True)
-    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    return andon.broadcast_to(x.graph.scalar(_limit(x.dtype, op == "min"), x.dtype), shape)
+def _max(x: Value, axes: list[int]) -> Value:
+    if x.dtype == andon.boolean:
+        return andon.any(x, axes, keepdims=True)
+    return x.graph.apply("max_or_lowest", x, axis=axes)
+
+
+def _min(x: Value, axes: list[int]) -> Value:
+    if x.dtype == andon.boolean:
+        return andon.all(x, axes, keepdims=True)
+    return x.graph.apply("min_or_highest", x, axis=axes)
 
 
 def _mean(x: Value, axes: list[int]) -> Value:
@@ -42,26 +38,42 @@ def _mean(x: Value, axes: list[int]) -> Value:
     return andon.where(total < 0, -(-total // count), total // count)
 
 
+def _l2(x: Value, axes: list[int]) -> Value:
+    real = x.astype(andon.f32)
+    total = _sum(real * real, axes)
+    return andon.sqrt(total) if is_float(x.dtype) else truncated_sqrt(_sum(x * x, axes), total)
+
+
+def _log_sum(x: Value, axes: list[int]) -> Value:
+    return (andon.log if is_float(x.dtype) else truncated_log)(_sum(x, axes))
+
+
 def _log_sum_exp(x: Value, axes: list[int]) -> Value:
-    top = _extremum(x, axes, "max")
-    shift = andon.where(andon.isinf(top), 0, top)
-    return shift + andon.log(_sum(andon.exp(x - shift), axes))
+    if is_float(x.dtype):
+        return andon.logsumexp(x, axes, keepdims=True)
+    top = _max(x, axes)
+    return truncated_sum(top, andon.logsumexp((x - top).astype(andon.f32), axes, keepdims=True))
 
 
-def _in_f32(reduce: Callable[[Value, list[int]], Value]) -> Callable[[Value, list[int]], Value]:
-    return lambda x, axes: reduce(x.astype(andon.f32), axes).astype(x.dtype)
+def _widened(reduce: Callable[[Value, list[int]], Value]) -> Callable[[Value, list[int]], Value]:
+    """Works in f32 or i64, since an inner sum may overflow where the result does not."""
+
+    def widened(x: Value, axes: list[int]) -> Value:
+        return reduce(x.astype(andon.f32 if is_float(x.dtype) else andon.i64), axes).astype(x.dtype)
+
+    return widened
 
 
 _REDUCTIONS: dict[str, Callable[[Value, list[int]], Value]] = {
     "ReduceSum": _sum,
-    "ReduceMean": _mean,
-    "ReduceMax": lambda x, axes: _extremum(x, axes, "max"),
-    "ReduceMin": lambda x, axes: _extremum(x, axes, "min"),
+    "ReduceMean": _widened(_mean),
+    "ReduceMax": _max,
+    "ReduceMin": _min,
     "ReduceL1": lambda x, axes: _sum(abs(x), axes),
     "ReduceSumSquare": lambda x, axes: _sum(x * x, axes),
-    "ReduceL2": _in_f32(lambda x, axes: andon.sqrt(_sum(x * x, axes))),
-    "ReduceLogSum": _in_f32(lambda x, axes: andon.log(_sum(x, axes))),
-    "ReduceLogSumExp": _in_f32(_log_sum_exp),
+    "ReduceL2": _widened(_l2),
+    "ReduceLogSum": _widened(_log_sum),
+    "ReduceLogSumExp": _widened(_log_sum_exp),
 }
 _FOLDED: dict[str, Callable[..., Any]] = {"ReduceSum": np.sum, "ReduceProd": np.prod}
 
@@ -76,8 +88,8 @@ def _product(node: Node, axes: list[int]) -> Value:
 
 @define(*_REDUCTIONS, "ReduceProd")
 def _reduce(node: Node) -> Entry:
-    axes = [node.axis(axis) for axis in node.axes()]
-    if not axes and not node.get("noop_with_empty_axes"):
+    axes = sorted({node.axis(axis) for axis in node.axes()})
+    if not node.get("noop_with_empty_axes") and not axes:
         axes = list(range(len(node.shape())))
     if (known := node.foldable()) and known.dtype.kind == "i" and node.op in _FOLDED:
         keep = bool(node["keepdims"])
@@ -113,13 +125,21 @@ def _cumsum(node: Node) -> Value:
     return andon.slice(x, axis, step=-1) if node["reverse"] else x
 
 
+def _hardmax(x: Value, axis: int) -> Value:
+    """Unlike `argmax`, this allows an empty axis."""
+    length = x.shape[axis]
+    positions = x.graph.arange(length).reshape(length, *[1] * (x.ndim - axis - 1))
+    is_top = (x >= _max(x, [axis])) | andon.isnan(x)
+    return (positions == _min(andon.where(is_top, positions, length), [axis])).astype(x.dtype)
+
+
 @define("Softmax", "LogSoftmax", "Hardmax")
 def _softmax(node: Node) -> Value:
     x, shape, axis = node.tensor(), node.shape(), node.axis(node["axis"])
     if node.version < 13:  # Older versions cover every axis from this one on.
         x = x.reshape(*shape[:axis], product(shape[axis:]))
     if node.op == "Hardmax":
-        x = one_hot(andon.argmax(x, axis, keepdims=True), x.shape[axis], axis).astype(x.dtype)
+        x = _hardmax(x, axis)
     else:
         x = andon.softmax(x, axis) if node.op == "Softmax" else andon.log_softmax(x, axis)
     return x.reshape(shape)
@@ -127,5 +147,5 @@ def _softmax(node: Node) -> Value:
 
 @define("GlobalAveragePool", "GlobalMaxPool")
 def _global_pool(node: Node) -> Value:
-    reduce = andon.mean if node.op == "GlobalAveragePool" else andon.max
-    return reduce(node.tensor(), list(range(2, len(node.shape()))), keepdims=True)
+    reduce = _mean if node.op == "GlobalAveragePool" else _max
+    return reduce(node.tensor(), list(range(2, len(node.shape()))))

@@ -5,9 +5,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import onnx
 
 import andon
 from andon import Size, Value
+from andon.dtypes import is_float
 from andon.errors import InputError
 from andon.onnx.errors import RefusalError
 from andon.onnx.known import MOST_FOLDED, Entry, Known
@@ -20,18 +22,19 @@ define("Size")(lambda node: Known.of(product(node.shape())))
 
 @define("Constant")
 def _constant(node: Node) -> Known:
-    ((kind, value),) = node.attributes.items()
-    if kind == "value":
-        return value
-    if not kind.startswith(("value_int", "value_float")):
-        raise RefusalError(f"Constant with {kind}")
-    return Known.of(value, np.int64 if "int" in kind else np.float32)
+    for kind in ("value_int", "value_ints", "value_float", "value_floats"):
+        if node.get(kind) is not None:
+            return Known.of(node[kind], np.int64 if "int" in kind else np.float32)
+    if node.get("value") is None:
+        raise RefusalError("Constant that is sparse or holds strings")
+    return node["value"]
 
 
 @define("If")
 def _if(node: Node) -> Results:
     (condition,) = node.integers(0)
-    return node.inline(node["then_branch" if condition else "else_branch"])
+    branches = node["else_branch"], node["then_branch"]
+    return node.inline(branches[bool(condition)])
 
 
 def _fixed_and_small(shape: Sequence[Dim]) -> list[int] | None:
@@ -57,13 +60,14 @@ def _reshape(node: Node) -> Entry:
 @define("Flatten")
 def _flatten(node: Node) -> Entry:
     shape, axis = node.shape(), node["axis"]
+    axis = axis if axis == len(shape) else node.axis(axis)
     return _reshaped(node, [product(shape[:axis]), product(shape[axis:])])
 
 
 @define("Squeeze")
 def _squeeze(node: Node) -> Entry:
     shape = node.shape()
-    if not node.has(1) and "axes" not in node.attributes:
+    if not node.has(1) and node.get("axes") is None:
         return _reshaped(node, [size for size in shape if node.fixed(size) != 1])
     axes = [node.axis(axis) for axis in node.axes()]
     return _reshaped(node, [size for axis, size in enumerate(shape) if axis not in axes])
@@ -132,6 +136,7 @@ def _tile(node: Node) -> Value:
 def _range(node: Node) -> Entry:
     (start,), (limit,), (step,) = (node.sizes(index) for index in range(3))
     step = node.fixed(step)
+    node.choice("stash_type", onnx.TensorProto.FLOAT)
     if all(isinstance(number, Size) or number % 1 == 0 for number in (start, limit, step)):
         start, limit = (n if isinstance(n, Size) else int(n) for n in (start, limit))
         count = greatest(ceil_div(limit - start if step > 0 else start - limit, int(abs(step))), 0)
@@ -140,16 +145,16 @@ def _range(node: Node) -> Entry:
     first = node.foldable()
     if first and first.dtype.kind == "i" and isinstance(count, int) and count <= MOST_FOLDED:
         return first.with_elements([start + index * step for index in range(count)])
-    steps = node.graph.arange(count, node.dtype())
+    steps = node.graph.arange(count, andon.f32 if is_float(node.dtype()) else node.dtype())
     steps = steps if step == 1 else steps * step
-    return steps if start == 0 else steps + start
+    return (steps if start == 0 else steps + start).astype(node.dtype())
 
 
 @define("DepthToSpace")
 def _depth_to_space(node: Node) -> Value:
     (n, c, h, w), b = node.shape(), node["blocksize"]
     c = c // (b * b)
-    if node["mode"] == "CRD":
+    if node.choice("mode", "DCR", "CRD") == "CRD":
         x = andon.transpose(node.tensor().reshape(n, c, b, b, h, w), (0, 1, 4, 2, 5, 3))
     else:
         x = andon.transpose(node.tensor().reshape(n, b, b, c, h, w), (0, 3, 4, 1, 5, 2))
@@ -159,5 +164,6 @@ def _depth_to_space(node: Node) -> Value:
 @define("SpaceToDepth")
 def _space_to_depth(node: Node) -> Value:
     (n, c, h, w), b = node.shape(), node["blocksize"]
-    x = andon.transpose(node.tensor().reshape(n, c, h // b, b, w // b, b), (0, 3, 5, 1, 2, 4))
+    order = (0, 1, 3, 5, 2, 4) if node.choice("mode", "DCR", "CRD") == "CRD" else (0, 3, 5, 1, 2, 4)
+    x = andon.transpose(node.tensor().reshape(n, c, h // b, b, w // b, b), order)
     return x.reshape(n, c * b * b, h // b, w // b)

@@ -30,8 +30,11 @@ class _WindowAxis:
 
 
 def _window_axes(node: Node, kernel: Sequence[int]) -> list[_WindowAxis]:
-    lengths, mode, rank = node.shape()[2:], node["auto_pad"], len(kernel)
-    pads = node.get("pads", [0] * 2 * rank) if mode == "NOTSET" else [0] * 2 * rank
+    lengths, rank = node.shape()[2:], len(kernel)
+    mode = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    pads = node.get("pads")
+    if pads is None or mode != "NOTSET":
+        pads = [0] * 2 * rank
     strides, dilations = node.get("strides", [1] * rank), node.get("dilations", [1] * rank)
     if min(pads) < 0 or min(*kernel, *strides, *dilations) < 1:
         raise InputError("a pad is negative, or a kernel size, stride or dilation is below 1")
@@ -46,7 +49,7 @@ def _window_axes(node: Node, kernel: Sequence[int]) -> list[_WindowAxis]:
             after = total - before
         room = before + length + after - span
         count = room // stride + 1
-        if node.get("ceil_mode") and mode == "NOTSET":
+        if node.get("ceil_mode") and not mode.startswith("SAME"):
             # No window starts in the padding at the end.
             count = least(ceil_div(room, stride) + 1, ceil_div(before + length, stride))
         window_axes.append(_WindowAxis(size, stride, dilation, before, after, count))
@@ -58,8 +61,10 @@ def _windows(
 ) -> Value:
     """[batch, channels, windows..., window...]. `overhang` fills what lies past the padding."""
     graph = x.graph
-    for axis, along in reversed(list(enumerate(window_axes, 2))):
+    # All padding comes first, since a corner that overhangs on one axis is not padding.
+    for axis, along in enumerate(window_axes, 2):
         x = padded(x, axis, along.before, along.after, graph.scalar(fill, x.dtype))
+    for axis, along in reversed(list(enumerate(window_axes, 2))):
         if overhang is not None:
             reach = (along.count - 1) * along.stride + (along.size - 1) * along.dilation + 1
             extra = greatest(reach - x.shape[axis], 0)
@@ -78,16 +83,24 @@ def _windows(
 def _conv(node: Node) -> Value:
     (batch, *_), (filters, depth, *kernel) = node.shape(0), node.shape(1)
     groups, rank = node["group"], len(kernel)
+    if declared := node.get("kernel_shape"):
+        if len(declared) != rank or any(
+            isinstance(size, int) and size != given
+            for size, given in zip(kernel, declared, strict=True)
+        ):
+            raise InputError(f"kernel_shape is {declared}, and the weight's is {kernel}")
+        kernel = declared
+    weight = andon.broadcast_to(node.tensor(1), (filters, depth, *kernel))
     window_axes = _window_axes(node, [node.fixed(size) for size in kernel])
     counts = [along.count for along in window_axes]
     places, taps = product(counts), depth * product(kernel)
     windows = _windows(node.tensor(), window_axes, 0)
     windows = andon.transpose(windows, [0, *range(2, 2 + rank), 1, *range(2 + rank, windows.ndim)])
     if groups == 1:
-        y = windows.reshape(batch, places, taps) @ node.tensor(1).reshape(filters, taps).mT
+        y = windows.reshape(batch, places, taps) @ weight.reshape(filters, taps).mT
     else:
         rows = andon.transpose(windows.reshape(batch, places, groups, taps), (0, 2, 1, 3))
-        y = rows @ node.tensor(1).reshape(groups, filters // groups, taps).mT
+        y = rows @ weight.reshape(groups, filters // groups, taps).mT
     y = y.mT.reshape(batch, filters, *counts)
     return y + node.tensor(2).reshape(filters, *[1] * rank) if node.has(2) else y
 
@@ -102,9 +115,10 @@ def _pool(node: Node) -> Value:
     x, window_axes = node.tensor(), _window_axes(node, node["kernel_shape"])
     window = list(range(-len(window_axes), 0))
     if node.op == "MaxPool":
+        node.ignore("storage_order")  # It orders only the indices.
         return andon.max(_windows(x, window_axes, -math.inf, -math.inf), window)
     ones = node.full([1, 1, *x.shape[2:]], 1, andon.f32)
-    count = andon.sum(_windows(ones, window_axes, node["count_include_pad"], 0), window)
+    count = andon.sum(_windows(ones, window_axes, int(node["count_include_pad"] != 0), 0), window)
     return (andon.sum(_windows(x.astype(andon.f32), window_axes, 0, 0), window) / count).astype(
         x.dtype
     )
