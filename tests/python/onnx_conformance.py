@@ -48,7 +48,9 @@ def run_node_tests(device, every=1):
 def table(cpu, vulkan):
     tests_of = collections.defaultdict(set)
     for test in onnx.backend.test.loader.load_model_tests(kind="node"):
-        for node in onnx.load(Path(test.model_dir) / "model.onnx").graph.node:
+        # Newer releases of onnx make their tests in memory.
+        model = test.model or onnx.load(Path(test.model_dir) / "model.onnx")
+        for node in model.graph.node:
             tests_of[node.op_type].add(test.name)
     lines = [
         f"Of the {len(cpu.passed) + len(cpu.refused) + len(cpu.failed):,} node tests of ONNX "

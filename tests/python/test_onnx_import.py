@@ -204,8 +204,8 @@ def test_one_error_lists_all_that_is_unsupported_with_counts():
 
 
 def test_an_op_with_an_older_meaning_is_refused():
-    with pytest.raises(UnsupportedError, match="Clip of opset 6"):
-        andon.onnx.load(model("g (float[2] x) => (float[2] y) { y = Clip<max=1.0>(x) }", 6))
+    with pytest.raises(UnsupportedError, match="Add of opset 6"):
+        andon.onnx.load(model("g (float[2] x) => (float[2] y) { y = Add(x, x) }", 6))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,47 @@
+"""A seeded sample of the sweep, which tries each op at each opset with fixed and dynamic axes."""
+
+import onnx
+import pytest
+from onnx_sweep.compare import compare, draw, opsets
+
+import andon
+import andon.onnx
+
+# Andon's opsets go further than older releases of onnx do.
+OPS = [op for op in andon.onnx.supported_ops() if opsets(op)]
+
+
+def expect_agreement(samples, device):
+    peers = []
+    for sample in samples:
+        try:
+            peers.append(compare(sample, device))
+        except (AssertionError, andon.Error) as error:
+            pytest.fail(f"{sample}\n{error}")
+    return peers
+
+
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 10), marks=pytest.mark.full)])
+@pytest.mark.parametrize("op", OPS)
+def test_each_op_agrees_with_a_peer_at_each_opset(op, seeds):
+    samples = [draw(op, opset, seed) for opset in opsets(op) for seed in seeds]
+    assert any(expect_agreement(samples, "reference"))
+
+
+@pytest.mark.parametrize(
+    ("device", "every"), [("cpu", 3), pytest.param("vulkan", 3, marks=pytest.mark.full)]
+)
+def test_compiled_ops_agree_with_a_peer(device, every):
+    samples = [draw(op, opsets(op)[-1], 0) for op in OPS[::every]]
+    assert any(expect_agreement(samples, device))
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_the_sweep_varies_every_attribute(op):
+    refused = {"sparse_value", "value_string", "value_strings"}
+    for opset in {onnx.defs.get_schema(op, opset).since_version for opset in opsets(op)}:
+        missing = set(onnx.defs.get_schema(op, opset).attributes) - refused
+        for seed in range(100):
+            if missing:
+                missing -= set(draw(op, max(opset, opsets(op)[0]), seed).attributes)
+        assert not missing
