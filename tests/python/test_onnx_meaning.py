@@ -243,3 +243,7 @@ def test_opset_7_gives_as_attributes_what_later_ones_give_as_inputs(run):
     assert run("Slice", [x], 7, starts=[1], ends=[9]).tolist() == [2, 3]
     assert run("Pad", [x], 7, pads=[1, 0], value=5.0).tolist() == [5, 1, 2, 3]
     assert run("Clip", [x], 7, max=2.5).tolist() == [1, 2, 2.5]
+
+
+def test_a_negative_pad_may_crop_the_padding_at_the_other_end(run):
+    assert run("Pad", [np.int32([1, 2, 3]), [-4, 3], np.int32(9)]).tolist() == [9, 9]

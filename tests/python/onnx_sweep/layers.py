@@ -1,6 +1,7 @@
 """Samples of products, norms, windows, losses and attention."""
 
 import numpy as np
+import onnx
 from onnx import TensorProto
 
 from onnx_sweep.sample import draws
@@ -93,8 +94,15 @@ def _windows(s):
     mode = s.attributes.get("auto_pad", "NOTSET")
     s.vary(strides=[[s.between(1, 3) for _ in kernel]] * 3, storage_order=[0, 1])
     s.vary(count_include_pad=[0, 1, 1], ceil_mode=[0, 1, 1])
-    if mode.startswith("SAME") and s.version >= 19:
-        s.set(count_include_pad=0)  # There, ONNX Runtime 1.24 doesn't count the padding at the end.
+    if mode.startswith("SAME") and s.op != "Conv":
+        # With longer strides, the peers' padding comes out negative.
+        s.set(strides=[s.between(1, size) for size in kernel])
+    # ONNX Runtime 1.24 misses SAME's padding at the end. At the newest opsets the only peer is the
+    # reference evaluator, which counts what a dilated window overhangs.
+    if (mode.startswith("SAME") and s.version >= 19) or (
+        s.opset > 25 and s.attributes.get("ceil_mode")
+    ):
+        s.set(count_include_pad=0)
     if mode == "NOTSET":
         s.vary(pads=[[s.between(0, size - 1) for size in kernel * 2]] * 3)
     if not mode.startswith("SAME"):
@@ -162,6 +170,9 @@ def _attention(s):
         s.add(s.numbers.integers(1, keys + 1, [batch]))
     s.output_count = 1 if past is None else s.pick(3, 3, 4)
     s.vary(is_causal=[0, 1], scale=[0.25], softcap=[0.0, 0.0, 2.0], qk_matmul_output_mode=range(4))
+    is_bool = s.inputs[3] and s.inputs[3].array.dtype == bool
+    if is_bool and onnx.defs.onnx_opset_version() <= 26:
+        s.set(is_causal=0)  # The reference evaluator of onnx 1.21 makes NaN of the two together.
     if s.output_count == 4 and not s.attributes.get("qk_matmul_output_mode"):
         s.set(softcap=0.0)  # The reference evaluator caps what should be the raw scores.
     s.vary(softmax_precision=[TensorProto.FLOAT], left_window_size=[-1, 0, 2])

@@ -120,6 +120,12 @@ def _source_positions(positions: Value, length: Dim, mode: str) -> Value:
     return (length - 1) - abs(positions % greatest(2 * length - 2, 1) - (length - 1))
 
 
+def _cropped(x: Value, axis: int, before: Dim, after: Dim) -> Value:
+    """Applies those of the two pads that are negative."""
+    cut = least(before, 0) + least(after, 0)
+    return x if cut == 0 else andon.narrow(x, axis, -least(before, 0), x.shape[axis] + cut)
+
+
 @define("Pad")
 def _pad(node: Node) -> Value:
     x, mode = node.tensor(), node.choice("mode", "constant", "edge", "reflect", "wrap")
@@ -129,16 +135,16 @@ def _pad(node: Node) -> Value:
     )
     axes = [node.axis(axis) for axis in node.integers(3)] if node.has(3) else range(x.ndim)
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        cut = least(before, 0) + least(after, 0)
-        if cut != 0:
-            x = andon.narrow(x, axis, -least(before, 0), x.shape[axis] + cut)
-        before, after, length = greatest(before, 0), greatest(after, 0), x.shape[axis]
-        if before == 0 and after == 0:
-            continue
+        if mode != "constant":
+            x = _cropped(x, axis, before, after)
+        added, length = (greatest(before, 0), greatest(after, 0)), x.shape[axis]
         if mode == "constant":
-            x = padded(x, axis, before, after, fill)
-        else:
-            positions = node.graph.arange(before + length + after) - before
+            # Cropping comes last, since it may reach into the padding at the other end.
+            x = _cropped(
+                padded(x, axis, *added, fill) if added != (0, 0) else x, axis, before, after
+            )
+        elif added != (0, 0):
+            positions = node.graph.arange(length + sum(added)) - added[0]
             x = andon.take(x, _source_positions(positions, length, mode), axis)
     return x
 
