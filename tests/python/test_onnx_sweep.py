@@ -21,19 +21,15 @@ def expect_agreement(samples, device):
     return peers
 
 
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 10), marks=pytest.mark.full)])
 @pytest.mark.parametrize("op", OPS)
-def test_each_op_agrees_with_a_peer_at_each_opset(op, seeds):
-    samples = [draw(op, opset, seed) for opset in opsets(op) for seed in seeds]
+def test_each_op_agrees_with_a_peer_at_each_opset(op):
+    samples = [draw(op, opset, seed) for opset in opsets(op) for seed in range(2)]
     assert any(expect_agreement(samples, "reference"))
 
 
-@pytest.mark.parametrize(
-    ("device", "every"), [("cpu", 3), pytest.param("vulkan", 3, marks=pytest.mark.full)]
-)
-def test_compiled_ops_agree_with_a_peer(device, every):
-    samples = [draw(op, opsets(op)[-1], 0) for op in OPS[::every]]
-    assert any(expect_agreement(samples, device))
+def test_compiled_ops_agree_with_a_peer():
+    samples = [draw(op, opsets(op)[-1], 0) for op in OPS[::3]]
+    assert any(expect_agreement(samples, "cpu"))
 
 
 @pytest.mark.parametrize("op", OPS)

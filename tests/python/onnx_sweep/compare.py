@@ -28,7 +28,8 @@ def draw(op, opset, seed):
 
 
 def _onnx_runtime(model, feeds):
-    if model.graph.node[0].op_type == "Einsum" and any(x.size == 0 for x in feeds.values()):
+    divides = model.graph.node[0].op_type in ("Einsum", "LpNormalization")
+    if divides and any(x.size == 0 for x in feeds.values()):
         raise NotImplementedError("ONNX Runtime 1.24 would divide by zero, and end the process")
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

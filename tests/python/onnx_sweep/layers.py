@@ -23,7 +23,7 @@ def _gemm(s):
     s.data(batch + ([k, m] if s.attributes.get("transA") else [m, k]), dtype)
     s.data([n, k] if s.attributes.get("transB") else [k, n], dtype)
     if s.version < 11 or s.flip():
-        s.data(s.broadcastable([m, n]), dtype, large=True)
+        s.data(s.broadcastable([m, n]), dtype, large="beta" not in s.attributes)
 
 
 @draws("Einsum")
