@@ -56,8 +56,8 @@ class Node:
         self._read.update(parts)
 
     def unread(self) -> list[str | int]:
-        inputs = [index for index in range(len(self._inputs)) if self.has(index)]
-        return [part for part in (*self._attributes, *inputs) if part not in self._read]
+        parts: list[str | int] = [*self._attributes, *filter(self.has, range(len(self._inputs)))]
+        return [part for part in parts if part not in self._read]
 
     def expand(self, *attributes: str, in_f32: bool = False) -> Sequence[Entry]:
         """Imports the function by which ONNX defines the op, which must honour `attributes`."""

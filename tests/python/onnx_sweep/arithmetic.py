@@ -100,7 +100,10 @@ def _reduce(s):
     s.data(shape, dtype, large=s.op in ("ReduceMax", "ReduceMin"))
     if s.op == "ReduceLogSum":
         s.inputs[0].array = np.asarray(abs(s.inputs[0].array) + 1)
-    s.integers("axes", s.pick(None, s.axes(len(shape)), s.axes(len(shape))))
+    axes = s.axes(len(shape))
+    if 0 in shape:
+        axes = [axis % len(shape) for axis in axes]  # ONNX Runtime 1.24 would skip negative ones.
+    s.integers("axes", s.pick(None, axes, axes))
     s.vary(keepdims=[0, 1], noop_with_empty_axes=[0, 1])
 
 
@@ -117,6 +120,9 @@ def _along_an_axis(s):
     shape = s.shape(2)
     s.data(shape)
     s.vary(axis=[s.axis(len(shape))] * 3, p=[1, 2])
+    if s.attributes.get("p") == 1 and s.version >= 22:
+        # The only peer is the reference evaluator, which in onnx 1.21 sums without taking `abs`.
+        s.inputs[0].array = abs(s.inputs[0].array)
 
 
 @draws("CumSum")

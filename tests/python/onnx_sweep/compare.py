@@ -1,6 +1,7 @@
 """Runs a sample in each form, and compares it with its peers."""
 
 import contextlib
+import copy
 import warnings
 
 import numpy as np
@@ -28,9 +29,14 @@ def draw(op, opset, seed):
 
 
 def _onnx_runtime(model, feeds):
-    divides = model.graph.node[0].op_type in ("Einsum", "LpNormalization")
+    divides = model.graph.node[0].op_type in ("Einsum", "LpNormalization", "OneHot")
     if divides and any(x.size == 0 for x in feeds.values()):
         raise NotImplementedError("ONNX Runtime 1.24 would divide by zero, and end the process")
+    # It lags behind onnx's opsets, so it is given the first one in which the op is the same.
+    model = copy.deepcopy(model)
+    (opset,) = model.opset_import
+    schema = onnx.defs.get_schema(model.graph.node[0].op_type, opset.version)
+    opset.version = opset.version if opset.version <= 25 else max(schema.since_version, FIRST_OPSET)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4

@@ -217,8 +217,10 @@ def _eye_like(s):
 @draws("OneHot")
 def _one_hot(s):
     shape, depth = s.shape(1, 3), s.between(1, 5)
-    s.add(_indices(s, depth + 2, shape).astype(s.pick("i8", "i8", "i4", "f4")))
-    s.constant(s.pick(depth, [depth]), s.pick("i8", "i8", "f4"))
+    types = s.pick("i8", "i8", "i4", "f4"), s.pick("i8", "i8", "f4")
+    # ONNX Runtime lacks the other types, and onnx 1.21's evaluator wraps an index out of range.
+    s.add(_indices(s, depth + 2 * (types == ("i8", "i8")), shape).astype(types[0]))
+    s.constant(s.pick(depth, [depth]), types[1])
     s.data([2], s.pick("i8", "f4"), large=True)
     s.vary(axis=[s.axis(len(shape) + 1)] * 3)
 
