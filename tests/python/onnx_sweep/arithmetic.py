@@ -96,6 +96,7 @@ def _reduce(s):
     dtype = s.dtype(kinds="f" if s.op == "ReduceLogSumExp" else "fib")
     # The mean and the logarithm of nothing are undefined, at least in integers.
     undefined = s.op == "ReduceMean" or ("Log" in s.op and dtype.kind == "i")
+    undefined |= dtype.kind == "b"  # In onnx 1.21, the evaluator's maximum of no bools is true.
     shape = s.shape(least=int(undefined), high=2 if s.op == "ReduceProd" else 4)
     s.data(shape, dtype, large=s.op in ("ReduceMax", "ReduceMin"))
     if s.op == "ReduceLogSum":

@@ -29,9 +29,9 @@ def draw(op, opset, seed):
 
 
 def _onnx_runtime(model, feeds):
-    divides = model.graph.node[0].op_type in ("Einsum", "LpNormalization", "OneHot")
-    if divides and any(x.size == 0 for x in feeds.values()):
-        raise NotImplementedError("ONNX Runtime 1.24 would divide by zero, and end the process")
+    fragile = ("Einsum", "LpNormalization", "OneHot", "ReduceLogSum")
+    if model.graph.node[0].op_type in fragile and any(x.size == 0 for x in feeds.values()):
+        raise NotImplementedError("ONNX Runtime 1.24 crashes on this op's empty inputs")
     # It lags behind onnx's opsets, so it is given the first one in which the op is the same.
     model = copy.deepcopy(model)
     (opset,) = model.opset_import

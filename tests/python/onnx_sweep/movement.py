@@ -195,7 +195,10 @@ def _pad(s):
     shape = _any(s, 1, 3, least=int(mode != "constant"))
     axes = s.axes(len(shape), 1) if s.version >= 18 and s.flip() else None
     lengths = [shape[axis] for axis in axes or range(len(shape))]
-    s.integers("pads", [s.between(-1 if length > 2 else 0, 3) for length in lengths * 2])
+    pads = [s.between(-1 if length > 2 else 0, 3) for length in lengths * 2]
+    if mode == "wrap":  # ONNX Runtime 1.24 reads out of bounds if it has to wrap twice.
+        pads = [min(abs(pad), length) for pad, length in zip(pads, lengths * 2, strict=True)]
+    s.integers("pads", pads)
     if s.version >= 11:
         s.add(s.pick(None, s.values([], s.inputs[0].array.dtype, large=True)))
         s.constant(axes)
