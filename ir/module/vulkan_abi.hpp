@@ -10,7 +10,7 @@ struct PushConstants {
   std::uint64_t table = 0;  ///< The device address of the argument table, a multiple of 8.
   std::int64_t first = 0;   ///< `first`, `end` and `pass` are copied from the dispatch's Grid.
   std::int64_t end = 0;
-  std::int64_t pass = 0;
+  std::int64_t pass = 0;  ///< Below 2^32: shaders use its high word as a zero that no driver knows.
 };
 
 /// The words of the argument table, which all of a kernel's shaders read. The dispatch's arguments

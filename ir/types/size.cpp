@@ -69,8 +69,8 @@ void collect_names(const Size& size, std::vector<std::string>& names) {
   }
 }
 
-/// a // divisor. Where `a` is p // q + c, the two divisions become one, (p + c * q) // (q *
-/// divisor).
+/// a // divisor. Where `a` is p // q + c, the two divisions become one:
+/// (p + c * q) // (q * divisor).
 Size quotient_atom(const Size& a, std::int64_t divisor) {
   constexpr std::int64_t kLargestMerged = std::int64_t{1} << 60;
   const auto terms = SizeAccess::terms(a);
