@@ -6,6 +6,8 @@
 #include "codegen/lowering/lower.hpp"
 #include "codegen/passes/passes.hpp"
 #include "codegen/passes/place_guards.hpp"
+#include "support/fork_gate.hpp"
+#include "support/interrupt.hpp"
 #include "support/strings.hpp"
 
 namespace andon::codegen {
@@ -13,6 +15,7 @@ namespace andon::codegen {
 ir::Graph prepare_graph(const ir::Graph& graph, const Options& options,
                         const PassObserver& observer) {
   const auto after = [&](std::string_view pass, ir::Graph result) {
+    check_interrupt();
     ir::verify(result, pass);
     if (observer) observer(pass, result);
     return result;
@@ -65,6 +68,7 @@ std::shared_ptr<const ir::Plan> Compiler::plan_for(const std::vector<Layout>& la
   ir::Graph graph = prepared_;
   for (const ir::NodeId id : more_outputs) graph.outputs.push_back({cat('#', id), id, false});
   auto plan = std::make_shared<const ir::Plan>(make_plan(std::move(graph), layouts));
+  const ForkGate gate;  // A forked child goes on using this Compiler.
   if (plans_.size() >= kMostPlans) plans_.erase(plans_.begin());
   PlanKey key{layouts, {more_outputs.begin(), more_outputs.end()}};
   return plans_.emplace_back(std::move(key), std::move(plan)).second;

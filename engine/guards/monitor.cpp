@@ -12,6 +12,7 @@
 #include "engine/counters.hpp"
 #include "engine/guards/report.hpp"
 #include "engine/guards/reproducer.hpp"
+#include "support/fork_gate.hpp"
 #include "support/log.hpp"
 #include "support/strings.hpp"
 
@@ -83,6 +84,7 @@ struct Monitor::State {
   std::vector<GuardReport> reports{};
 
   bool was_reported(NodeId id) const {
+    const ForkGate gate;
     const std::scoped_lock lock(mutex);
     return reported.contains(id);
   }
@@ -91,12 +93,14 @@ struct Monitor::State {
   /// one.
   void act(const FinishedCall& call, NodeId id, GuardReport report) {
     if (options.action == GuardAction::log) {
+      const ForkGate gate;
       const std::scoped_lock lock(mutex);
       if (!reported.insert(id).second) return;
     }
     if (!options.reproducer_dir.empty()) add_reproducer(call, report);
     if (options.action == GuardAction::stop) throw GuardError(std::move(report));
     log(LogLevel::warn, report.message);
+    const ForkGate gate;
     const std::scoped_lock lock(mutex);
     reports.push_back(std::move(report));
   }
@@ -191,6 +195,7 @@ void Monitor::examine(const FinishedCall& call) {
 }
 
 std::vector<GuardReport> Monitor::reports() const {
+  const ForkGate gate;
   const std::scoped_lock lock(state_->mutex);
   return state_->reports;
 }

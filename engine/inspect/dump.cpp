@@ -10,6 +10,7 @@
 #include "support/embedded.hpp"
 #include "support/file_io.hpp"
 #include "support/float_state.hpp"
+#include "support/fork_gate.hpp"
 #include "support/log.hpp"
 #include "support/strings.hpp"
 
@@ -54,6 +55,7 @@ void generate_code(const Subject& subject, const Progress& progress, PageData& p
     if (progress) progress("generating code", static_cast<double>(i) / static_cast<double>(count));
     const codegen::SizedStep& step = subject.sized.steps[i];
     const ir::Kernel& code = *subject.sized.plan->steps[i].kernel;
+    const ForkGate gate;  // LLVM and glslang take locks.
     page.code[kernel.code] = generate(subject.target, code, step.schedule, step.parameters);
     page.code[kernel.code].push_back({".expr", ir::print(code)});
   }

@@ -9,6 +9,7 @@
 #include "engine/reference/indexing.hpp"
 #include "engine/reference/semantics.hpp"
 #include "runtime/strided.hpp"
+#include "support/interrupt.hpp"
 #include "support/strings.hpp"
 
 namespace andon::engine {
@@ -155,6 +156,7 @@ class Interpreter {
     }
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (uses[id] == 0) continue;
+      check_interrupt();
       values_[id] = compute(id);
       for (const NodeId operand : graph_[id].operands) {
         if (--uses[operand] == 0) values_[operand] = {};

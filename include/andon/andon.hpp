@@ -10,6 +10,7 @@
 #include "andon/graph.hpp"
 #include "andon/guard.hpp"
 #include "andon/inspect.hpp"
+#include "andon/interrupt.hpp"
 #include "andon/log.hpp"
 #include "andon/op_table.hpp"
 #include "andon/ops.hpp"
