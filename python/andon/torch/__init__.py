@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from andon.torch.compiler import backend
-from andon.torch.notices import Explanation, FallbackError, FallbackWarning, explaining
+from andon.torch.notices import Explanation, FallbackError, FallbackWarning, explaining, reports
 
 
 def explain(

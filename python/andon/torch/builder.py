@@ -1,56 +1,33 @@
 """Turns FX nodes into one Andon graph."""
 
+import collections
+import functools
 import operator
-from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Container, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
 from andon._core import Size
+from andon.dtypes import boolean
 from andon.graph import Graph, Value
 from andon.sizes import Dim
 from andon.torch.lowerings import Op, dtype_of, find_lowering
-from andon.torch.sizes import Sizes, UnsupportedError
+from andon.torch.scalars import scalar_inputs
+from andon.torch.sizes import UnsupportedError
 from andon.torch.sources import source_of
+from andon.torch.traced import Traced
 
 # A larger constant is read in place, as an input.
 _MAX_CONSTANT_ELEMENTS = 1024
 
 
-@dataclass
-class Traced:
-    """A graph that AOT Autograd traced, and what is known about it."""
+class Feed(NamedTuple):
+    """Gives an input's tensor: the value of one node, or `convert` of the values of `nodes`."""
 
-    module: fx.GraphModule
-    backward: bool = False
-    #: How many of the outputs are the user's; the rest are saved for the backward pass.
-    user_outputs: int | None = None
-    #: What errors call the arguments.
-    names: Mapping[fx.Node, str] = field(default_factory=dict)
-    #: The arguments that are a module's parameters or buffers, and that the graph only reads.
-    parameters: Container[fx.Node] = ()
-    #: Whether those become weights.
-    freeze: bool = False
-
-    def __post_init__(self) -> None:
-        self.sizes = Sizes(self.module.graph)
-
-    def name(self, node: fx.Node) -> str:
-        name = self.names.get(node)
-        if name is None:
-            module = source_of(node, self.backward).name
-            name = f"{node.name} of {module}" if module else node.name
-        return f"{name} in the backward pass" if self.backward else name
-
-
-def scalar_type(traced: Any) -> torch.dtype | None:
-    """The type of the tensor that passes a run-time number into a graph."""
-    if isinstance(traced, torch.Tensor):
-        # Dynamo passes a Python float as a tensor, and computes on it in f64.
-        return torch.float32 if traced.dtype == torch.float64 and traced.ndim == 0 else None
-    return {torch.SymFloat: torch.float32, torch.SymBool: torch.bool}.get(type(traced))
+    nodes: Sequence[fx.Node]
+    convert: Callable[..., torch.Tensor] | None = None
 
 
 def _check_tensor(traced: Any) -> None:
@@ -62,22 +39,43 @@ def _check_tensor(traced: Any) -> None:
         raise UnsupportedError("not a plain strided tensor")
 
 
+def _as_scalar(dtype: torch.dtype) -> Callable[..., torch.Tensor]:
+    def as_scalar(number: Any) -> torch.Tensor:
+        wide = torch.float64 if isinstance(number, float) else None
+        return torch.as_tensor(number, dtype=wide).to(dtype)
+
+    return as_scalar
+
+
+def _size_carrier(evaluate: Callable[..., int]) -> Callable[..., torch.Tensor]:
+    def size_carrier(*values: Any) -> torch.Tensor:
+        """An empty tensor whose shape passes the value of a named size that no other input has."""
+        return torch.empty((evaluate(*values), 0), dtype=torch.bool)
+
+    return size_carrier
+
+
 class Builder:
     """Builds one graph. An operand that is neither lowered nor `repeatable` becomes an input."""
 
-    def __init__(self, traced: Traced, repeatable: Container[fx.Node] = ()) -> None:
+    def __init__(
+        self, traced: Traced, repeatable: Container[fx.Node] = (), freeze: bool = False
+    ) -> None:
         self.graph = Graph()
-        self.inputs: list[fx.Node] = []
-        self.weights: list[fx.Node] = []
-        #: Every named size that the graph may use.
-        self.size_names: set[str] = set()
+        #: The node behind each input and weight, by its name in the graph.
+        self.ports: dict[str, fx.Node] = {}
         self._traced = traced
         self._repeatable = repeatable
+        self._freeze = freeze
+        self._inputs: list[Feed] = []
+        self._weights: list[Feed] = []
+        self._size_names: set[str] = set()
         self._values: dict[fx.Node, Any] = {}
-        self._taken: set[str] = set()
+        self._scalars: dict[tuple[fx.Node, torch.dtype], Value] = {}
+        self._name_counts = collections.Counter[str]()
 
     def lower(self, node: fx.Node) -> None:
-        source = source_of(node, self._traced.backward)
+        source = source_of(node)
         with self.graph.source(source.op, source.name, source.file, source.line):
             self._values[node] = self._lower(node)
 
@@ -90,10 +88,24 @@ class Builder:
         return self._values[node]
 
     def unique(self, name: str) -> str:
-        while name in self._taken:
-            name += "'"
-        self._taken.add(name)
-        return name
+        self._name_counts[name] += 1
+        return name if self._name_counts[name] == 1 else f"{name} #{self._name_counts[name]}"
+
+    def sizes(self, *numbers: int | torch.SymInt) -> tuple[Dim, ...]:
+        """The numbers as dimensions, whose named sizes every call will bind."""
+        sizes = self._traced.sizes.shape(numbers)
+        self._size_names.update(name for s in sizes if isinstance(s, Size) for name in s.names)
+        return sizes
+
+    def finish(self) -> list[Feed]:
+        """Adds an input for each named size that no other binds. Gives the inputs, then weights."""
+        dimensions = {size for port in self.graph.inputs for size in port.shape}
+        for name in sorted(self._size_names):
+            if Size.named(name) not in dimensions:
+                self.graph.input(self.unique(f"size {name}"), boolean, [Size.named(name), 0])
+                nodes, evaluate = self._traced.sizes.bind_name(name)
+                self._inputs.append(Feed(nodes, _size_carrier(evaluate)))
+        return [*self._inputs, *self._weights]
 
     def _lower(self, node: fx.Node) -> Any:
         if node.op == "get_attr":
@@ -103,11 +115,15 @@ class Builder:
         function = find_lowering(node.target)
         if function is None:
             raise UnsupportedError("")
-        op = Op(self.graph, self._traced.sizes, node)
+        op = Op(self.graph, self._traced.sizes, node, self._traced.backward)
         for result in op.results:
             _check_tensor(result)
-            self._note_sizes(*result.shape)
-        return op.lower(function, *fx.node.map_arg((node.args, node.kwargs), self.read))
+            self.sizes(*result.shape)
+        arguments, named = list(node.args), dict(node.kwargs)
+        for place, dtype in scalar_inputs(node, self._traced.sizes):
+            given: Any = arguments if isinstance(place, int) else named
+            given[place] = fx.node.map_arg(given[place], functools.partial(self._scalar, dtype))
+        return op.lower(function, *fx.node.map_arg((arguments, named), self.read))
 
     def _constant(self, tensor: Any) -> Value:
         _check_tensor(tensor)
@@ -115,30 +131,27 @@ class Builder:
             raise UnsupportedError("")
         return self.graph.constant(tensor)
 
+    def _scalar(self, dtype: torch.dtype, node: fx.Node) -> Value:
+        if (node, dtype) not in self._scalars:
+            self._scalars[node, dtype] = self._port(Feed([node], _as_scalar(dtype)), dtype, ())
+        return self._scalars[node, dtype]
+
     def _from_outside(self, node: fx.Node) -> Any:
         traced = node.meta.get("val")
         if isinstance(traced, int | float):
             return traced
         if isinstance(traced, torch.SymInt):
-            return self._note_sizes(traced)[0]
-        dtype = scalar_type(traced)
-        shape: tuple[Dim, ...] = ()
-        if dtype is None:
-            _check_tensor(traced)
-            dtype, shape = traced.dtype, self._note_sizes(*traced.shape)
-        source = source_of(node, False)
-        name = self.unique(self._traced.name(node))
-        with self.graph.source(file=source.file, line=source.line):
-            frozen = self._traced.freeze and node in self._traced.parameters
-            if frozen and all(isinstance(size, int) for size in shape):
-                value = self.graph.weight(name, dtype_of(dtype), shape)
-                self.weights.append(node)
-            else:
-                value = self.graph.input(name, dtype_of(dtype), shape)
-                self.inputs.append(node)
-        return value
+            return self.sizes(traced)[0]
+        _check_tensor(traced)
+        return self._port(Feed([node]), traced.dtype, self.sizes(*traced.shape))
 
-    def _note_sizes(self, *numbers: int | torch.SymInt) -> tuple[Dim, ...]:
-        sizes = self._traced.sizes.shape(numbers)
-        self.size_names.update(name for s in sizes if isinstance(s, Size) for name in s.names)
-        return sizes
+    def _port(self, feed: Feed, dtype: torch.dtype, shape: Sequence[Dim]) -> Value:
+        [node] = feed.nodes
+        frozen = self._freeze and node in self._traced.parameters and feed.convert is None
+        frozen = frozen and all(isinstance(size, int) for size in shape)
+        name, source = self.unique(self._traced.name(node)), source_of(node)
+        with self.graph.source(file=source.file, line=source.line):
+            value = (self.graph.weight if frozen else self.graph.input)(name, dtype_of(dtype), shape)
+        (self._weights if frozen else self._inputs).append(feed)
+        self.ports[name] = node
+        return value

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from andon.torch.layouts import inverse, memory_order, with_eager_layout
 from andon.torch.lowerings import find_lowering
 
 aten = torch.ops.aten
@@ -45,7 +46,9 @@ def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
     """PyTorch draws the mask. It depends on no tensor, so the graph stays in one piece."""
     if train is False or p == 0:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    kept = aten.bernoulli.p(torch.empty(x.shape, dtype=torch.bool, device=x.device), 1 - p)
+    order = memory_order(torch.empty_like(x))
+    like = torch.empty([x.shape[axis] for axis in order], dtype=torch.bool, device=x.device)
+    kept = aten.bernoulli.p(like.permute(inverse(order)), 1 - p)
     return x * kept * (1 / (1 - p) if p < 1 else 0), kept
 
 
@@ -90,7 +93,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(_BEYOND_THE_CORE)}
     return {
         **{
-            op: function
+            op: with_eager_layout(op, function)
             for op, function in table.items()
             if find_lowering(op) is None and op.overloadpacket not in _KEPT_WHOLE
         },

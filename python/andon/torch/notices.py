@@ -1,4 +1,4 @@
-"""What the backend tells its user: warnings, and the record of what ran."""
+"""What the backend tells its user: warnings, guard reports, and the record of what ran."""
 
 import contextlib
 import contextvars
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from andon.errors import Error
 from andon.graph import Graph
-from andon.records import Plan
+from andon.records import GuardReport, Plan
 
 
 class FallbackWarning(UserWarning):
@@ -27,6 +27,17 @@ def warn_once(message: str, category: type[Warning] = UserWarning) -> None:
     if message not in warned:
         warnings.warn(message, category, stacklevel=2)
         warned.add(message)
+
+
+logged: list[GuardReport] = []
+
+
+def reports() -> list[GuardReport]:
+    """What guards have logged since `torch.compiler.reset()`, oldest first.
+
+    That is every report under the action "log", and under either action those of graph breaks.
+    """
+    return list(logged)
 
 
 @dataclass

@@ -15,8 +15,11 @@ import torch
 from torch import fx
 
 from andon.errors import InputError, LimitError
-from andon.torch.builder import Builder, Traced
+from andon.torch.builder import Builder
+from andon.torch.fallbacks import may_read_storage, op_of
+from andon.torch.layouts import is_dense
 from andon.torch.sizes import UnsupportedError
+from andon.torch.traced import Traced
 
 aten = torch.ops.aten
 
@@ -44,7 +47,8 @@ class Partition:
     steps: dict[fx.Node, int]
     #: The ops that PyTorch runs, with the reason where Andon has the op itself.
     fallbacks: list[str]
-    #: For each odd step, the nodes that leave its graph, and whether each is guarded.
+    #: For each odd step, the nodes that leave its graph, and whether each needs eager's exact
+    #: strides, in memory that PyTorch owns.
     exports: dict[int, dict[fx.Node, bool]]
 
 
@@ -85,6 +89,18 @@ def _is_scalar_work(node: fx.Node) -> bool:
     return not tensors or any(each.dtype == torch.float64 for each in tensors)
 
 
+def _is_fractional_range(node: fx.Node) -> bool:
+    """PyTorch computes such a range in f64. It reads no tensor, and so cuts no graph."""
+    if getattr(node.target, "overloadpacket", None) is not aten.arange:
+        return False
+    numbers = fx.node.map_arg(node.args, lambda each: each.meta["val"])
+    start_and_step = numbers[::2] if len(numbers) > 1 else ()
+    return node.meta["val"].is_floating_point() and any(
+        isinstance(each, torch.SymFloat) or (isinstance(each, float) and not each.is_integer())
+        for each in start_and_step
+    )
+
+
 def _is_repeatable(node: fx.Node) -> bool:
     if node.op == "get_attr" or node.target.is_view or node.target in _HIDDEN_VIEWS:
         return True
@@ -105,7 +121,7 @@ def _classify(traced: Traced) -> tuple[dict[fx.Node, Role], list[str]]:
         roles[node] = Role.GIVEN
         if node.op in ("placeholder", "output") or node.target is _ASSERT_METADATA:
             continue
-        if node.op != "get_attr" and _is_scalar_work(node):
+        if node.op != "get_attr" and (_is_scalar_work(node) or _is_fractional_range(node)):
             # Random numbers and side effects keep their order, as fallbacks do.
             roles[node] = Role.FALLBACK if node.is_impure() else Role.GIVEN
             continue
@@ -114,7 +130,7 @@ def _classify(traced: Traced) -> tuple[dict[fx.Node, Role], list[str]]:
         except (UnsupportedError, InputError, LimitError) as refusal:
             if node.op != "get_attr":
                 roles[node] = Role.FALLBACK
-                name = str(getattr(node.target, "overloadpacket", node.target))
+                name = str(getattr(op_of(node), "overloadpacket", op_of(node)))
                 fallbacks.add(f"{name} ({refusal})" if str(refusal) else name)
         else:
             roles[node] = Role.REPEATABLE if _is_repeatable(node) else Role.COMPUTED
@@ -159,19 +175,23 @@ def _find_exports(
     traced: Traced, roles: dict[fx.Node, Role], steps: dict[fx.Node, int]
 ) -> dict[int, dict[fx.Node, bool]]:
     graph = traced.module.graph
-    visible: list[fx.Node] = []
-    fx.node.map_arg(graph.output_node().args[0][: traced.user_outputs], visible.append)
+    results = {result.node for result in traced.results}
+    # After a graph break, an op may read the storage around a view.
+    returns_views = all(result.final for result in traced.results)
     reads_layout = any(node.target is aten.as_strided.default for node in graph.nodes)
 
     def demands(node: fx.Node, step: int, whole: bool) -> Iterator[tuple[fx.Node | None, bool]]:
-        """For each use outside this step: the view that could serve it, and if it is guarded."""
+        """For each use outside this step: the view that could serve it, and if strides matter."""
         for user in node.users:
             if roles[user] == Role.REPEATABLE:
                 yield from demands(user, step, whole or user.target in _OVERLAPPING_VIEWS)
+            elif user.op == "output":
+                serves = node in results and returns_views and not whole and steps[node] <= step
+                yield node if serves else None, node in results and not traced.backward
             elif roles[user] != Role.COMPUTED:
-                guarded = node in visible if user.op == "output" else roles[user] == Role.FALLBACK
-                serves = guarded and not whole and steps[node] <= step
-                yield node if serves else None, guarded
+                exact = roles[user] == Role.FALLBACK and may_read_storage(user)
+                serves = roles[user] == Role.FALLBACK and not exact and not whole
+                yield node if serves and steps[node] <= step else None, exact
             elif steps[user] != step:
                 yield None, False
 
@@ -184,5 +204,8 @@ def _find_exports(
             # When only one view leaves, such as the last token's logits, only that is computed.
             views = {view for view, _ in uses}
             only = views.pop() if len(views) == 1 else None
-            exports[steps[node]][only or node] = any(guarded for _, guarded in uses)
+            exact = any(exact for _, exact in uses)
+            # PyTorch takes the views of a whole tensor, and counts on the strides that it traced.
+            exact |= only is None and not is_dense(node.meta["val"])
+            exports[steps[node]][only or node] = exact
     return exports

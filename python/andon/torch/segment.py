@@ -1,60 +1,159 @@
-"""One Andon graph within a compiled PyTorch program, while it runs."""
+"""One Andon graph within a compiled PyTorch program."""
 
-import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import fx
 
+from andon import ops
+from andon._core import Size
+from andon.errors import GuardError
 from andon.executable import Executable
-from andon.graph import Graph
 from andon.options import Options
 from andon.records import Plan
+from andon.sizes import Dim
+from andon.torch import layouts
+from andon.torch.builder import Builder
+from andon.torch.guards.checks import RESULT_GUARD, Call, Check
 from andon.torch.notices import explanation, warn_once
+from andon.torch.traced import Traced
+from andon.torch.weights import Fingerprint
 
 _address = torch.Tensor.data_ptr
-_version = operator.attrgetter("_version")
 
 
-def _versions(weights: Sequence[torch.Tensor]) -> tuple[int, ...]:
-    try:
-        return tuple(map(_version, weights))
-    except RuntimeError:  # A tensor made in inference mode doesn't count its writes.
-        return tuple(0 if weight.is_inference() else _version(weight) for weight in weights)
+class _Placement(NamedTuple):
+    """An output that goes into PyTorch's memory, with exactly the strides that were traced."""
+
+    position: int
+    shape: Sequence[Dim]
+    strides: Sequence[Dim]
+    dtype: torch.dtype
+    #: The graph gives the axes in this order; None if it is their own.
+    order: Sequence[int] | None
+    dense: bool
 
 
 class Segment:
-    """Takes the graph's inputs and then its weights, and gives its outputs."""
+    """Computes the `exports` among `nodes`. `feeds` tell how to get its arguments."""
 
-    def __init__(self, graph: Graph, options: Options, has_live_parameters: bool) -> None:
-        self._has_live_parameters = has_live_parameters
-        self._graph = graph
+    def __init__(
+        self,
+        traced: Traced,
+        nodes: Iterable[fx.Node],
+        exports: Mapping[fx.Node, bool],
+        repeatable: Container[fx.Node],
+        checks: Mapping[fx.Node, Check],
+        options: Options,
+    ) -> None:
+        self.exports = list(exports)
         self._options = options
-        self._input_count = len(graph.inputs)
+        self._placements: list[_Placement] = []
+        self._permutations: list[tuple[int, Sequence[int]]] = []
+        builder = Builder(traced, repeatable, traced.freeze)
+        for node in nodes:
+            builder.lower(node)
+        for position, (node, is_returned) in enumerate(exports.items()):
+            order = self._plan_layout(builder, position, node.meta["val"], is_returned)
+            value, check = builder.read(node), checks.get(node)
+            with builder.graph.source(RESULT_GUARD if check == Check.FINITE else ""):
+                value = value if order is None else ops.transpose(value, order)
+                if check == Check.FINITE:
+                    ops.guard(value)
+                name = builder.unique(traced.name(node))
+                builder.graph.output(name, value, check == Check.FINITE_OR_MASK)
+        self.feeds = builder.finish()
+        self.ports = builder.ports
+        self._graph = builder.graph
+        inputs = self._graph.inputs
+        self._input_count = len(inputs)
+        self._has_live_parameters = any(self.ports.get(x.name) in traced.parameters for x in inputs)
+        #: For each named size, an input and an axis that has it.
+        self._size_axes = {
+            size.names[0]: (position, axis)
+            for position, port in enumerate(inputs)
+            for axis, size in enumerate(port.shape)
+            if isinstance(size, Size) and size == Size.named(size.names[0])
+        }
         # Dynamo reuses a program for every module of the same class, so the key holds the weights.
-        self._executables: dict[tuple[int, ...], tuple[tuple[int, ...], Executable]] = {}
+        self._executables: dict[tuple[int, ...], tuple[Fingerprint, Executable]] = {}
 
-    def run(self, *arguments: Any) -> list[torch.Tensor]:
+    def run(self, call: Call, *arguments: Any) -> list[torch.Tensor]:
+        """A tripped guard is only noted in `call`, since the program may yet drop the bad value."""
         inputs, weights = arguments[: self._input_count], arguments[self._input_count :]
         key = (self._options.threads or torch.get_num_threads(), *map(_address, weights))
-        versions = _versions(weights)
-        bound_at, executable = self._executables.get(key, (None, None))
-        if executable is None or bound_at != versions:
-            executable = self._compile(key, weights)
-            self._executables[key] = versions, executable
+        fingerprint, executable = self._executables.get(key, (None, None))
+        if executable is None or (weights and fingerprint and not fingerprint.matches(weights)):
+            executable = self._compile_and_keep(key, weights)
         if (record := explanation.get()) is not None:
             record.graphs.append(self._graph)
             record.plans.append(Plan(*executable._handle.plan(inputs)))
-        return executable._handle.run(inputs, None, True)
+        try:
+            return self._execute(executable, inputs)
+        except GuardError as error:
+            call.alarms.append((self.ports, error.report))
+        return self.run_unguarded(*arguments)
 
-    def _compile(self, key: tuple[int, ...], weights: Sequence[torch.Tensor]) -> Executable:
-        # The executable holds the weights' memory, so no other tensor can get the same key.
-        # It doesn't hold the parameter objects themselves, and is evicted when they are freed.
+    def run_unguarded(self, *arguments: Any) -> list[torch.Tensor]:
+        inputs, weights = arguments[: self._input_count], arguments[self._input_count :]
+        return self._execute(self._compile(weights, "off"), inputs)
+
+    def _plan_layout(
+        self, builder: Builder, position: int, traced: torch.Tensor, is_returned: bool
+    ) -> list[int] | None:
+        """Later ops, and the user, count on the layouts that PyTorch traced."""
+        order: list[int] | None = layouts.memory_order(traced)
+        order = None if order == list(range(traced.ndim)) else order
+        if is_returned:
+            shape, strides = builder.sizes(*traced.shape), builder.sizes(*traced.stride())
+            dense = layouts.is_dense(traced)
+            self._placements.append(_Placement(position, shape, strides, traced.dtype, order, dense))
+        elif order is not None:
+            self._permutations.append((position, layouts.inverse(order)))
+        return order
+
+    def _execute(self, executable: Executable, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        placed = self._allocate(inputs) if self._placements else []
+        outputs: list[Any] = [None] * len(self.exports)
+        for place, tensor in placed:
+            if place.dense:
+                outputs[place.position] = tensor.permute(place.order) if place.order else tensor
+        results = executable._handle.run(inputs, outputs, True)
+        for place, tensor in placed:
+            if not place.dense:
+                # A kernel that stored at these strides would be compiled again for every new size.
+                (tensor.permute(place.order) if place.order else tensor).copy_(results[place.position])
+            results[place.position] = tensor
+        for position, axes in self._permutations:
+            # Autograd would refuse to update the result in place if it knew it for a view.
+            results[position] = results[position].permute(axes).detach()
+        return results
+
+    def _allocate(self, inputs: Sequence[Any]) -> list[tuple[_Placement, torch.Tensor]]:
+        sizes = {name: inputs[i].shape[axis] for name, (i, axis) in self._size_axes.items()}
+
+        def evaluate(dims: Any) -> Any:
+            return [n if isinstance(n, int) else n.evaluate(sizes) for n in dims] if sizes else dims
+
+        return [
+            (place, layouts.allocate(evaluate(place.shape), evaluate(place.strides), place.dtype))
+            for place in self._placements
+        ]
+
+    def _compile(self, weights: Sequence[torch.Tensor], guard: str) -> Executable:
         ports = self._graph.weights
         bound = {port.name: weight.detach() for port, weight in zip(ports, weights, strict=True)}
-        executable = Executable(self._graph, replace(self._options, threads=key[0]), bound)
+        threads = self._options.threads or torch.get_num_threads()
+        options = replace(self._options, threads=threads, guard=guard, action="stop")
+        return Executable(self._graph, options, bound)
+
+    def _compile_and_keep(self, key: tuple[int, ...], weights: Sequence[Any]) -> Executable:
+        # The executable holds the weights' memory, so no other tensor can get the same key.
+        # It doesn't hold the parameter objects themselves, and is evicted when they are freed.
+        executable = self._compile(weights, self._options.guard)
         if self._has_live_parameters and executable.device.startswith("vulkan"):
             warn_once(
                 "Andon uploads the model's parameters to the GPU on every call, since it can't see "
@@ -63,6 +162,7 @@ class Segment:
         if key not in self._executables:
             for weight in weights:
                 weakref.finalize(weight, _forget, weakref.ref(self), key)
+        self._executables[key] = Fingerprint(weights), executable
         return executable
 
 

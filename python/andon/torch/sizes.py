@@ -38,7 +38,10 @@ def example(number: int | torch.SymInt) -> int:
     """The value that was traced, or a plausible one. Unlike `int`, this adds no guard."""
     if isinstance(number, int):
         return number
-    known, expression = number.node.shape_env.var_to_val, number.node.expr
+    shape_env, expression = number.node.shape_env, number.node.expr
+    # Newer versions of PyTorch have renamed the table, and warn of the old name.
+    renamed = hasattr(shape_env, "backed_var_to_val")
+    known = shape_env.backed_var_to_val if renamed else shape_env.var_to_val
     return int(expression.xreplace({s: known.get(s, 64) for s in expression.free_symbols}))
 
 
@@ -56,6 +59,7 @@ class Sizes:
         self._sources: dict[sympy.Expr, tuple[fx.Node, int | None]] = {}
         self._named: dict[str, sympy.Expr] = {}
         self._converted: dict[sympy.Expr, Dim] = {}
+        self._in_shapes: set[sympy.Expr] = set()
         for node in graph.nodes:
             value = node.meta.get("val")
             if isinstance(value, torch.SymInt):
@@ -63,6 +67,12 @@ class Sizes:
             elif isinstance(value, torch.Tensor) and not value.is_nested:
                 for axis, size in enumerate(value.shape):
                     self._note(size, node, axis)
+                    if isinstance(size, torch.SymInt):
+                        self._in_shapes |= size.node.expr.free_symbols
+
+    def is_size(self, number: torch.SymInt) -> bool:
+        """Whether the number comes from tensors' shapes alone, and is of the order of a size."""
+        return number.node.expr.free_symbols <= self._in_shapes and abs(example(number)) < 2**31
 
     def convert(self, number: int | torch.SymInt) -> Dim:
         if isinstance(number, int):

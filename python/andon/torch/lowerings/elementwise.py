@@ -7,27 +7,59 @@ from typing import Any
 import torch
 
 from andon import functions, ops
-from andon.dtypes import boolean, f32, i64, is_float
+from andon.dtypes import boolean, i64, is_float
 from andon.functions import at_least
 from andon.graph import Value
 from andon.torch.lowerings.registry import Op, aten, dtype_of, lowers, prims
+from andon.torch.sources import users_op
+
+_DROPPING_NANS = frozenset(
+    """lt le gt ge less less_equal greater greater_equal sign sgn signbit heaviside bucketize
+    searchsorted""".split()  # noqa: SIM905
+)
 
 
 def _promoted(function: Callable[..., Value]) -> Callable[..., Value]:
-    return lambda op, *operands: function(*map(op.value, operands))
+    return lambda op, *operands: function(*map(op.operand, operands))
+
+
+def _factor(op: Op, x: Any) -> Value:
+    """The second operand of a product or a quotient. PyTorch doesn't round it if it is a scalar."""
+    return op.operand(x) if isinstance(x, Value) and x.ndim else op.value(x)
 
 
 def _rounding(function: Callable[[Value], Value]) -> Callable[..., Value]:
     return lambda op, x: function(op.value(x)) if is_float(x.dtype) else x
 
 
-def _comparison(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+def _drops_nans(op: Op) -> bool:
+    """Whether the op that the user called gives no sign of a NaN operand, so that a guard must.
+
+    A comparison within another op, or within a gradient, only chooses between formulas. The NaNs
+    that it meets may be ones that the user masks out.
+    """
+    return not op.backward and users_op(op.node) in _DROPPING_NANS
+
+
+def _quiet_order(name: str, a: Value, b: Value) -> Value:
+    """An ordering that is false for a NaN, like any other, but trips no guard."""
+    high, low = (a, b) if name in ("gt", "ge") else (b, a)
+    return at_least(high, low) & (a != b) if name in ("gt", "lt") else at_least(high, low)
+
+
+def _order(op: Op, name: str, a: Value, b: Value) -> Value:
+    if is_float(a.dtype) and name not in ("eq", "ne") and not _drops_nans(op):
+        return _quiet_order(name, a, b)
+    return getattr(ops, name)(a, b)
+
+
+def _comparison(name: str) -> Callable[..., Value]:
     def lower(op: Op, a: Any, b: Any) -> Value:
         stand_ins = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
         traced = [stand_ins.get(type(each), each) for each in (op.traced(0), op.traced(1))]
         dtype = dtype_of(torch.result_type(*traced))
         dtype = i64 if dtype == boolean else dtype
-        return function(op.value(a, dtype), op.value(b, dtype))
+        return _order(op, name, op.value(a, dtype), op.value(b, dtype))
 
     return lower
 
@@ -41,18 +73,15 @@ def _bitwise(function: Callable[..., Value]) -> Callable[..., Value]:
 
 
 _ARITHMETIC: dict[str, Callable[..., Value]] = {
-    "mul": ops.mul,
     "pow": ops.pow,
     "remainder": ops.mod,
     "fmod": functions.fmod,
-    "floor_divide": ops.floor_div,
     "maximum": ops.maximum,
     "minimum": ops.minimum,
     "clamp_min": ops.maximum,
     "clamp_max": ops.minimum,
     "neg": ops.neg,
     "abs": ops.abs,
-    "sign": lambda x: (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype),
     "reciprocal": lambda x: 1 / x,
     "sqrt": ops.sqrt,
     "rsqrt": ops.rsqrt,
@@ -96,7 +125,7 @@ for name, function in _LOGICAL.items():
 for name in ("floor", "ceil", "trunc", "round"):
     lowers(getattr(aten, name).default)(_rounding(getattr(ops, name)))
 for name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    lowers(getattr(aten, name))(_comparison(getattr(ops, name)))
+    lowers(getattr(aten, name))(_comparison(name))
 
 
 def scaled(op: Op, x: Any, factor: Any) -> Value:
@@ -106,23 +135,39 @@ def scaled(op: Op, x: Any, factor: Any) -> Value:
 
 @lowers(aten.add)
 def _add(op: Op, a: Any, b: Any, alpha: Any = 1) -> Value:
-    return op.value(a) + scaled(op, b, alpha)
+    return op.operand(a) + scaled(op, op.operand(b), alpha)
 
 
 @lowers(aten.sub)
 def _sub(op: Op, a: Any, b: Any, alpha: Any = 1) -> Value:
-    return op.value(a) - scaled(op, b, alpha)
+    return op.operand(a) - scaled(op, op.operand(b), alpha)
 
 
 @lowers(aten.rsub)
 def _rsub(op: Op, a: Any, b: Any, alpha: Any = 1) -> Value:
-    return op.value(b) - scaled(op, a, alpha)
+    return _sub(op, b, a, alpha)
+
+
+@lowers(aten.mul)
+def _mul(op: Op, a: Any, b: Any) -> Value:
+    return op.operand(a) * _factor(op, b)
+
+
+@lowers(aten.sign)
+def _sign(op: Op, x: Value) -> Value:
+    x, zero = op.value(x), op.value(0)
+    return _order(op, "gt", x, zero).astype(x.dtype) - _order(op, "lt", x, zero).astype(x.dtype)
+
+
+@lowers(aten.floor_divide)
+def _floor_divide(op: Op, a: Any, b: Any) -> Value:
+    return _div(op, a, b, "floor")
 
 
 @lowers(aten.div)
 def _div(op: Op, a: Any, b: Any, rounding_mode: str | None = None) -> Value:
     by_mode = {None: ops.div, "floor": ops.floor_div, "trunc": functions.truncated_div}
-    return by_mode[rounding_mode](op.value(a), op.value(b))
+    return by_mode[rounding_mode](op.operand(a), _factor(op, b))
 
 
 @lowers(aten.clamp)
@@ -208,12 +253,11 @@ def _ones(op: Op, *_: Any, **__: Any) -> Value:
 def _arange(op: Op, *bounds: Any, **_: Any) -> Value:
     start = bounds[0] if len(bounds) > 1 else 0
     step = bounds[2] if len(bounds) > 2 else 1
-    fractional = any(isinstance(each, float | Value) for each in (start, step))
-    dtype = f32 if fractional and is_float(op.dtype) else i64
-    steps = op.graph.arange(op.shape[0], dtype)
+    # The start and the step are whole numbers, or the result is; see `_is_fractional_range`.
+    steps = op.graph.arange(op.shape[0], i64)
     if not (isinstance(step, int) and step == 1):
-        steps = steps * op.value(step, dtype)
-    return steps if isinstance(start, int) and start == 0 else steps + op.value(start, dtype)
+        steps = steps * op.value(step, i64)
+    return steps if isinstance(start, int) and start == 0 else steps + op.value(start, i64)
 
 
 @lowers(prims.iota)

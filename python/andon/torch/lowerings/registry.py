@@ -62,7 +62,8 @@ def arithmetic_type(dtype: DType) -> DType:
 class Op:
     """The node being lowered. `shape` and `dtype` are those of its first result."""
 
-    def __init__(self, graph: Graph, sizes: Sizes, node: fx.Node) -> None:
+    def __init__(self, graph: Graph, sizes: Sizes, node: fx.Node, backward: bool) -> None:
+        self.backward = backward
         self.graph = graph
         self.sizes = sizes
         self.node = node
@@ -87,6 +88,10 @@ class Op:
         if dtype == boolean:
             return self.graph.scalar(int(bool(operand)), dtype)
         return self.graph.scalar(float(operand) if is_float(dtype) else int(operand), dtype)
+
+    def operand(self, operand: Any) -> Value:
+        """As `value`, but first rounded to the result's type, as PyTorch does with most operands."""
+        return self.value(self.value(operand, self.dtype))
 
     def full(self, number: Any, shape: Sequence[Dim] | None = None) -> Value:
         shape = self.shape if shape is None else shape

@@ -1,0 +1,139 @@
+"""Tells a mask's -Inf from one that arithmetic made, across PyTorch's ops as well as Andon's."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree
+
+from andon.torch.guards.checks import may_be_bad
+from andon.torch.sizes import example
+
+# The ops, besides views, that move, choose or shift elements.
+_FORWARDING = frozenset(
+    """_log_softmax _to_copy _unsafe_index _unsafe_index_put _unsafe_view adaptive_max_pool2d
+    adaptive_max_pool3d add amax amin as_strided_copy as_strided_scatter broadcast_in_dim cat clamp
+    clamp_max clamp_min clone constant_pad_nd convert_element_type copy cummax cummin
+    diagonal_scatter embedding fill flip full full_like gather index index_add index_copy index_fill
+    index_put index_reduce index_select kthvalue lift_fresh_copy masked_fill masked_scatter
+    masked_select max max_pool2d_with_indices max_pool3d_with_indices maximum median min minimum mode
+    put repeat replication_pad1d replication_pad2d replication_pad3d rev scalar_tensor scatter
+    scatter_add scatter_reduce select_scatter slice_scatter sort take topk where""".split()  # noqa: SIM905
+)
+
+# Stands for a mask's -Inf in f64, where no chain of those ops takes it out of range.
+_STAND_IN = -1e200
+_STILL_A_MASK = -1e100
+
+
+def _count(operand: Any) -> int:
+    traced = operand.meta.get("val") if isinstance(operand, fx.Node) else None
+    if not isinstance(traced, torch.Tensor):
+        return 1
+    sizes = zip(traced.shape, traced.stride(), strict=True)
+    return math.prod(example(size) for size, stride in sizes if example(stride) != 0)
+
+
+def forwarded_operands(node: fx.Node) -> list[Any] | None:
+    """The operands whose masks are masks in the result too, or None if the op computes."""
+    if node.target is operator.getitem:
+        return [node.args[0]]
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return None
+    name = node.target.overloadpacket.__name__
+    if node.target.is_view or name in _FORWARDING:
+        return _pytree.tree_leaves((node.args, node.kwargs))
+    if name == "sub":
+        return [node.args[0]]
+    if name not in ("mul", "div"):
+        return None
+    # A mask may be scaled as a whole or by rows, or be written as `ones * -inf`.
+    a, b = node.args
+    scaled = [a] if _count(b) == 1 or _count(b) < _count(a) else []
+    if name == "mul" and (_count(a) == 1 or _count(a) < _count(b) or isinstance(b, float)):
+        scaled.append(b)
+    return scaled or None
+
+
+def _holds_floats(node: fx.Node) -> bool:
+    traced = node.meta.get("val")
+    return isinstance(traced, float | torch.SymFloat) or any(
+        map(may_be_bad, _pytree.tree_leaves(traced))
+    )
+
+
+def mask_path(result: fx.Node) -> set[fx.Node]:
+    """The nodes from which a -Inf could come to `result` unchanged, and `result` itself."""
+    path, pending = {result}, [result]
+    while pending:
+        for operand in forwarded_operands(pending.pop()) or ():
+            if isinstance(operand, fx.Node) and operand not in path and _holds_floats(operand):
+                path.add(operand)
+                pending.append(operand)
+    return path
+
+
+class Masks:
+    """Finds the elements of a call's values that are a mask's -Inf.
+
+    Each op on the way runs in f64 with a finite number in place of the masks. Where the result
+    follows that number, it is a mask's; where it is still -Inf, something else made it so.
+    """
+
+    def __init__(
+        self, value: Callable[[fx.Node], Any], given: Callable[[fx.Node], torch.Tensor]
+    ) -> None:
+        self._value = value
+        self._given = given
+        self._found: dict[fx.Node, Any] = {}
+
+    def of(self, node: fx.Node) -> torch.Tensor:
+        for each in sorted(mask_path(node) - self._found.keys()):
+            self._found[each] = self._find(each)
+        return self._found[node]
+
+    def _find(self, node: fx.Node) -> Any:
+        if node.target is operator.getitem:
+            return self._found[node.args[0]][node.args[1]]
+        value = self._value(node)
+        masks = _pytree.tree_map(_minus_inf, value)
+        if node.op == "get_attr" or isinstance(value, float):
+            return masks
+        if not any(each.any() for each in _pytree.tree_leaves(masks)):
+            return masks
+        if node.op == "placeholder":
+            return self._given(node)
+        forwarded = forwarded_operands(node)
+        if forwarded is None:
+            return _pytree.tree_map(torch.zeros_like, masks)
+
+        def widen(operand: Any) -> Any:
+            return self._widened(operand, any(operand is each for each in forwarded))
+
+        args, kwargs = fx.node.map_aggregate((node.args, node.kwargs), widen)
+        wide = node.target(*args, **kwargs)
+        if isinstance(masks, torch.Tensor):
+            return masks & _follows_stand_in(wide)
+        return [a & _follows_stand_in(b) for a, b in zip(masks, wide, strict=True)]
+
+    def _widened(self, operand: Any, forwarded: bool) -> Any:
+        value = self._value(operand) if isinstance(operand, fx.Node) else operand
+        if isinstance(value, torch.dtype) and value.is_floating_point:
+            return torch.float64
+        if isinstance(value, float) and forwarded and value == -math.inf:
+            return _STAND_IN
+        if not isinstance(value, torch.Tensor) or not value.is_floating_point():
+            return value
+        wide = value.to(torch.float64, copy=True)  # It keeps the strides that a view relies on.
+        return wide.masked_fill_(self._found[operand], _STAND_IN) if forwarded else wide
+
+
+def _minus_inf(value: Any) -> torch.Tensor:
+    return torch.as_tensor(value == -math.inf)
+
+
+def _follows_stand_in(wide: torch.Tensor) -> torch.Tensor:
+    return (wide.double() < _STILL_A_MASK) & wide.isfinite()
