@@ -36,10 +36,15 @@ def test_an_f64_scalar_keeps_its_digits(device):
 
 
 def test_a_range_of_floats_keeps_its_digits():
-    def function(x):
-        return x + torch.arange(-1000, 1, 0.1)[-20:], x + torch.arange(2.0**24 + 1, 2.0**24 + 61, 3)
+    def function(x, dtype=None):
+        fractions = torch.arange(-1000, 1, 0.1, dtype=dtype)[-20:]
+        return x + fractions, x + torch.arange(2.0**24 + 1, 2.0**24 + 61, 3, dtype=dtype)
 
-    assert_same(compiled(function)(torch.zeros(20)), function(torch.zeros(20)))
+    x = torch.zeros(20)
+    fractions, whole = compiled(function)(x)
+    assert_same(fractions, function(x)[0])
+    # Eager's own vector code rounds these twice.
+    assert_same(whole, function(x, torch.float64)[1].float())
 
 
 def test_a_changing_integer_may_be_of_any_size(device):

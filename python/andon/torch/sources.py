@@ -32,6 +32,7 @@ _OPERATORS = {
     "imul": "mul",
     "ipow": "pow",
 }
+_FUNCTIONS = {name.replace("_", ""): name for name in dir(torch.nn.functional) if name.strip("_") == name}
 
 
 def readable(path: str) -> str:
@@ -42,7 +43,15 @@ def readable(path: str) -> str:
     return ".".join(parts[1:] if parts[:1] in (["self"], ["fn"], ["kwargs"]) else parts)
 
 
+def _function_of(module_class: str) -> str:
+    """`BatchNorm2d` is `batch_norm`. A class with no such function keeps its name."""
+    name = module_class.lower()
+    return _FUNCTIONS.get(name) or _FUNCTIONS.get(re.sub(r"(\dd|loss)$", "", name), module_class)
+
+
 def _plain_name(function: Any) -> str:
+    if isinstance(function, type):
+        return _function_of(function.__name__)
     name = getattr(function, "__name__", None) or str(function)
     name = name.split(".")[0].strip("_").removeprefix("native_").removeprefix("linalg_")
     return _OPERATORS.get(name, name)

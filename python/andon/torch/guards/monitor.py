@@ -99,7 +99,7 @@ class Monitor:
         self, diagnosis: Diagnosis, call: Call, outputs: Any, finals: Sequence[bool]
     ) -> bool:
         """Returns whether some results were not finite, and all of those only for their masks."""
-        bad, masked = {}, False
+        bad, masked, reported = {}, False, False
         pairs = zip(self._traced.checked_results, finals, strict=True)
         for result, final in sorted(pairs, key=lambda pair: not pair[1]):
             value = outputs[result.position]
@@ -113,9 +113,10 @@ class Monitor:
                     masked = True
                     continue
                 # One fault often spoils many results, and the first report speaks for them all.
-                if not bad:
+                if not reported:
                     self._act(self._report(diagnosis, call, result, value, index, final), stops)
                 self._logged.add(result)
+                reported = True
             bad[result.node] = value.detach()
         if bad and not all(finals):
             bad_values.remember(self, diagnosis, bad)
@@ -160,7 +161,9 @@ class Monitor:
     def _avoid_another_alarm(self, call: Call, only_masks: bool) -> None:
         """The call goes on, so the next one may well be like it, and should need no diagnosis."""
         if not all(_is_of_a_result(report) for _, report in call.alarms):
-            self._set_watch(Watch.ONLY_SCANS)
+            # The strict mode is for debugging, and goes on checking however slow that is.
+            if self._options.guard != "strict" or self._options.action == "log":
+                self._set_watch(Watch.ONLY_SCANS)
         elif only_masks and self._watch == Watch.RESULTS and not self._traced.backward:
             self._set_watch(Watch.MASK_PATHS)
         elif call.alarms:
