@@ -98,7 +98,9 @@ def test_storage_survives_a_graph_break():
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_results_have_eagers_strides(dynamic):
     def function(x):
-        padded = [F.pad(x, (1, 1, 1, 1), mode=mode) for mode in ("reflect", "replicate", "constant")]
+        padded = [
+            F.pad(x, (1, 1, 1, 1), mode=mode) for mode in ("reflect", "replicate", "constant")
+        ]
         return padded, (x * 2)[:, -1], (x + 1)[..., ::2], x.amax((2, 3), keepdim=True)
 
     run = compiled(function, dynamic, fallback=True)
@@ -137,6 +139,9 @@ def test_only_the_mask_of_a_checkpoints_dropout_falls_back():
 def test_a_result_can_be_resized(device):
     first, second = compiled(lambda x: (x + 1, x.T * 2), device=device)(torch.ones(2, 3))
     assert first.resize_(100)[:6].tolist() == second.resize_(100)[:6].tolist() == [2] * 6
+    x = torch.ones(2, requires_grad=True)
+    [gradient] = torch.autograd.grad(compiled(lambda x: (x * 3).sum(), device=device)(x), x)
+    assert gradient.resize_(100)[:2].tolist() == [3, 3]
 
 
 @pytest.mark.parametrize("change", ["fused AdamW", ".data"])

@@ -65,6 +65,11 @@ def top_two(x, y):
     return torch.full_like(x, -INF).scatter(0, places, values).log_softmax(0)
 
 
+def scaled_and_summed(x, y):
+    logits = (x * 2).masked_fill(x < 0, -INF).sort().values / x.abs()
+    return logits, logits.view(2, 2).logsumexp(1)
+
+
 def helper_with_a_break(x):
     graph_break()
     return 1 / (x * 0)
@@ -80,7 +85,16 @@ def views_of_the_healthy_part(x, y):
 
 
 @pytest.mark.parametrize(
-    "function", [nearest, zeroed, known_only, top_two, clamped_helper, views_of_the_healthy_part]
+    "function",
+    [
+        nearest,
+        zeroed,
+        known_only,
+        top_two,
+        scaled_and_summed,
+        clamped_helper,
+        views_of_the_healthy_part,
+    ],
 )
 def test_a_healthy_program_runs_and_soon_needs_no_diagnosis(function):
     x, y = torch.tensor([1.0, -2, 4, -3]), torch.tensor([1, NAN, 3, 5])
@@ -220,7 +234,9 @@ def test_a_bad_gradient_is_followed_into_the_forward_pass():
 
 
 def test_a_lost_nan_is_followed_through_a_fallback():
-    report = trip(compiled(lambda x: x.sqrt().sort().values.argmax()), torch.tensor([-1.0, 1])).report
+    report = trip(
+        compiled(lambda x: x.sqrt().sort().values.argmax()), torch.tensor([-1.0, 1])
+    ).report
     assert "about to be lost in argmax" in report.message
     assert report.origin.source.op == "sqrt"
 

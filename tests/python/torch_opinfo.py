@@ -9,6 +9,7 @@ import argparse
 import collections
 import contextlib
 import fnmatch
+import gc
 import random
 import sys
 import warnings
@@ -111,7 +112,9 @@ def difference(actual, expected, sample, check_values):
     """The kind of the first difference and its details, or None."""
     if len(actual) != len(expected):
         return "count", f"{len(actual)} results, not {len(expected)}"
-    coarsest = max(TOLERANCES.get(x.dtype, 1e-4) for x in [*sample.tensors(), *expected, torch.ones(0)])
+    coarsest = max(
+        TOLERANCES.get(x.dtype, 1e-4) for x in [*sample.tensors(), *expected, torch.ones(0)]
+    )
     for got, wanted in zip(actual, expected, strict=True):
         if got.dtype != wanted.dtype:
             return "type", f"{got.dtype}, not {wanted.dtype}"
@@ -229,7 +232,9 @@ class Sweep:
             self.counts["samples that PyTorch's tracing changes"] += 1
         else:
             self.counts["samples differ"] += 1
-            self.differences[info.full_name, found[0][0]].append(f"{samples[0].label}: {found[0][1]}")
+            self.differences[info.full_name, found[0][0]].append(
+                f"{samples[0].label}: {found[0][1]}"
+            )
         return bool(explanation.plans)
 
     def lines(self, name=None):
@@ -255,6 +260,7 @@ def main():
     arguments = parser.parse_args()
     first, step = map(int, arguments.shard.split("/"))
     torch.set_num_threads(1)
+    gc.freeze()  # Every collection would walk all of PyTorch's table of ops.
     sweep = Sweep(arguments.device)
     with contextlib.suppress(KeyboardInterrupt):
         for info in [x for x in all_ops() if matches(x.full_name, arguments.ops)][first::step]:

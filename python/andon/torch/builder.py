@@ -151,7 +151,9 @@ class Builder:
         frozen = frozen and all(isinstance(size, int) for size in shape)
         name, source = self.unique(self._traced.name(node)), source_of(node)
         with self.graph.source(file=source.file, line=source.line):
-            value = (self.graph.weight if frozen else self.graph.input)(name, dtype_of(dtype), shape)
+            value = (self.graph.weight if frozen else self.graph.input)(
+                name, dtype_of(dtype), shape
+            )
         (self._weights if frozen else self._inputs).append(feed)
         self.ports[name] = node
         return value

@@ -97,7 +97,7 @@ class _Compilation:
         # Whether each argument crosses a graph break, as its gradient then will.
         follows_a_break = bool(users_frames())
         self._is_intermediate = [
-            getattr(node, "_dynamo_source", None) is None and _is_a_piece(module)
+            (getattr(node, "_dynamo_source", None) is None and _is_a_piece(module))
             or (follows_a_break and _comes_from_a_graph(argument))
             for node, argument in zip(arguments, inputs, strict=True)
         ]

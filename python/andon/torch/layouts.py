@@ -86,7 +86,9 @@ def _laid_out_like(tensor: Any, eager: Any) -> Any:
     order = memory_order(eager)
     if tensor.ndim != eager.ndim or order == memory_order(tensor) or not is_dense(eager):
         return tensor
-    return tensor.permute(order).clone(memory_format=torch.contiguous_format).permute(inverse(order))
+    return (
+        tensor.permute(order).clone(memory_format=torch.contiguous_format).permute(inverse(order))
+    )
 
 
 def with_eager_layout(op: Any, decomposition: Callable[..., Any]) -> Callable[..., Any]:

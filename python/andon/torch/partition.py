@@ -187,7 +187,7 @@ def _find_exports(
                 yield from demands(user, step, whole or user.target in _OVERLAPPING_VIEWS)
             elif user.op == "output":
                 serves = node in results and returns_views and not whole and steps[node] <= step
-                yield node if serves else None, node in results and not traced.backward
+                yield node if serves else None, node in results
             elif roles[user] != Role.COMPUTED:
                 exact = roles[user] == Role.FALLBACK and may_read_storage(user)
                 serves = roles[user] == Role.FALLBACK and not exact and not whole

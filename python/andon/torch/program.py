@@ -91,4 +91,6 @@ class Program:
 
     def _feed(self, feed: Feed) -> fx.Node:
         copies = tuple(map(self._in_torch, feed.nodes))
-        return copies[0] if feed.convert is None else self._graph.call_function(feed.convert, copies)
+        return (
+            copies[0] if feed.convert is None else self._graph.call_function(feed.convert, copies)
+        )

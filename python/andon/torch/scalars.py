@@ -44,10 +44,10 @@ def scalar_inputs(node: fx.Node, sizes: Sizes) -> Iterator[tuple[int | str, torc
         place = position if position < len(node.args) else declared.name
         given = node.args[position] if isinstance(place, int) else node.kwargs.get(place)
         traced = given.meta.get("val") if isinstance(given, fx.Node) else None
+        is_element = str(declared.type) in _ELEMENT_TYPES
         if _is_real(traced):
             yield place, _real_type(node)
         elif isinstance(traced, torch.SymBool):
             yield place, torch.bool
-        elif isinstance(traced, torch.SymInt) and str(declared.type) in _ELEMENT_TYPES:
-            if not sizes.is_size(traced):
-                yield place, torch.int64
+        elif isinstance(traced, torch.SymInt) and is_element and not sizes.is_size(traced):
+            yield place, torch.int64

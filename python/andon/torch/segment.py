@@ -110,7 +110,9 @@ class Segment:
         if is_returned:
             shape, strides = builder.sizes(*traced.shape), builder.sizes(*traced.stride())
             dense = layouts.is_dense(traced)
-            self._placements.append(_Placement(position, shape, strides, traced.dtype, order, dense))
+            self._placements.append(
+                _Placement(position, shape, strides, traced.dtype, order, dense)
+            )
         elif order is not None:
             self._permutations.append((position, layouts.inverse(order)))
         return order
@@ -125,7 +127,9 @@ class Segment:
         for place, tensor in placed:
             if not place.dense:
                 # A kernel that stored at these strides would be compiled again for every new size.
-                (tensor.permute(place.order) if place.order else tensor).copy_(results[place.position])
+                (tensor.permute(place.order) if place.order else tensor).copy_(
+                    results[place.position]
+                )
             results[place.position] = tensor
         for position, axes in self._permutations:
             # Autograd would refuse to update the result in place if it knew it for a view.

@@ -32,7 +32,9 @@ _OPERATORS = {
     "imul": "mul",
     "ipow": "pow",
 }
-_FUNCTIONS = {name.replace("_", ""): name for name in dir(torch.nn.functional) if name.strip("_") == name}
+_FUNCTIONS = {
+    name.replace("_", ""): name for name in dir(torch.nn.functional) if name.strip("_") == name
+}
 
 
 def readable(path: str) -> str:

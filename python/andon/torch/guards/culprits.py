@@ -40,7 +40,9 @@ def producer(node: fx.Node) -> fx.Node:
 
 
 def _pick(node: fx.Node, results: Any) -> Any:
-    return _pick(node.args[0], results)[node.args[1]] if node.target is operator.getitem else results
+    return (
+        _pick(node.args[0], results)[node.args[1]] if node.target is operator.getitem else results
+    )
 
 
 def _suspects(

@@ -1,5 +1,6 @@
 """Follows a bad element back through Andon's graphs, PyTorch's ops and earlier calls."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -45,7 +46,9 @@ class Diagnosis:
         self.replay = replay
         self.provenance = provenance
         self._program = replay.program
-        self._masks = Masks(replay.value, self._masks_of_argument)
+        self.masks = Masks(replay.value, functools.partial(_masks_of_argument, replay, provenance))
+        #: How many calls this one keeps alive, one behind another.
+        self.depth: int = 1 + max((x.diagnosis.depth for x in provenance.values() if x), default=0)
 
     def first_fault(self, node: fx.Node, value: Any, old: Any = None) -> Index | None:
         """The first bad element of a result that is no mask's, and wasn't so in its `old` value."""
@@ -57,7 +60,7 @@ class Diagnosis:
         if certain.any():
             bad = certain
         elif bad.any() and not self._program.traced.backward:
-            bad &= ~self._masks.of(node)
+            bad &= ~self.masks.of(node)
         positions = bad.flatten().nonzero()
         return unravel(int(positions[0]), value.shape) if len(positions) else None
 
@@ -93,7 +96,7 @@ class Diagnosis:
         op = producer(node)
         primitive = str(getattr(op.target, "overloadpacket", op.target))
         step = FaultStep(source_of(op), primitive, index, value)
-        culprit = find_culprit(node, index, self.replay.value, self._masks.of)
+        culprit = find_culprit(node, index, self.replay.value, self.masks.of)
         if culprit is None:
             trail.end_at(step, "PyTorch ran this op, and its operands were finite where it matters")
         else:
@@ -166,14 +169,17 @@ class Diagnosis:
         trail.end_at(step)
         trail.is_parameter = node in traced.parameters
 
-    def _masks_of_argument(self, node: fx.Node) -> torch.Tensor:
-        """An argument's -Inf is a mask's, unless an earlier graph is known to have made it."""
-        masks = self.replay.value(node) == -math.inf
-        earlier = None if self._program.traced.backward else self.provenance.get(node.name)
-        if earlier is None:
-            return masks
-        there = earlier.diagnosis._masks.of(earlier.node)
-        if earlier.exact:
-            return there
-        made = (earlier.diagnosis.replay.value(earlier.node) == -math.inf) & ~there
-        return masks & ~made.any()
+
+def _masks_of_argument(
+    replay: Replay, provenance: Mapping[str, Provenance | None], node: fx.Node
+) -> torch.Tensor:
+    """An argument's -Inf is a mask's, unless an earlier graph is known to have made it."""
+    masks = replay.value(node) == -math.inf
+    earlier = None if replay.program.traced.backward else provenance.get(node.name)
+    if earlier is None:
+        return masks
+    there = earlier.diagnosis.masks.of(earlier.node)
+    if earlier.exact:
+        return there
+    made = (earlier.diagnosis.replay.value(earlier.node) == -math.inf) & ~there
+    return masks & ~made.any()

@@ -10,18 +10,18 @@ from torch import fx
 from torch.utils import _pytree
 
 from andon.torch.guards.checks import may_be_bad
-from andon.torch.sizes import example
 
-# The ops, besides views, that move, choose or shift elements.
+# The ops, besides views, that move, choose, shift or scale elements.
 _FORWARDING = frozenset(
     """_log_softmax _to_copy _unsafe_index _unsafe_index_put _unsafe_view adaptive_max_pool2d
-    adaptive_max_pool3d add amax amin as_strided_copy as_strided_scatter broadcast_in_dim cat clamp
-    clamp_max clamp_min clone constant_pad_nd convert_element_type copy cummax cummin
-    diagonal_scatter embedding fill flip full full_like gather index index_add index_copy index_fill
-    index_put index_reduce index_select kthvalue lift_fresh_copy masked_fill masked_scatter
-    masked_select max max_pool2d_with_indices max_pool3d_with_indices maximum median min minimum mode
-    put repeat replication_pad1d replication_pad2d replication_pad3d rev scalar_tensor scatter
-    scatter_add scatter_reduce select_scatter slice_scatter sort take topk where""".split()  # noqa: SIM905
+    adaptive_max_pool3d add amax amin as_strided_copy as_strided_scatter broadcast_in_dim cat ceil
+    clamp clamp_max clamp_min clone constant_pad_nd convert_element_type copy cummax cummin
+    diagonal_scatter embedding fill flip floor full full_like gather index index_add index_copy
+    index_fill index_put index_reduce index_select kthvalue lift_fresh_copy logcumsumexp masked_fill
+    masked_scatter masked_select max max_pool2d_with_indices max_pool3d_with_indices maximum median
+    min minimum mode mul put repeat replication_pad1d replication_pad2d replication_pad3d rev round
+    scalar_tensor scatter scatter_add scatter_reduce select_scatter slice_scatter sort take topk
+    trunc where""".split()  # noqa: SIM905
 )
 
 # Stands for a mask's -Inf in f64, where no chain of those ops takes it out of range.
@@ -29,33 +29,29 @@ _STAND_IN = -1e200
 _STILL_A_MASK = -1e100
 
 
-def _count(operand: Any) -> int:
-    traced = operand.meta.get("val") if isinstance(operand, fx.Node) else None
-    if not isinstance(traced, torch.Tensor):
-        return 1
-    sizes = zip(traced.shape, traced.stride(), strict=True)
-    return math.prod(example(size) for size, stride in sizes if example(stride) != 0)
+def _name(operand: Any) -> str:
+    target = getattr(operand, "target", None)
+    return target.overloadpacket.__name__ if isinstance(target, torch._ops.OpOverload) else ""
+
+
+def _exponent_of_log_sum_exp(node: fx.Node) -> fx.Node | None:
+    """`x`, if the node is log(sum(exp(x))). That is a mask's -Inf where all of a row is."""
+    for name in ("log", "sum", "exp"):
+        if _name(node) != name:
+            return None
+        node = node.args[0]
+    return node
 
 
 def forwarded_operands(node: fx.Node) -> list[Any] | None:
     """The operands whose masks are masks in the result too, or None if the op computes."""
-    if node.target is operator.getitem:
+    name = _name(node)
+    if node.target is operator.getitem or name in ("sub", "div"):
         return [node.args[0]]
-    if not isinstance(node.target, torch._ops.OpOverload):
-        return None
-    name = node.target.overloadpacket.__name__
-    if node.target.is_view or name in _FORWARDING:
+    if name in _FORWARDING or (name and node.target.is_view):
         return _pytree.tree_leaves((node.args, node.kwargs))
-    if name == "sub":
-        return [node.args[0]]
-    if name not in ("mul", "div"):
-        return None
-    # A mask may be scaled as a whole or by rows, or be written as `ones * -inf`.
-    a, b = node.args
-    scaled = [a] if _count(b) == 1 or _count(b) < _count(a) else []
-    if name == "mul" and (_count(a) == 1 or _count(a) < _count(b) or isinstance(b, float)):
-        scaled.append(b)
-    return scaled or None
+    exponent = _exponent_of_log_sum_exp(node)
+    return None if exponent is None else [exponent]
 
 
 def _holds_floats(node: fx.Node) -> bool:
@@ -109,6 +105,9 @@ class Masks:
         forwarded = forwarded_operands(node)
         if forwarded is None:
             return _pytree.tree_map(torch.zeros_like, masks)
+        if (exponent := _exponent_of_log_sum_exp(node)) is not None:
+            total, visible = node.args[0], ~self._found[exponent]
+            return masks & (total.target(visible, *total.args[1:], **total.kwargs) == 0)
 
         def widen(operand: Any) -> Any:
             return self._widened(operand, any(operand is each for each in forwarded))

@@ -15,6 +15,8 @@ from andon.torch.guards.diagnosis import Diagnosis, Provenance
 
 # Only the latest calls are remembered, since each holds its arguments.
 _MAX_CALLS = 8
+# A call also holds those that its bad arguments came from, which in a loop would never end.
+_MAX_DEPTH = 32
 
 
 def _version(tensor: torch.Tensor) -> int:
@@ -74,7 +76,8 @@ class BadValues(threading.local):
 
     def _replayable(self, backward: bool) -> Iterator[_Remembered]:
         for call in reversed(self.calls.values()):
-            if call.diagnosis.replay.program.traced.backward == backward and call.can_be_replayed():
+            same_pass = call.diagnosis.replay.program.traced.backward == backward
+            if same_pass and call.diagnosis.depth < _MAX_DEPTH and call.can_be_replayed():
                 yield call
 
 

@@ -76,11 +76,15 @@ class Monitor:
 
     def _set_watch(self, watch: Watch) -> None:
         checks = place_checks(self._traced, self._partition, watch) if self._is_on else ({}, {})
-        options = replace(self._options, guard="off") if watch == Watch.ONLY_SCANS else self._options
+        options = (
+            replace(self._options, guard="off") if watch == Watch.ONLY_SCANS else self._options
+        )
         self._program = Program(self._traced, self._partition, options, *checks)
         self._watch = watch
 
-    def _examine(self, program: Program, call: Call, arguments: Sequence[Any], outputs: Any) -> None:
+    def _examine(
+        self, program: Program, call: Call, arguments: Sequence[Any], outputs: Any
+    ) -> None:
         backward = self._traced.backward
         is_last = backward or frames.returns_to_user()
         finals = [result.final and is_last for result in self._traced.checked_results]
@@ -123,7 +127,13 @@ class Monitor:
         return masked and not bad
 
     def _report(
-        self, diagnosis: Diagnosis, call: Call, result: Result, value: Any, index: Index, final: bool
+        self,
+        diagnosis: Diagnosis,
+        call: Call,
+        result: Result,
+        value: Any,
+        index: Index,
+        final: bool,
     ) -> GuardReport:
         trail = Trail()
         diagnosis.trace(result.node, index, trail)
@@ -146,17 +156,19 @@ class Monitor:
                 report = write_report(_headline(report), "", report.index, trail, report.reproducer)
             self._act(report, self._options.action == "stop")
 
-    def _is_a_fault(self, diagnosis: Diagnosis, ports: Mapping[str, fx.Node], report: GuardReport) -> bool:
+    def _is_a_fault(
+        self, diagnosis: Diagnosis, ports: Mapping[str, fx.Node], report: GuardReport
+    ) -> bool:
         if report.kind == "deviation":
             return True
         if self._traced.backward:
             # Its comparisons and inputs are PyTorch's, and meet NaNs that the user masked out.
             return False
-        if "about to be lost" in _headline(report):
+        if f" in input '{report.origin.source.name}' at " not in _headline(report):
             return True
         # The strict mode has refused an input of a segment, which may be an intermediate.
-        node = ports.get(report.origin.source.name)
-        return node is None or (node.op == "placeholder" and not diagnosis.provenance.get(node.name))
+        node = ports[report.origin.source.name]
+        return node.op == "placeholder" and not diagnosis.provenance.get(node.name)
 
     def _avoid_another_alarm(self, call: Call, only_masks: bool) -> None:
         """The call goes on, so the next one may well be like it, and should need no diagnosis."""

@@ -37,7 +37,7 @@ def _carrier(node: fx.Node, partition: Partition, exported: set[fx.Node]) -> fx.
 
 
 def _joints(node: fx.Node, partition: Partition, exported: set[fx.Node]) -> Checks:
-    """The values outside the segment of `node` in which a computed -Inf could join a mask's path."""
+    """Where a computed -Inf could join the mask path of `node`, outside its own segment."""
     joints = {}
     for each in mask_path(node):
         if each.op != "call_function" or not may_be_bad(each.meta.get("val")):
@@ -53,7 +53,9 @@ def _joints(node: fx.Node, partition: Partition, exported: set[fx.Node]) -> Chec
 
 def place_checks(traced: Traced, partition: Partition, watch: Watch) -> tuple[Checks, Checks]:
     """The checks that kernels make, and those that scans make."""
-    results = [each.node for each in traced.checked_results if may_be_bad(each.node.meta.get("val"))]
+    results = [
+        each.node for each in traced.checked_results if may_be_bad(each.node.meta.get("val"))
+    ]
     if watch in (Watch.SCANS, Watch.ONLY_SCANS):
         return {}, dict.fromkeys(results, Check.FINITE)
     exported = {node for exports in partition.exports.values() for node in exports}

@@ -121,7 +121,9 @@ def _origin_line(trail: Trail) -> str:
     origin = trail.steps[0]
     doubt = "" if trail.is_certain else "probably "
     if origin.primitive in _LEAVES:
-        what = f"parameter '{origin.source.name}'" if trail.is_parameter else describe(origin.source)
+        what = (
+            f"parameter '{origin.source.name}'" if trail.is_parameter else describe(origin.source)
+        )
         return f"{doubt}carried in by {what} at {list(origin.index)}: {kind_of(origin.value)}"
     operation = trail.operation or kind_of(origin.value)
     return f"{doubt}made by {describe(origin.source)} at {list(origin.index)}: {operation}"

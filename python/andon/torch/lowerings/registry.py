@@ -90,7 +90,7 @@ class Op:
         return self.graph.scalar(float(operand) if is_float(dtype) else int(operand), dtype)
 
     def operand(self, operand: Any) -> Value:
-        """As `value`, but first rounded to the result's type, as PyTorch does with most operands."""
+        """As `value`, but first rounded to the result's type, as PyTorch rounds most operands."""
         return self.value(self.value(operand, self.dtype))
 
     def full(self, number: Any, shape: Sequence[Dim] | None = None) -> Value:
