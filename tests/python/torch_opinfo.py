@@ -178,8 +178,7 @@ class Sweep:
 
     def _eager_accepts(self, info, sample):
         with contextlib.suppress(Exception):
-            copies = (x.clone() for x in sample.tensors())
-            return bool(sample.call(info.op, copies))
+            return bool(sample.call(info.op, map(_copy, sample.tensors())))
         return False
 
     def _run_batch(self, info, samples):

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from andon.torch.sizes import example
 
+_CPU = torch.device("cpu")
 _HUGE_PAGE = 2 << 20
 
 
@@ -46,9 +47,9 @@ def _madvise() -> Any:
     return function
 
 
-def allocate(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+def allocate(shape: Sequence[Any], strides: Sequence[Any], dtype: torch.dtype) -> torch.Tensor:
     """A tensor in PyTorch's own memory. One in Andon's can't be resized."""
-    tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    tensor = torch.empty_strided(shape, strides, dtype=dtype, device=_CPU)
     if tensor.nbytes >= 2 * _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         # Faulting in small pages would take longer than the kernel that fills them.
         skipped = -tensor.data_ptr() % _HUGE_PAGE

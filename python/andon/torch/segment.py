@@ -52,6 +52,7 @@ class Segment:
         self.exports = list(exports)
         self._options = options
         self._placements: list[_Placement] = []
+        self._latest_placements: tuple[dict[str, int], list[_Placement]] = {}, []
         self._permutations: list[tuple[int, Sequence[int]]] = []
         builder = Builder(traced, repeatable, traced.freeze)
         for node in nodes:
@@ -118,34 +119,42 @@ class Segment:
         return order
 
     def _execute(self, executable: Executable, inputs: Sequence[Any]) -> list[torch.Tensor]:
-        placed = self._allocate(inputs) if self._placements else []
         outputs: list[Any] = [None] * len(self.exports)
-        for place, tensor in placed:
-            if place.dense:
-                outputs[place.position] = tensor.permute(place.order) if place.order else tensor
+        placed, copies = [], []
+        for position, shape, strides, dtype, order, dense in self._sized_placements(inputs):
+            tensor = layouts.allocate(shape, strides, dtype)
+            target = tensor if order is None else tensor.permute(order)
+            placed.append((position, tensor))
+            if dense:
+                outputs[position] = target
+            else:  # A kernel that stored at such strides would be compiled again for each new size.
+                copies.append((position, target))
         results = executable._handle.run(inputs, outputs, True)
-        for place, tensor in placed:
-            if not place.dense:
-                # A kernel that stored at these strides would be compiled again for every new size.
-                (tensor.permute(place.order) if place.order else tensor).copy_(
-                    results[place.position]
-                )
-            results[place.position] = tensor
+        for position, target in copies:
+            target.copy_(results[position])
+        for position, tensor in placed:
+            results[position] = tensor
         for position, axes in self._permutations:
             # Autograd would refuse to update the result in place if it knew it for a view.
             results[position] = results[position].permute(axes).detach()
         return results
 
-    def _allocate(self, inputs: Sequence[Any]) -> list[tuple[_Placement, torch.Tensor]]:
+    def _sized_placements(self, inputs: Sequence[Any]) -> Sequence[_Placement]:
+        if not self._size_axes:
+            return self._placements
         sizes = {name: inputs[i].shape[axis] for name, (i, axis) in self._size_axes.items()}
+        known_at, placements = self._latest_placements
+        if sizes != known_at:
 
-        def evaluate(dims: Any) -> Any:
-            return [n if isinstance(n, int) else n.evaluate(sizes) for n in dims] if sizes else dims
+            def evaluate(dims: Sequence[Dim]) -> list[int]:
+                return [n if isinstance(n, int) else n.evaluate(sizes) for n in dims]
 
-        return [
-            (place, layouts.allocate(evaluate(place.shape), evaluate(place.strides), place.dtype))
-            for place in self._placements
-        ]
+            placements = [
+                _Placement(position, evaluate(shape), evaluate(strides), *rest)
+                for position, shape, strides, *rest in self._placements
+            ]
+            self._latest_placements = sizes, placements
+        return placements
 
     def _compile(self, weights: Sequence[torch.Tensor], guard: str) -> Executable:
         ports = self._graph.weights

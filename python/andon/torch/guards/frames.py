@@ -5,6 +5,7 @@ then ends in a `return`, and yet gives only intermediates.
 """
 
 import dis
+import itertools
 import sys
 from collections.abc import Iterator
 from types import FrameType
@@ -30,10 +31,15 @@ def _is_entry(frame: FrameType) -> bool:
     return frame.f_code.co_name == "compile_wrapper" and module == "torch._dynamo.eval_frame"
 
 
+def _is_rewritten(frame: FrameType) -> bool:
+    """Whether Dynamo has compiled the frame's function."""
+    return frame.f_code in orig_code_map
+
+
 def _is_users(frame: FrameType) -> bool:
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    generated = frame.f_code.co_filename.startswith("<eval_with_key")
-    return package not in _NOT_THE_USERS and not generated
+    # The code that PyTorch generates belongs to no module.
+    package = str(frame.f_globals.get("__name__", "torch")).partition(".")[0]
+    return package not in _NOT_THE_USERS or _is_rewritten(frame)
 
 
 def users_frames() -> list[FrameType]:
@@ -65,10 +71,10 @@ def _returns_next(frame: FrameType) -> bool:
 
 def returns_to_user() -> bool:
     """Whether the compiled function ends when the frame of the graph that is running does."""
-    frames = users_frames()
+    frames = list(itertools.dropwhile(lambda frame: not _is_rewritten(frame), users_frames()))
     return all(
         callee.f_code.co_name.startswith("torch_dynamo_resume_in") or _returns_next(caller)
-        for callee, caller in zip(frames, frames[1:], strict=False)  # noqa: RUF007
+        for callee, caller in itertools.pairwise(frames)
     )
 
 
