@@ -44,7 +44,7 @@ HEALTHY = [
     ("t = h - gaps; t[gaps.isnan()] = 0; h = t + p", CARRIED),
     ("h = h + torch.cat([p, gaps.abs().nan_to_num() / 0 + INF], 1).nan_to_num(INF, INF)"
      ".topk(SIZE, largest=False).values", []),
-    ("t = (h - gaps).abs(); graph_break(); h = torch.where(gaps.isnan(), h, t) * p", [(NAN, None)]),
+    ("t = (h - gaps).abs(); h = h * p; graph_break(); h = t.where(gaps == gaps, h) + h", CARRIED),
     ("h = (h + p).masked_fill(gaps.isnan(), -INF).sort(-1).values.softmax(-1)", []),
 ]  # fmt: skip
 

@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils import _pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
+from andon.sizes import Dim, product
 from andon.torch.sizes import example
 
 _CPU = torch.device("cpu")
@@ -38,6 +39,15 @@ def is_dense(tensor: torch.Tensor) -> bool:
             return example(tensor.numel()) == 0
         expected *= size
     return True
+
+
+def is_broadcast(tensor: torch.Tensor) -> bool:
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    return any(example(size) > 1 and example(stride) == 0 for size, stride in axes)
+
+
+def dense_strides(shape: Sequence[Dim], order: Sequence[int]) -> list[Dim]:
+    return [product(shape[inner] for inner in order[place + 1 :]) for place in inverse(order)]
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """One Andon graph within a compiled PyTorch program."""
 
+import contextlib
 import weakref
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from andon.torch import layouts
 from andon.torch.builder import Builder
 from andon.torch.guards.checks import RESULT_GUARD, Call, Check
 from andon.torch.notices import explanation, warn_once
+from andon.torch.sizes import UnsupportedError
 from andon.torch.traced import Traced
 from andon.torch.weights import Fingerprint
 
@@ -57,8 +59,8 @@ class Segment:
         builder = Builder(traced, repeatable, traced.freeze)
         for node in nodes:
             builder.lower(node)
-        for position, (node, is_returned) in enumerate(exports.items()):
-            order = self._plan_layout(builder, position, node.meta["val"], is_returned)
+        for position, (node, is_exact) in enumerate(exports.items()):
+            order = self._plan_layout(builder, position, node.meta["val"], is_exact)
             value, check = builder.read(node), checks.get(node)
             with builder.graph.source(RESULT_GUARD if check == Check.FINITE else ""):
                 value = value if order is None else ops.transpose(value, order)
@@ -103,14 +105,18 @@ class Segment:
         return self._execute(self._compile(weights, "off"), inputs)
 
     def _plan_layout(
-        self, builder: Builder, position: int, traced: torch.Tensor, is_returned: bool
+        self, builder: Builder, position: int, traced: torch.Tensor, is_exact: bool
     ) -> list[int] | None:
         """Later ops, and the user, count on the layouts that PyTorch traced."""
         order: list[int] | None = layouts.memory_order(traced)
         order = None if order == list(range(traced.ndim)) else order
-        if is_returned:
-            shape, strides = builder.sizes(*traced.shape), builder.sizes(*traced.stride())
-            dense = layouts.is_dense(traced)
+        if is_exact:
+            shape, dense = builder.sizes(*traced.shape), layouts.is_dense(traced)
+            strides: Sequence[Dim] = layouts.dense_strides(shape, order or range(traced.ndim))
+            # A backward graph may lack a symbol that only the strides have.
+            with contextlib.suppress(UnsupportedError):
+                if not layouts.is_broadcast(traced):
+                    strides = builder.sizes(*traced.stride())
             self._placements.append(
                 _Placement(position, shape, strides, traced.dtype, order, dense)
             )

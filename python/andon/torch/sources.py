@@ -20,6 +20,7 @@ _PLUMBING = {"getattr", "_modules", "_parameters", "_buffers", "_orig_mod", "__d
 # Python's names for the operators that PyTorch calls something else.
 _OPERATORS = {
     "getitem": "indexing",
+    "getattr": "a view",
     "setitem": "indexed assignment",
     "truediv": "div",
     "itruediv": "div",

@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from andon import ops
-from andon.errors import GuardError
+from andon.errors import Error, GuardError
 from andon.executable import Executable
 from andon.records import FaultStep, GuardReport, Source
 from andon.torch.builder import Builder
@@ -71,11 +71,12 @@ class Diagnosis:
             node, index = at
             try:
                 at = self._step_back(node, index, trail)
-            except GoneError:
+            except (GoneError, Error, RuntimeError) as error:
+                # The fault must be reported even so, as when computing it again runs out of memory.
                 value = self.replay.known.get(node.name)
-                number = trail.steps[0].value if value is None else number_at(value, index)
+                number = trail.latest_value if value is None else number_at(value, index)
                 step = FaultStep(source_of(node), "", index, number)
-                trail.end_at(step, "made in the forward pass by this op or an earlier one")
+                trail.end_at(step, f"unknown, as the diagnosis could not go further back: {error}")
                 return
 
     def trace_report(self, ports: Mapping[str, fx.Node], report: GuardReport, trail: Trail) -> None:
@@ -98,7 +99,7 @@ class Diagnosis:
         step = FaultStep(source_of(op), primitive, index, value)
         culprit = find_culprit(node, index, self.replay.value, self.masks.of)
         if culprit is None:
-            trail.end_at(step, "PyTorch ran this op, and its operands were finite where it matters")
+            trail.end_at(step, "an overflow or an operand out of range, in an op that PyTorch ran")
         else:
             trail.prepend([step])
         return culprit

@@ -113,7 +113,12 @@ class Masks:
             return self._widened(operand, any(operand is each for each in forwarded))
 
         args, kwargs = fx.node.map_aggregate((node.args, node.kwargs), widen)
-        wide = node.target(*args, **kwargs)
+        try:
+            wide = node.target(*args, **kwargs)
+        except RuntimeError:  # The op takes no f64, or its other operands' types forbid it.
+            holders = [self._found[x] for x in node.all_input_nodes if x in self._found]
+            inherits = any(each.any() for each in _pytree.tree_leaves(holders))
+            return _pytree.tree_map(lambda each: each & inherits, masks)
         if isinstance(masks, torch.Tensor):
             return masks & _follows_stand_in(wide)
         return [a & _follows_stand_in(b) for a, b in zip(masks, wide, strict=True)]

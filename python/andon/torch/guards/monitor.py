@@ -135,10 +135,10 @@ class Monitor:
         index: Index,
         final: bool,
     ) -> GuardReport:
-        trail = Trail()
+        trail = Trail(number_at(value, index))
         diagnosis.trace(result.node, index, trail)
         name = self._traced.name(result.node)
-        kind = kind_of(number_at(value, index))
+        kind = kind_of(trail.found)
         headline = f"guard: {kind} in the {name} at {list(index)}"
         headline += ", in the backward pass" if self._traced.backward else ""
         headline += "" if final else ", at a graph break, where later code may still drop it"
@@ -151,7 +151,7 @@ class Monitor:
             if _is_of_a_result(report) or not self._is_a_fault(diagnosis, ports, report):
                 continue
             if report.kind != "deviation" and report.chain:
-                trail = Trail()
+                trail = Trail(report.chain[-1].value)
                 diagnosis.trace_report(ports, report, trail)
                 report = write_report(_headline(report), "", report.index, trail, report.reproducer)
             self._act(report, self._options.action == "stop")

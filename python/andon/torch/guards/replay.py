@@ -56,7 +56,7 @@ class Replay:
         elif node.op == "get_attr":
             self._values[node] = operator.attrgetter(node.target)(self.program.traced.module)
         elif node.op == "placeholder" or not can_repeat(node):
-            raise GoneError
+            raise GoneError("the forward pass's arguments have been freed")
         else:
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._values.__getitem__)
             self._values[node] = node.target(*args, **kwargs)

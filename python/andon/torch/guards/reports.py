@@ -69,6 +69,8 @@ def describe(source: Source) -> str:
 class Trail:
     """A fault's way from its origin to a guard. A diagnosis builds it from the guard backward."""
 
+    #: The bad value that the guard found.
+    found: float
     steps: list[FaultStep] = field(default_factory=list)
     operands: tuple[float, ...] = ()
     #: What the origin computed, such as "1 / 0".
@@ -79,6 +81,11 @@ class Trail:
     is_parameter: bool = False
     #: False if the way leads through code between two graphs, which Andon doesn't see.
     is_certain: bool = True
+
+    @property
+    def latest_value(self) -> float:
+        """The bad value as far back as it has been followed."""
+        return self.steps[0].value if self.steps else self.found
 
     def prepend(self, steps: Iterable[FaultStep]) -> None:
         self.steps[:0] = [step for step in steps if step.source.op not in ("", RESULT_GUARD)]
