@@ -65,11 +65,6 @@ def top_two(x, y):
     return torch.full_like(x, -INF).scatter(0, places, values).log_softmax(0)
 
 
-def scaled_and_summed(x, y):
-    logits = (x * 2).masked_fill(x < 0, -INF).sort().values / x.abs()
-    return logits, logits.view(2, 2).logsumexp(1)
-
-
 def helper_with_a_break(x):
     graph_break()
     return 1 / (x * 0)
@@ -91,7 +86,6 @@ def views_of_the_healthy_part(x, y):
         zeroed,
         known_only,
         top_two,
-        scaled_and_summed,
         clamped_helper,
         views_of_the_healthy_part,
     ],
@@ -103,6 +97,16 @@ def test_a_healthy_program_runs_and_soon_needs_no_diagnosis(function):
     diagnoses, logged = andon.statistics().diagnoses, len(andon.torch.reports())
     assert_matches(run(x, y), function(x, y))
     assert (andon.statistics().diagnoses, len(andon.torch.reports())) == (diagnoses, logged)
+
+
+def test_a_mask_from_a_fallback_may_be_scaled_and_summed():
+    def function(x):
+        logits = (x * 2).masked_fill(x < 0, -INF).sort().values / x.abs()
+        return logits, logits.view(2, 2).logsumexp(1)
+
+    run, x = compiled(function), torch.tensor([1.0, -2, 4, -3])
+    for _ in range(2):
+        assert_matches(run(x), function(x))
 
 
 def test_nans_that_are_masked_out_stop_no_gradient():

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -38,6 +39,7 @@ def _flag(options: Mapping[str, Any], name: str, default: bool) -> bool:
 def _argument_name(node: fx.Node) -> str:
     source = getattr(node, "_dynamo_source", None)
     name = "" if source is None else readable(source.name)
+    name = re.sub(r"^args\.(?=\d+$)", "argument ", name)
     return name if name and not name.startswith("___stack") else UNNAMED
 
 

@@ -56,7 +56,8 @@ def _plain_name(function: Any) -> str:
     if isinstance(function, type):
         return _function_of(function.__name__)
     name = getattr(function, "__name__", None) or str(function)
-    name = name.split(".")[0].strip("_").removeprefix("native_").removeprefix("linalg_")
+    name = name.split(".")[0].strip("_")
+    name = re.sub(r"^(native|linalg|special|fft)_", "", name)
     return _OPERATORS.get(name, name)
 
 

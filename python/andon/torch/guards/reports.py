@@ -107,7 +107,8 @@ class Trail:
         self.operands = report.operands
         found = re.search(r"^  made by .* at \[[\d, ]*\]: (.*)", report.message, re.MULTILINE)
         # The operands of a primitive deep within an op would mean nothing to the user.
-        if found and (meaning is None or report.origin.primitive == report.origin.source.op):
+        is_plain = meaning is None and report.origin.primitive != "cast"
+        if found and (is_plain or report.origin.primitive == report.origin.source.op):
             self.operation = found[1]
 
     def chain(self) -> list[FaultStep]:
