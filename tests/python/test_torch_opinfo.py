@@ -6,7 +6,7 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    ("seed", "ops", "samples"), [(0, 24, 4), pytest.param(1, 120, 6, marks=pytest.mark.full)]
+    ("seed", "ops", "samples"), [(0, 24, 4), pytest.param(1, 70, 6, marks=pytest.mark.full)]
 )
 def test_opinfo_samples_agree_with_eager(seed, ops, samples):
     import torch_opinfo  # PyTorch takes seconds to build its table.

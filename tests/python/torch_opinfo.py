@@ -160,6 +160,8 @@ class Sweep:
         self.counts = collections.Counter()
         #: For each op and kind of difference, the samples that show it.
         self.differences = collections.defaultdict(list)
+        #: Where the backend "aot_eager", which runs eager's kernels, differs in the same way.
+        self.changed_by_tracing = set()
 
     def run_op(self, info, count=0, seed=0):
         # OpInfo seeds each random op by itself, which a compiled graph can't follow.
@@ -229,6 +231,7 @@ class Sweep:
             self.counts["samples agree"] += len(samples) * bool(explanation.plans)
         elif compare(lambda: _through_dynamo(function, "aot_eager"))[0] == found[0]:
             self.counts["samples that PyTorch's tracing changes"] += 1
+            self.changed_by_tracing.add(f"{info.full_name} ({found[0][0]})")
         else:
             self.counts["samples differ"] += 1
             self.differences[info.full_name, found[0][0]].append(
@@ -267,6 +270,7 @@ def main():
             for line in sweep.lines(info.full_name):
                 print(line, flush=True)
     print(", ".join(f"{count} {what}" for what, count in sorted(sweep.counts.items())))
+    print("changed by tracing:", ", ".join(sorted(sweep.changed_by_tracing)) or "none")
     return 1 if sweep.differences else 0
 
 
