@@ -110,6 +110,7 @@ class Logger {
 
 void set_log_level(LogLevel level) { Logger::get().set_level(level); }
 void set_log_sink(LogSink sink) { Logger::get().set_sink(std::move(sink)); }
+void write_log(LogLevel level, std::string_view message) { support::log(level, message); }
 
 bool support::log_enabled(LogLevel level) {
   return level != LogLevel::off && level >= Logger::get().level();

@@ -17,4 +17,7 @@ using LogSink = std::function<void(LogLevel level, std::string_view message)>;
 /// default.
 void set_log_sink(LogSink sink);
 
+/// Logs a message as Andon logs its own, for a front end that reports on its behalf.
+void write_log(LogLevel level, std::string_view message);
+
 }  // namespace andon

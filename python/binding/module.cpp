@@ -60,6 +60,7 @@ void set_level(const std::string& word) {
 
 void bind_process(nb::module_& module) {
   module.def("set_log_level", set_level, nb::arg("level"));
+  module.def("log_warning", [](const std::string& message) { write_log(LogLevel::warn, message); });
   module.def("devices", [] {
     return to_list(without_gil(devices), [](const DeviceInfo& device) {
       return record("Device", device.id, device.name, device.driver, device.hardware_gpu,
