@@ -55,3 +55,6 @@ dependencies:
   - clang-format=21
   - ruff=0.16
   - mypy=1.20
+  # PyTorch's OpInfo samples import this, and conda-forge doesn't have it.
+  - pip:
+      - expecttest
