@@ -49,9 +49,11 @@ __all__ = [
     "lt",
     "matmul",
     "max",
+    "max_or_lowest",
     "maximum",
     "mean",
     "min",
+    "min_or_highest",
     "minimum",
     "mod",
     "mul",
@@ -395,6 +397,11 @@ def max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     return apply_op("max", x, axis=axis, keepdims=keepdims)
 
 
+def max_or_lowest(x: Value, axis: Axes = None) -> Value:
+    """As `max` with `keepdims`, but an empty axis gives -Inf or the lowest integer."""
+    return apply_op("max_or_lowest", x, axis=axis)
+
+
 def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The mean over `axis`. Takes only floats."""
     return apply_op("mean", x, axis=axis, keepdims=keepdims)
@@ -403,6 +410,11 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 def min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The smallest element over `axis`. An empty axis is an error."""
     return apply_op("min", x, axis=axis, keepdims=keepdims)
+
+
+def min_or_highest(x: Value, axis: Axes = None) -> Value:
+    """As `min` with `keepdims`, but an empty axis gives +Inf or the highest integer."""
+    return apply_op("min_or_highest", x, axis=axis)
 
 
 def narrow(x: Value, axis: int, start: Dimension, size: Dimension, step: int = 1) -> Value:
@@ -479,8 +491,8 @@ def take(x: Value, indices: Value, axis: int | None = None, *, wrap: bool = True
     return apply_op("take", x, indices, axis=axis, wrap=wrap)
 
 
-def take_along_axis(x: Value, indices: Value, axis: int, *, wrap: bool = True) -> Value:
-    """As NumPy's, with `wrap` as for `take`. In text and in C, `axis` defaults to -1."""
+def take_along_axis(x: Value, indices: Value, axis: int = -1, *, wrap: bool = True) -> Value:
+    """As NumPy's, with `wrap` as for `take`."""
     return apply_op("take_along_axis", x, indices, axis=axis, wrap=wrap)
 
 

@@ -303,3 +303,11 @@ def test_the_mode_off_checks_nothing_and_strict_spares_intermediates():
     assert strict(x).tolist() == [1, 0]
     with pytest.raises(andon.GuardError, match="input 'x'"):
         strict(x * NAN)
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_a_complex_half_result_is_checked():
+    function = compiled(lambda x: x.log().chalf())
+    x = torch.tensor([1.0, 2.0])
+    assert torch.equal(function(x).cfloat(), x.log().chalf().cfloat())
+    assert trip(function, -x).report.origin.source.op == "log"

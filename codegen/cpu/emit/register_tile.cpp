@@ -295,7 +295,7 @@ void add_compensated(const Reg& total_address, const Reg& remainder_address, con
   const Reg remainder = added - (after - before);
   store(total_address, after);
   // An infinite total has no remainder. Keeping the Inf or NaN found here would make the total NaN.
-  store(remainder_address, select(equal(remainder - remainder, 0), remainder, 0));
+  store(remainder_address, select(equal(remainder - remainder, 0), remainder, 0));  // NOLINT(misc*)
 }
 
 Reg strip_height(const RegisterTile& tile, const Reg& remaining) {

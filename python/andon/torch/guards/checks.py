@@ -32,6 +32,8 @@ def elements(tensor: torch.Tensor) -> torch.Tensor:
         tensor = tensor.to_dense()
     elif tensor.layout != torch.strided or tensor.is_nested:
         tensor = tensor.values()
+    if tensor.dtype == torch.complex32:
+        return tensor.to(torch.complex64)
     return tensor.float() if tensor.itemsize == 1 else tensor
 
 
