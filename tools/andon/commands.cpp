@@ -89,10 +89,11 @@ std::string bench_command(const Arguments& arguments) {
   device_target(job.options.device, with_saved_device(job.options).target);
 
   status.set("compiling");
+  const std::int64_t self_tests = statistics().kernels_compiled;
   const auto start = std::chrono::steady_clock::now();
   const Executable executable = compile_job(job);
   const std::chrono::duration<double> compiling = std::chrono::steady_clock::now() - start;
-  const std::int64_t compiled = statistics().kernels_compiled;
+  const std::int64_t compiled = statistics().kernels_compiled - self_tests;
 
   ProfileOptions options{.kernels = !arguments.brief, .progress = status.progress()};
   options.min_seconds = arguments.seconds.value_or(options.min_seconds);
