@@ -89,15 +89,12 @@ class OpenMpPlaces {
 std::optional<cpu_set_t> process_cores() {
   cpu_set_t caller;
   if (sched_getaffinity(0, sizeof caller, &caller) != 0) return std::nullopt;
-  cpu_set_t main_thread;
-  if (sched_getaffinity(getpid(), sizeof main_thread, &main_thread) != 0) main_thread = caller;
-  cpu_set_t cores;
-  CPU_OR(&cores, &caller, &main_thread);
+  cpu_set_t cores = caller;
   // A question starts a runtime that has not run yet, so none is asked without need.
   if (!openmp_may_bind() || CPU_COUNT(&cores) >= sysconf(_SC_NPROCESSORS_ONLN)) return cores;
   for (const std::string& path : openmp_libraries()) {
     const OpenMpPlaces places(path);
-    if (places.explains(caller) || places.explains(main_thread)) places.add_to(cores);
+    if (places.explains(caller)) places.add_to(cores);
   }
   return cores;
 }

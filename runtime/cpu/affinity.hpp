@@ -7,8 +7,8 @@
 
 namespace andon::runtime {
 
-/// The cores that the main thread or the calling thread may run on. A thread that OpenMP has bound
-/// to one place counts for all of OpenMP's places. Nothing is returned if the system won't say.
+/// The cores that the calling thread may run on. A thread that OpenMP has bound to one place counts
+/// for all of OpenMP's places. Nothing is returned if the system won't say.
 std::optional<cpu_set_t> process_cores();
 
 }  // namespace andon::runtime
