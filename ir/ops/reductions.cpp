@@ -52,6 +52,29 @@ Value extremum(const Op& op, Reduction reduction, const Value& x, const Axes& ax
   return (x.dtype() == boolean ? reduce_bools : reduce)(op, reduction, x, axes, keep);
 }
 
+/// As ONNX's reductions define it. `max` and `min` follow NumPy, where an empty set is an error.
+Value extremum_or_identity(const Op& op, Reduction reduction, const Operand& x, const Axes& axes) {
+  const Value value = op.tensor(x);
+  if (value.dtype() == boolean) op.fail("it takes only numbers, and ", op.show(value));
+  return reduce(op, reduction, value, axes, true);
+}
+
+Value max_or_lowest(const Operand& x, const Axes& axes) {
+  const Op op("max_or_lowest", {x});
+  return extremum_or_identity(op, Reduction::max, x, axes);
+}
+const Registration kMaxOrLowest(
+    max_or_lowest, "max_or_lowest(x: Value, axis: Axes = None)",
+    "As `max` with `keepdims`, but an empty axis gives -Inf or the lowest integer.");
+
+Value min_or_highest(const Operand& x, const Axes& axes) {
+  const Op op("min_or_highest", {x});
+  return extremum_or_identity(op, Reduction::min, x, axes);
+}
+const Registration kMinOrHighest(
+    min_or_highest, "min_or_highest(x: Value, axis: Axes = None)",
+    "As `min` with `keepdims`, but an empty axis gives +Inf or the highest integer.");
+
 Value as_number(const Value& x) { return x.dtype() == boolean ? cast(x, i64) : x; }
 
 Value flattened(const Op& op, const Value& x) { return op.reshaped(x, {ir::product(x.shape())}); }
