@@ -70,9 +70,12 @@ class Sample(NamedTuple):
         """The tensors that the op gives, with the next of `tensors` in place of each of its own."""
         leaves = [next(tensors) if torch.is_tensor(leaf) else leaf for leaf in self.leaves]
         args, kwargs = _pytree.tree_unflatten(leaves, self.structure)
-        results = [x for x in _pytree.tree_leaves(op(*args, **kwargs)) if torch.is_tensor(x)]
-        # A bare view would be left to PyTorch, and so test nothing.
-        return results + [x.clone() for x in results if x._is_view()]
+        return [x for x in _pytree.tree_leaves(op(*args, **kwargs)) if torch.is_tensor(x)]
+
+
+def _with_clones(results, positions):
+    """A bare view would be left to PyTorch, and so test nothing."""
+    return results + [results[i].clone() for i in positions]
 
 
 def matches(name, patterns):
@@ -189,7 +192,11 @@ class Sweep:
 
         def function(*tensors):
             stream = iter(tensors)
-            return [x for sample in samples for x in sample.call(info.op, stream)]
+            return [
+                x
+                for sample, positions in zip(samples, views, strict=True)
+                for x in _with_clones(sample.call(info.op, stream), positions)
+            ]
 
         def run(function):
             torch.manual_seed(0)
@@ -197,7 +204,10 @@ class Sweep:
 
         torch.manual_seed(0)
         stream = map(_copy, tensors)
-        expected = [sample.call(info.op, stream) for sample in samples]
+        eager = [sample.call(info.op, stream) for sample in samples]
+        # Eager says which results are views, since tracing may disagree.
+        views = [[i for i, x in enumerate(results) if x._is_view()] for results in eager]
+        expected = list(map(_with_clones, eager, views))
         function.count = sum(map(len, expected))
         # With guards on, a healthy sample also shows that it doesn't stop.
         floats = [x for x in _pytree.tree_leaves([tensors, expected]) if x.is_floating_point()]
