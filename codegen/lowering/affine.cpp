@@ -4,6 +4,7 @@
 
 #include "codegen/fusion/axis_runs.hpp"
 #include "ir/types/size_algebra.hpp"
+#include <cmath>
 
 namespace andon::codegen {
 
@@ -93,6 +94,15 @@ Affine IndexSpace::divide(const Affine& a, const Size& divisor) {
   return whole + quotient(rest, divisor);
 }
 
+Affine IndexSpace::compact(const Affine& position, const Size& extent) {
+  const double large = std::max(0x1p20, 16 * ir::estimate(extent));
+  const bool has_grown = std::ranges::any_of(position.terms, [&](const auto& term) {
+    return std::abs(ir::estimate(term.second)) > large;
+  });
+  if (!has_grown) return position;
+  return add({.kind = Variable::Kind::quotient, .extent = extent, .dividend = position, .divisor = 1});
+}
+
 Index IndexSpace::reshape(const Index& index, const Shape& from, const Shape& to) {
   if (from == to) return index;
   Index result(to.size());
@@ -101,6 +111,7 @@ Index IndexSpace::reshape(const Index& index, const Shape& from, const Shape& to
     for (std::size_t i = run.from_begin; i < run.from_end; ++i) {
       position = position * from[i] + index[i];
     }
+    position = compact(position, ir::product(std::span(from).subspan(run.from_begin, run.from_end - run.from_begin)));
     std::size_t first = run.to_begin;
     while (first < run.to_end && to[first] == 1) ++first;
     Affine outer;  // The row-major position over the run's axes before axis j.

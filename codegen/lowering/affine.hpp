@@ -54,6 +54,9 @@ class IndexSpace {
   const Variable& operator[](int id) const { return variables_[static_cast<std::size_t>(id)]; }
 
   bool provably_nonnegative(const Affine& a) const;
+  /// `position`, which lies below `extent`, as one new variable if its coefficients have grown far
+  /// larger than its value. Each view multiplies them, so a long chain would make them overflow.
+  Affine compact(const Affine& position, const Size& extent);
   /// Converts an index in the shape `from` to the index of the same element in the shape `to`.
   Index reshape(const Index& index, const Shape& from, const Shape& to);
 

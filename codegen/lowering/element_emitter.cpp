@@ -117,7 +117,7 @@ ExprId ElementEmitter::compute(NodeId id, const Index& index, ExprId predicate) 
       break;
     case NodeKind::slice:
       for (int i = 0; i < node.rank(); ++i) {
-        source[i] = index[i] * node.steps[i] + Affine{node.sizes[i]};
+        source[i] = indices_.space().compact(index[i] * node.steps[i] + Affine{node.sizes[i]}, graph_[node.operands[0]].shape[i]);
       }
       break;
     case NodeKind::broadcast: break;

@@ -168,7 +168,10 @@ class Simplifier {
     }
     if (x.kind != NodeKind::slice) return kNoNode;
     for (int i = 0; i < node.rank(); ++i) {
-      if (__builtin_mul_overflow(node.steps[i], x.steps[i], &node.steps[i])) return kNoNode;
+      if (__builtin_mul_overflow(node.steps[i], x.steps[i], &node.steps[i]) ||
+          node.steps[i] > ir::kLongestStep || node.steps[i] < -ir::kLongestStep) {
+        return kNoNode;
+      }
       node.sizes[i] = x.sizes[i] + node.sizes[i] * x.steps[i];
     }
     node.operands = x.operands;

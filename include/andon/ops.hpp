@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "andon/graph.hpp"
+#include <concepts>
 
 namespace andon {
 
@@ -72,7 +73,25 @@ struct Axes {
   Axes(int axis) : list(std::vector{axis}) {}
   Axes(std::initializer_list<int> axes) : list(std::vector(axes)) {}
   Axes(std::vector<int> axes) : list(std::move(axes)) {}
+  /// `keepdims` in the place of the axes, as in `sum(x, keepdims)`: all axes, which are kept.
+  template <std::same_as<bool> Keep>
+  Axes(Keep keep_all) : keep(keep_all) {}
+
   std::optional<std::vector<int>> list;
+  bool keep = false;
+};
+/// The same for an op that takes one axis at most.
+struct OptionalAxis {
+  OptionalAxis() = default;
+  OptionalAxis(std::nullopt_t /*none*/) {}
+  OptionalAxis(int one) : axis(one) {}
+  template <std::integral T>
+  OptionalAxis(std::optional<T> one) : axis(one) {}
+  template <std::same_as<bool> Keep>
+  OptionalAxis(Keep keep_all) : keep(keep_all) {}
+
+  std::optional<int> axis;
+  bool keep = false;
 };
 inline const Axes all_axes;
 inline constexpr bool keepdims = true;
@@ -86,7 +105,7 @@ Value mean(const Operand& x, const Axes& axes = {}, bool keep = false);
 Value any(const Operand& x, const Axes& axes = {}, bool keep = false);
 Value all(const Operand& x, const Axes& axes = {}, bool keep = false);
 /// The first index of the largest element, as i64. With no axis, `x` is flattened.
-Value argmax(const Operand& x, std::optional<int> axis = {}, bool keep = false);
+Value argmax(const Operand& x, OptionalAxis axis = {}, bool keep = false);
 Value cumsum(const Operand& x, std::optional<int> axis = {});
 
 struct GemmOptions {
@@ -117,7 +136,7 @@ enum class NegativeIndex : std::uint8_t { wrap, error };
 /// With no axis, `x` is flattened. An index out of range is an error when the graph runs.
 Value take(const Operand& x, const Operand& indices, std::optional<int> axis = {},
            NegativeIndex negative = NegativeIndex::wrap);
-Value take_along_axis(const Operand& x, const Operand& indices, int axis,
+Value take_along_axis(const Operand& x, const Operand& indices, int axis = -1,
                       NegativeIndex negative = NegativeIndex::wrap);
 
 /// exp(x - m).

@@ -28,6 +28,9 @@ enum class NodeKind : std::uint8_t {
   guard,      ///< Checks its first operand as `guard` says, and has that operand's value.
 };
 
+/// A slice's step up to this can be multiplied by any real tensor's stride without overflow.
+inline constexpr std::int64_t kLongestStep = std::int64_t{1} << 24;
+
 enum class PrimitiveClass : std::uint8_t {
   leaf,         ///< Has no operands.
   view,         ///< Only changes how its operand is indexed.

@@ -117,11 +117,8 @@ Value take_along_axis(const Operand& x, const Operand& indices, int axis, Negati
                 negative);
 }
 const Registration kTakeAlongAxis(
-    [](const Call& call) {
-      return take_along_axis(call.operands[0], call.operands[1],
-                             call.find<int>("axis").value_or(-1), call.get<NegativeIndex>("wrap"));
-    },
-    "take_along_axis(x: Value, indices: Value, axis: int, *, wrap: bool = True)",
-    "As NumPy's, with `wrap` as for `take`. In text and in C, `axis` defaults to -1.");
+    take_along_axis,
+    "take_along_axis(x: Value, indices: Value, axis: int = -1, *, wrap: bool = True)",
+    "As NumPy's, with `wrap` as for `take`.");
 
 }  // namespace andon

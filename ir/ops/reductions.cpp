@@ -31,7 +31,7 @@ std::vector<int> resolve(const Op& op, const Value& x, const Axes& axes) {
 Value reduce(const Op& op, Reduction reduction, const Value& x, const Axes& axes, bool keep) {
   const std::vector<int> list = resolve(op, x, axes);
   Value result = op.reduce(reduction, x, list);
-  if (keep) return result;
+  if (keep || axes.keep) return result;
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (!std::ranges::binary_search(list, axis)) shape.push_back(x.size(axis));
@@ -118,13 +118,13 @@ Value all(const Operand& x, const Axes& axes, bool keep) {
 const Registration kAll(all, "all(x: Value, axis: Axes = None, keepdims: bool = False)",
                         "Whether every element over `axis` is nonzero.");
 
-Value argmax(const Operand& x, std::optional<int> axis, bool keep) {
+Value argmax(const Operand& x, OptionalAxis axis, bool keep) {
   const Op op("argmax", {x});
   const Value value = as_number(op.tensor(x));
-  if (!axis) {
-    return op.reshaped(argmax(flattened(op, value), 0), Shape(keep ? value.rank() : 0, 1));
+  if (!axis.axis) {
+    return op.reshaped(argmax(flattened(op, value), 0), Shape(keep || axis.keep ? value.rank() : 0, 1));
   }
-  const int along = op.axis(*axis, value);
+  const int along = op.axis(*axis.axis, value);
   const Size length = value.size(along);
   Shape column(value.rank() - along, 1);
   column[0] = length;

@@ -51,6 +51,8 @@ struct Call {
       return {operands.begin(), operands.end()};
     } else if constexpr (requires(T value) { value.has_value(); }) {
       return find<typename T::value_type>(names[position]);
+    } else if constexpr (std::is_same_v<T, OptionalAxis>) {
+      return find<int>(names[position]);
     } else if constexpr (std::is_same_v<T, Axes> || std::is_same_v<T, std::vector<int>>) {
       return find<T>(names[position]).value_or(T());
     } else {

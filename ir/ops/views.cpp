@@ -17,8 +17,6 @@ using ir::Registration;
 /// No axis is this long. Frameworks write "to the end" as the largest integer.
 constexpr std::int64_t kBeyondAnyAxis = std::int64_t{1} << 60;
 
-/// A step up to this can be multiplied by any real tensor's stride without overflow.
-constexpr std::int64_t kLongestStep = std::int64_t{1} << 24;
 
 /// A slice's bound as a position, clamped to [low, length + low].
 Size position(const Size& bound, const Size& length, int low) {
@@ -34,7 +32,7 @@ Value sliced(const Op& op, const Value& x, int axis, const Size& start, const Si
   // A huge step would overflow when it is multiplied by a stride. With at most one element the step
   // doesn't matter. When the count is known only at run time, a gather replaces the slice.
   if (ir::provably_le(count, 1)) step = 1;
-  if (!count.is_constant() && (step > kLongestStep || step < -kLongestStep)) {
+  if (!count.is_constant() && (step > ir::kLongestStep || step < -ir::kLongestStep)) {
     const Value steps = op.add({.kind = NodeKind::iota, .dtype = i64, .shape = {count}});
     return take(x, steps * step + start, axis, NegativeIndex::error);
   }
@@ -118,8 +116,11 @@ Value slice(const Operand& x, int axis, const std::optional<Size>& start,
   step = std::clamp(step, -kBeyondAnyAxis, kBeyondAnyAxis);
   const Size length = value.size(along);
   const bool forward = step > 0;
-  const Size begin =
-      position(start.value_or(forward ? 0 : kBeyondAnyAxis), length, forward ? 0 : -1);
+  const Size first = start.value_or(forward ? 0 : kBeyondAnyAxis);
+  // A start past the end gives no elements whether it is clamped or not, and is simpler if not.
+  const bool stays_unclamped = forward && !length.is_constant() && ir::provably_nonnegative(first) &&
+                               ir::estimate(first) <= ir::kLongestStep;
+  const Size begin = stays_unclamped ? first : position(first, length, forward ? 0 : -1);
   const Size end =
       position(stop.value_or(forward ? kBeyondAnyAxis : -kBeyondAnyAxis), length, forward ? 0 : -1);
   const Size span = max(forward ? end - begin : begin - end, 0);

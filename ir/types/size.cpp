@@ -69,9 +69,24 @@ void collect_names(const Size& size, std::vector<std::string>& names) {
   }
 }
 
+/// a // divisor. Where `a` is p // q + c, the two divisions become one, (p + c * q) // (q * divisor).
+Size quotient_atom(const Size& a, std::int64_t divisor) {
+  constexpr std::int64_t kLargestMerged = std::int64_t{1} << 60;
+  const auto terms = SizeAccess::terms(a);
+  if (terms.size() == 1 && terms[0].coefficient == 1 && terms[0].factors.size() == 1) {
+    const SizeAtom& inner = *terms[0].factors[0];
+    if (inner.kind == Kind::floor_div && inner.right.is_constant() &&
+        inner.right.value() <= kLargestMerged / divisor) {
+      return floor_div(inner.left + inner.right * SizeAccess::constant(a), inner.right * divisor);
+    }
+  }
+  return make_atom(Kind::floor_div, a, divisor);
+}
+
 Size extremum(Kind kind, const Size& a, const Size& b) {
   if (provably_le(a, b)) return kind == Kind::min ? a : b;
   if (provably_le(b, a)) return kind == Kind::min ? b : a;
+  if (auto flat = flattened_extremum(kind, a, b)) return *std::move(flat);
   return compare(a, b) > 0 ? make_atom(kind, a, b) : make_atom(kind, b, a);
 }
 
@@ -239,7 +254,7 @@ Size floor_div(const Size& a, const Size& b) {
   const Size outside =
       SizeAccess::sum(std::move(whole), ir::floor_divide(SizeAccess::constant(a), b.value()));
   const Size rest = a - outside * b;
-  return rest.is_constant() ? outside : outside + ir::make_atom(ir::Kind::floor_div, rest, b);
+  return rest.is_constant() ? outside : outside + ir::quotient_atom(rest, b.value());
 }
 
 Size min(const Size& a, const Size& b) { return ir::extremum(ir::Kind::min, a, b); }

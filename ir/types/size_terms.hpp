@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "andon/size.hpp"
+#include <optional>
 
 namespace andon::ir {
 
@@ -42,6 +43,8 @@ struct SizeAccess {
 };
 
 Size make_atom(SizeAtom::Kind kind, const Size& left, const Size& right);
+/// The minimum or maximum of sizes that hold others, with less nesting, if that can be found.
+std::optional<Size> flattened_extremum(SizeAtom::Kind kind, const Size& a, const Size& b);
 int compare(const SizeAtom& a, const SizeAtom& b);
 
 }  // namespace andon::ir

@@ -224,5 +224,22 @@ TEST_P(Rows, OneRowMayHaveAHundredMillionElements) {
   EXPECT_NEAR(y.at({}), std::log(kLength / 8.0 * std::expm1(-8) / std::expm1(-1)), 1e-4);
 }
 
+TEST_P(Reductions, KeepdimsWithNoAxisKeepsThemAll) {
+  Trial trial(path());
+  const Value x = trial.given(Tensor::from({1, 2, 6, 4, 5, 3}, {2, 3}));
+  const std::pair<Value, double> cases[] = {
+      {sum(x, keepdims), 21},   {max(x, keepdims), 6},       {min(x, true), 1},
+      {mean(x, keepdims), 3.5}, {argmax(x, keepdims), 2},    {any(x > 5, keepdims), 1},
+      {all(x > 5, keepdims), 0}, {logsumexp(x * 100, keepdims), 600}};
+  for (const auto& [value, answer] : cases) {
+    EXPECT_EQ(value.shape(), (Shape{1, 1}));
+    trial.expect(value, {answer}, 1e-6);
+  }
+  EXPECT_EQ(sum(x, false).rank(), 0);
+  EXPECT_EQ(sum(x, std::int64_t{1}).shape(), Shape{2});
+  EXPECT_EQ(argmax(x, std::optional(1), keepdims).shape(), (Shape{2, 1}));
+  trial.run();
+}
+
 }  // namespace
 }  // namespace andon::test

@@ -37,6 +37,26 @@ Sample random_size(Random& random, const SizeValues& values, int depth) {
   }
 }
 
+TEST(Sizes, ALongChainOfClampsStaysSmallAndKeepsItsValue) {
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    Random random(seed);
+    Size size = seed % 2 == 0 ? Size("a") : Size("2 * a - b");
+    std::vector<std::int64_t> values;
+    for (int a = 0; a < 60; ++a) values.push_back(size.evaluate({{"a", a}, {"b", 7}}));
+    for (int step = 0; step < 100; ++step) {
+      const std::int64_t cap = random.integer(0, 3);
+      const std::int64_t cut = random.integer(0, 3);
+      size = max(size + min(size, cap) - cut, 0);
+      for (std::int64_t& value : values) {
+        value = std::max<std::int64_t>(value + std::min(value, cap) - cut, 0);
+      }
+    }
+    const std::string text = size.to_string();
+    ASSERT_EQ(Size(text), size) << text;
+    for (int a = 0; a < 60; ++a) ASSERT_EQ(size.evaluate({{"a", a}, {"b", 7}}), values[a]) << text;
+  }
+}
+
 TEST(Sizes, TheNormalFormKeepsTheValueReadsBackAndProvesOnlyWhatIsTrue) {
   int proofs = 0;
   for (std::uint64_t seed = 0; seed < 3000; ++seed) {
