@@ -31,7 +31,8 @@ struct Dim {
 
 struct KernelBuffer {
   DType dtype = f32;
-  bool written = false;   ///< A kernel never reads a buffer that it writes, and none overlap it.
+  /// No other buffer overlaps a written one, and only a scatter's `current` hook reads it.
+  bool written = false;
   bool constant = false;  ///< A weight or a constant: the same on every call, so it may be packed.
   bool aligned = true;    ///< Its address is a multiple of 16, not just of its element's size.
   std::string label{};    ///< A name for generated code, like Instr::label.
@@ -115,6 +116,53 @@ struct AttentionBody {
   std::optional<Dim> causal_offset;
 };
 
+/// Products of one row with several matrices. Axes: the column, then k; both extents are constants.
+/// The row is computed once, perhaps from reductions over k as in a norm. Each segment then runs
+/// over its own columns, with one dot product for each of its `b` hooks. The segments don't depend
+/// on each other.
+struct MatvecBody {
+  struct Product {
+    int result = 0;  ///< The slot of the `result` that holds the f32 sum over k of a * b.
+    Hook b;          ///< Over the column and k. Its loads are usually consecutive along k.
+  };
+  struct Segment {
+    std::int64_t columns = 0;  ///< At most the extent of the first axis.
+    std::vector<Product> products;
+    Hook store;  ///< Over the column. It uses the results of this segment's products only.
+  };
+  /// Over k alone. A `result` with slot i is the result of stage i, for later stages and for `a`.
+  std::vector<Stage> stages;
+  DType operand = f32;  ///< As a matmul's.
+  Hook a;               ///< Over k.
+  std::vector<Segment> segments;
+};
+
+/// Axes: any number of outer axes, then the source position and the target position. At each outer
+/// position, every target first gets its `initial` value. Then each source, in order, replaces or
+/// is added to the target that its `index` names. Either of the last two extents may be 0.
+struct ScatterBody {
+  static constexpr int kResult = 0;  ///< In `store`: the target's new value.
+  /// Over the outer axes and the source: the target, as an `index`, or -1 to skip this source.
+  Hook index;
+  Hook value;  ///< Over the outer axes and the source.
+  /// Over the outer axes and the target. It is empty when the targets hold their values already.
+  Hook initial;
+  /// Over the outer axes and the target: a load of what `store` last wrote there. It is empty when
+  /// sources replace their targets, and are not added to them.
+  Hook current;
+  /// Over the outer axes and the target. It may run many times for one target, and last with its
+  /// final value. For a target that gets no value, from `initial` or a source, it must not run.
+  Hook store;
+};
+
+/// Axes: any number of outer axes, then the source position and the rank, whose extent is at most
+/// the source's. Each row's keys are sorted in ascending order, equal ones by their position.
+struct SortBody {
+  static constexpr int kResult = 0;  ///< In `store`: the source position at this rank, as an i64.
+  Hook key;    ///< Over the outer axes and the source: a signed i32 or i64.
+  Hook store;  ///< Over the outer axes and the rank.
+};
+
 struct Kernel {
   /// The length of each axis. A kernel that would store nothing is skipped, so an extent is 0 only
   /// where its body allows that.
@@ -124,7 +172,7 @@ struct Kernel {
   std::vector<KernelBuffer> buffers;
   std::vector<Access> accesses;
   Expr expr;
-  std::variant<MapBody, ReduceBody, ScanBody, MatmulBody, AttentionBody> body;
+  std::variant<MapBody, ReduceBody, ScanBody, MatmulBody, AttentionBody, MatvecBody, ScatterBody, SortBody> body;
   /// The user's ops that it fuses, for a comment in generated code. They may hold any characters.
   std::vector<std::string> ops;
   /// Everything that decides its code, as text: kernels with equal keys are interchangeable.
@@ -150,7 +198,13 @@ struct AttentionAxes {
   int query, key, depth, value_depth;  // The batch axes are those below query.
 };
 
-/// "map", "reduce", "scan", "matmul" or "attention".
+/// The axes of a scatter or a sort. A sort's `target` is the rank.
+struct SourceTargetAxes {
+  explicit SourceTargetAxes(const Kernel& kernel) : source(kernel.rank() - 2), target(source + 1) {}
+  int source, target;  // The outer axes are those below source.
+};
+
+/// "map", "reduce", "scan", "matmul", "attention", "matvec", "scatter" or "sort".
 std::string_view skeleton_name(const Kernel& kernel);
 /// Every hook of the body.
 std::vector<const Hook*> hooks(const Kernel& kernel);
