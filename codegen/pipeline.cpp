@@ -1,9 +1,14 @@
 #include "codegen/pipeline.hpp"
 
+#include <algorithm>
+
 #include "codegen/fusion/fuse.hpp"
+#include "codegen/fusion/merge_matvecs.hpp"
 #include "codegen/lowering/lower.hpp"
+#include "codegen/passes/one_row.hpp"
 #include "codegen/passes/passes.hpp"
 #include "codegen/passes/place_guards.hpp"
+#include "codegen/passes/updates.hpp"
 #include "support/strings.hpp"
 
 namespace andon::codegen {
@@ -17,11 +22,13 @@ ir::Graph prepare_graph(const ir::Graph& graph, const Options& options,
   };
   ir::Graph result = after("precision", apply_precision(graph, options.precision));
   result = after("simplify", simplify(result, options.guard != GuardMode::off));
+  if (!result.updates.empty()) result = after("updates", expand_updates(std::move(result)));
   return after("guards", place_guards(std::move(result), options.guard));
 }
 
 ir::Plan make_plan(ir::Graph prepared, const std::vector<Layout>& layouts) {
-  const Fusion fusion = fuse(prepared);
+  Fusion fusion = fuse(prepared);
+  merge_matvecs(prepared, fusion);
   ir::Plan plan = lower(std::move(prepared), fusion, layouts);
   ir::verify(plan);
   return plan;
@@ -43,29 +50,49 @@ ir::Module make_module(const SizedPlan& sized, const Target& target, const CodeS
 }
 
 Compiler::Compiler(const ir::Graph& graph, const Options& options, Target target, CodeSource source)
-    : prepared_(prepare_graph(graph, options)),
+    : Compiler(prepare_graph(graph, options), std::move(target), std::move(source)) {}
+
+Compiler::Compiler(ir::Graph prepared, Target target, CodeSource source)
+    : prepared_(std::move(prepared)),
+      one_row_conditions_(one_row_conditions(prepared_)),
       target_(std::move(target)),
       source_(std::move(source)) {}
 
 Compiled Compiler::compile(const std::vector<Layout>& layouts, const Sizing& sizing,
                            std::span<const ir::NodeId> more_outputs) {
   auto sized = std::make_shared<const SizedPlan>(
-      size_plan(plan_for(layouts, more_outputs), target_, sizing));
+      size_plan(plan_for(layouts, sizing, more_outputs), target_, sizing));
   return {std::make_shared<const ir::Module>(make_module(*sized, target_, source_)), sized};
 }
 
+SizeValues Compiler::fixed_sizes(const SizeValues& sizes) const {
+  const auto is_one = [&](const std::string& name) { return sizes.at(name) == 1; };
+  SizeValues fixed;
+  for (const std::set<std::string>& names : one_row_conditions_) {
+    if (!std::ranges::all_of(names, is_one)) continue;
+    for (const std::string& name : names) fixed[name] = 1;
+  }
+  return fixed;
+}
+
 std::shared_ptr<const ir::Plan> Compiler::plan_for(const std::vector<Layout>& layouts,
+                                                   const Sizing& sizing,
                                                    std::span<const ir::NodeId> more_outputs) {
   constexpr std::size_t kMostPlans = 64;
+  PlanKey key{layouts, fixed_sizes(sizing.sizes),
+              !prepared_.writes.empty() && !sizing.keep_scratch};
   for (const auto& [known, plan] : plans_) {
-    if (known == layouts && more_outputs.empty()) return plan;
+    if (known == key && more_outputs.empty()) return plan;
   }
-  ir::Graph graph = prepared_;
+  std::optional<ir::Graph> fixed;
+  if (!key.fixed.empty()) fixed = with_fixed_sizes(prepared_, key.fixed);
+  ir::Graph graph = fixed ? *std::move(fixed) : prepared_;
+  if (!key.writes) graph.writes.clear();
   for (const ir::NodeId id : more_outputs) graph.outputs.push_back({cat('#', id), id, false});
   auto plan = std::make_shared<const ir::Plan>(make_plan(std::move(graph), layouts));
   if (!more_outputs.empty()) return plan;
   if (plans_.size() >= kMostPlans) plans_.erase(plans_.begin());
-  return plans_.emplace_back(layouts, std::move(plan)).second;
+  return plans_.emplace_back(std::move(key), std::move(plan)).second;
 }
 
 }  // namespace andon::codegen

@@ -3,7 +3,9 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -46,6 +48,8 @@ struct Compiled {
 class Compiler {
  public:
   Compiler(const ir::Graph& graph, const Options& options, Target target, CodeSource source);
+  /// For a graph that needs no passes.
+  Compiler(ir::Graph prepared, Target target, CodeSource source);
 
   const ir::Graph& prepared() const { return prepared_; }
 
@@ -53,14 +57,25 @@ class Compiler {
   Compiled compile(const std::vector<Layout>& layouts, const Sizing& sizing,
                    std::span<const ir::NodeId> more_outputs = {});
 
+  /// The plan that `compile` sizes. Where named sizes of 1 leave a product with one row, it is a
+  /// plan of its own in which those are constants.
+  std::shared_ptr<const ir::Plan> plan_for(const std::vector<Layout>& layouts, const Sizing& sizing,
+                                           std::span<const ir::NodeId> more_outputs = {});
+
  private:
-  std::shared_ptr<const ir::Plan> plan_for(const std::vector<Layout>& layouts,
-                                           std::span<const ir::NodeId> more_outputs);
+  struct PlanKey {
+    std::vector<Layout> layouts;
+    SizeValues fixed;
+    bool writes = false;  ///< Whether it changes the updated inputs in place.
+    bool operator==(const PlanKey&) const = default;
+  };
+  SizeValues fixed_sizes(const SizeValues& sizes) const;
 
   ir::Graph prepared_;
+  std::set<std::set<std::string>> one_row_conditions_;
   Target target_;
   CodeSource source_;
-  std::vector<std::pair<std::vector<Layout>, std::shared_ptr<const ir::Plan>>> plans_;
+  std::vector<std::pair<PlanKey, std::shared_ptr<const ir::Plan>>> plans_;
 };
 
 }  // namespace andon::codegen

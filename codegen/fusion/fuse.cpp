@@ -39,6 +39,10 @@ class Fuser {
       for (const NodeId id : match.inner) states_[id].within_match = i;
       states_[match.root].root_of_match = i;
     }
+    for (int i = 0; i < std::ssize(graph.writes); ++i) {
+      const ir::Write& write = graph.writes[i];
+      if (write.in_place != kNoNode && !write.is_whole()) states_[write.in_place].write = i;
+    }
   }
 
   Fusion run() {
@@ -49,9 +53,13 @@ class Fuser {
     std::vector<bool> follows_anchor(graph_.nodes.size());
     for (NodeId id = 0; id < graph_.size(); ++id) {
       follows_anchor[id] =
-          ir::starts_kernel(graph_[id].kind) ||
+          ir::starts_kernel(graph_[id].kind) || states_[id].write >= 0 ||
           std::ranges::any_of(graph_[id].operands, [&](NodeId x) { return follows_anchor[x]; });
       if (!follows_anchor[id]) visit(id);
+    }
+    // What the writes overwrite is saved up front where it can be, so that one kernel saves it all.
+    for (const ir::Write& write : graph_.writes) {
+      if (write.saved >= 0 && !follows_anchor[graph_.outputs[write.saved].node]) save(write, -1);
     }
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (follows_anchor[id]) visit(id);
@@ -69,6 +77,7 @@ class Fuser {
     bool guarded = false;    // The user guards it, or a reshape or a permutation of it.
     int within_match = -1;   // The attention match that it is an inner node of.
     int root_of_match = -1;  // The attention match that it is the result of.
+    int write = -1;          // The entry of Graph::writes that makes it in place.
     // For an inlined value that the user guards: a group that computes every element of it anyway,
     // so that the guard needs no kernel of its own.
     int covering_group = -1;
@@ -137,6 +146,16 @@ class Fuser {
         if (!try_fuse_view(id)) inline_node(id);
         break;
       case NodeKind::gather:
+        if (!try_fuse_gather(id)) inline_node(id);
+        break;
+      case NodeKind::update_slice:
+        if (!try_write_slice(id)) inline_node(id);
+        break;
+      case NodeKind::scatter: visit_scatter(id); break;
+      case NodeKind::argsort:
+        collect_producers(node.operands, false, true);
+        fuse_into(id, new_group(Skeleton::sort, node.shape, node.axes), {});
+        break;
       case NodeKind::concat: inline_node(id); break;
       case NodeKind::input:
       case NodeKind::weight:
@@ -224,6 +243,80 @@ class Fuser {
     fuse_producers(collect_producers(node.operands, true, false), group, *index_map);
     fuse_into(id, group, *index_map);
     return true;
+  }
+
+  /// Fuses a gather into the sort that gives its indices, as in `sort` and `top_k`.
+  bool try_fuse_gather(NodeId id) {
+    const NodeId x = graph_[id].operands[0];
+    const Assignment& indices = assignment(graph_[id].operands[1]);
+    if (!indices.fused || fusion_.groups[indices.group].skeleton != Skeleton::sort ||
+        ready_in(x) >= indices.group || !has_room(indices.group, inlined_nodes(x))) {
+      return false;
+    }
+    fuse_into(id, indices.group, indices.index_map);
+    return true;
+  }
+
+  /// Has a kernel after the group `follows` keep the elements that `write` overwrites.
+  void save(const ir::Write& write, int follows) {
+    const int group = add_sink(graph_.outputs[write.saved].node, {.output = write.saved}, follows);
+    int& last = last_access(write.input);
+    last = std::max(last, group);
+  }
+
+  /// The last group so far that reads or writes an updated input, or -1.
+  int& last_access(int input) { return last_access_.try_emplace(input, -1).first->second; }
+
+  /// Gives the group that a write in place must follow.
+  int before_write(const ir::Write& write) {
+    if (write.saved >= 0 && !has_sink_[write.saved]) save(write, last_group());
+    return last_access(write.input);
+  }
+
+  /// Records that the kernel of `group` leaves the value of `id` in memory. An empty map group owns
+  /// it from here on, so that nothing which reads it is fused into that kernel.
+  void stored_by(NodeId id, int group, std::string_view why) {
+    assignment(id) = {.group = new_group(Skeleton::map, graph_[id].shape),
+                      .is_stored_elsewhere = true,
+                      .unfused_reason = why};
+    fusion_.groups.back().follows = group;
+    if (const int write = states_[id].write; write >= 0)
+      last_access(graph_.writes[write].input) = group;
+  }
+
+  /// Has the kernel that computes a slice's new values store them in the updated input.
+  bool try_write_slice(NodeId id) {
+    const int number = states_[id].write;
+    if (number < 0) return false;
+    const ir::Write& write = graph_.writes[number];
+    const int follows = before_write(write);
+    stored_by(id,
+              add_sink(graph_[id].operands[1], {.output = write.values, .write = number}, follows),
+              "it is an updated input, which is written in place");
+    return true;
+  }
+
+  void visit_scatter(NodeId id) {
+    const Node& node = graph_[id];
+    const int write = states_[id].write;
+    const int follows = write >= 0 ? before_write(graph_.writes[write]) : -1;
+    collect_producers({node.operands.begin() + (write >= 0 ? 1 : 0), node.operands.end()}, false,
+                      true);
+    const int number = new_group(Skeleton::scatter, node.shape, node.axes);
+    Group& group = fusion_.groups[number];
+    group.fused = {id};
+    group.follows = follows;
+    // It scatters straight into the input that it updates, or else into the first output that it
+    // is.
+    const auto output = std::ranges::find(graph_.outputs, id, &ir::Output::node);
+    if (write >= 0) {
+      group.sinks.push_back({.value = id, .write = write});
+    } else if (output != graph_.outputs.end()) {
+      group.sinks.push_back(
+          {.value = id, .output = static_cast<int>(output - graph_.outputs.begin())});
+      has_sink_[group.sinks[0].output] = true;
+    }
+    stored_by(id, number, "an element of a scatter is final only when the whole kernel has run");
   }
 
   /// Leaves a node to be inlined into its users. Where that would cost too much, it materialises
@@ -382,10 +475,14 @@ class Fuser {
     // computed from.
     std::vector<std::pair<NodeId, int>> outputs;
     for (int i = 0; i < std::ssize(graph_.outputs); ++i) {
-      outputs.emplace_back(graph_.outputs[i].node, i);
+      if (!has_sink_[i]) outputs.emplace_back(graph_.outputs[i].node, i);
     }
     std::ranges::stable_sort(outputs, std::greater(), &std::pair<NodeId, int>::first);
     for (const auto& [id, output] : outputs) add_sink(id, {.output = output});
+    for (int i = 0; i < std::ssize(graph_.writes); ++i) {
+      const ir::Write& write = graph_.writes[i];
+      if (write.in_place != kNoNode && write.is_whole()) add_sink(write.in_place, {.write = i});
+    }
     for (NodeId id = graph_.size(); id-- > 0;) {
       const Node& node = graph_[id];
       if (node.kind != NodeKind::guard || node.guard.reason != ir::GuardReason::user) continue;
@@ -393,7 +490,9 @@ class Fuser {
     }
   }
 
-  void add_sink(NodeId id, Sink sink) {
+  /// Gives the sink to a group that comes after `follows`, and returns that group.
+  int add_sink(NodeId id, Sink sink, int follows = -1) {
+    if (sink.output >= 0) has_sink_[sink.output] = true;
     std::vector<NodeId> views;
     for (; is_inlined(id) && keeps_elements(graph_[id]); id = graph_[id].operands[0]) {
       views.push_back(id);
@@ -404,23 +503,26 @@ class Fuser {
     if (group < 0 && sink.guard != kNoNode && states_[id].covering_group >= 0) {
       group = states_[id].covering_group;
       sink.value_map = states_[id].covering_map;
-    } else if (group < 0) {
-      group = map_group_for(id);
+    } else if (group <= follows) {
+      group = map_group_for(id, follows);
+      sink.value_map = {};
     }
+    fusion_.groups[group].follows = std::max(fusion_.groups[group].follows, follows);
     sink.output_map = sink.value_map;
     for (; !views.empty(); views.pop_back()) {
       sink.output_map = index_map_of_view(graph_[views.back()], group, sink.output_map);
     }
     fusion_.groups[group].sinks.push_back(sink);
+    return group;
   }
 
   /// The group that computes an inlined sink: the last one if it is a map of the same shape that
   /// can take it, and otherwise a new one.
-  int map_group_for(NodeId id) {
+  int map_group_for(NodeId id, int follows) {
     const Shape& shape = graph_[id].shape;
     const Producers producers = collect_producers({id}, true, true);
     int group = last_group();
-    if (group < 0 || fusion_.groups[group].skeleton != Skeleton::map ||
+    if (group <= follows || fusion_.groups[group].skeleton != Skeleton::map ||
         fusion_.groups[group].domain != shape || !has_room(group, inlined_nodes(id)) ||
         (ready_in(id) == group && cost_of(id).indirect)) {
       group = new_group(Skeleton::map, shape);
@@ -432,6 +534,8 @@ class Fuser {
   const ir::Graph& graph_;
   std::vector<NodeState> states_;
   std::vector<int> uses_;
+  std::vector<bool> has_sink_ = std::vector<bool>(graph_.outputs.size());  // For each output.
+  std::map<int, int> last_access_;
   Fusion fusion_;
 };
 

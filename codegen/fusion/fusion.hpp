@@ -17,7 +17,7 @@
 
 namespace andon::codegen {
 
-enum class Skeleton : std::uint8_t { map, reduce, scan, matmul, attention };
+enum class Skeleton : std::uint8_t { map, reduce, scan, matmul, attention, matvec, scatter, sort };
 
 /// Maps a point of a group's iteration domain to the element of a value that is computed there.
 /// It counts elements in row-major order, so a reshape has the index map of its operand.
@@ -37,8 +37,8 @@ struct Permutation {
   bool operator==(const Permutation&) const = default;
 };
 
-/// A value of which a kernel must compute every element, to store it in an output or to test it for
-/// a guard that the user wrote. Either `output` or `guard` is set.
+/// A value of which a kernel must compute every element, to store it in an output or an updated
+/// input, or to test it for a guard that the user wrote.
 struct Sink {
   ir::NodeId value = ir::kNoNode;
   IndexMap value_map;
@@ -46,6 +46,7 @@ struct Sink {
   IndexMap output_map;
   int output = -1;
   ir::NodeId guard = ir::kNoNode;
+  int write = -1;  ///< An entry of Graph::writes, which stores it in place.
 };
 
 /// The nodes that become one kernel.
@@ -62,6 +63,15 @@ struct Group {
   std::vector<Sink> sinks{};
   std::vector<Permutation> permutations{};
   int node_count = 0;  ///< About how many nodes the kernel computes, inlined ones included.
+  /// A group that must run before this one though it gives it no value, since one of them writes an
+  /// input that the other reads or writes. -1 if there is none.
+  int follows = -1;
+
+  /// For a matvec: the groups that become its segments, itself first. They own no node any more.
+  std::vector<int> members{};
+  /// For a matvec: the reduce group that its kernel computes again to get its row, or -1.
+  int norm = -1;
+  bool is_merged = false;  ///< It is a member of an earlier matvec, and has no kernel of its own.
 
   ir::NodeId anchor() const { return fused.front(); }
 };
@@ -73,6 +83,9 @@ struct Assignment {
   bool fused = false;  ///< Whether it is in Group::fused, and not in Group::producers.
   /// Later kernels recompute it from its operands, and never load it.
   bool rematerialised = false;
+  /// An earlier kernel than its owner's leaves it in memory, and no kernel ever holds its elements:
+  /// so it is with a scatter, and with an input after a write in place. Even its owner loads it.
+  bool is_stored_elsewhere = false;
   /// For each axis, an estimate of its stride in the order in which the kernel computes the value.
   /// Its buffer orders the axes the same way, so that the stores are contiguous. Empty means
   /// row-major.

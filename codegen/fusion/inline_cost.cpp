@@ -37,6 +37,7 @@ InlineCost inline_cost(const ir::Graph& graph, const std::vector<Assignment>& as
     switch (node.kind) {
       case NodeKind::map: cost.ops += ir::info(node.op).cost; break;
       case NodeKind::gather:
+      case NodeKind::update_slice:
       case NodeKind::concat:
         cost.indirect = true;
         cost.ops += 2 * static_cast<int>(node.operands.size());
@@ -51,6 +52,8 @@ InlineCost inline_cost(const ir::Graph& graph, const std::vector<Assignment>& as
       case NodeKind::permute:
       case NodeKind::broadcast:
       case NodeKind::slice:
+      case NodeKind::scatter:
+      case NodeKind::argsort:
       case NodeKind::reduce:
       case NodeKind::scan:
       case NodeKind::contract:

@@ -81,6 +81,9 @@ void choose_storage(const ir::Graph& graph, std::vector<Assignment>& assignments
     case NodeKind::broadcast:
     case NodeKind::slice:
     case NodeKind::gather:
+    case NodeKind::update_slice:
+    case NodeKind::scatter:
+    case NodeKind::argsort:
     case NodeKind::concat:
     case NodeKind::reduce:
     case NodeKind::scan:

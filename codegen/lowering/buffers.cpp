@@ -50,6 +50,11 @@ BufferTable::BufferTable(const ir::Graph& graph, const Fusion& fusion,
   };
   const auto inputs = static_cast<int>(graph.inputs.size());
   for (int i = 0; i < inputs; ++i) add_port(BufferKind::input, graph.inputs[i], i, i);
+  for (const ir::Write& write : graph.writes) {
+    if (write.in_place == ir::kNoNode) continue;
+    buffers_[of_input(write.input)].updated = true;
+    if (!write.is_whole()) of_node_[write.in_place] = of_input(write.input);
+  }
   for (int i = 0; i < std::ssize(graph.weights); ++i) {
     add_port(BufferKind::weight, graph.weights[i], i, -1);
   }

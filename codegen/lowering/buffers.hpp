@@ -17,6 +17,7 @@ class BufferTable {
   BufferTable(const ir::Graph& graph, const Fusion& fusion, const std::vector<Layout>& layouts);
 
   const ir::Buffer& operator[](int id) const { return buffers_[static_cast<std::size_t>(id)]; }
+  static int of_input(int input) { return input; }
   int of_output(int output) const;
   /// The buffer that a node is loaded from. A computed node that is an output of the graph is read
   /// back from that output's buffer, and any other from scratch memory.

@@ -85,7 +85,10 @@ ExprId ElementEmitter::value(NodeId id, const Index& index, ExprId predicate) {
 ExprId ElementEmitter::compute(NodeId id, const Index& index, ExprId predicate) {
   const Node& node = graph_[id];
   const Assignment& assignment = context_.fusion.assignments[id];
-  if (assignment.group >= 0 && assignment.group < group_ && !assignment.rematerialised) {
+  const bool is_recomputed =
+      assignment.rematerialised || (assignment.fused && assignment.group == recomputed_group_);
+  if (assignment.is_stored_elsewhere ||
+      (assignment.group >= 0 && assignment.group < group_ && !is_recomputed)) {
     return load(id, index, predicate);
   }
   Index source = index;
@@ -99,7 +102,9 @@ ExprId ElementEmitter::compute(NodeId id, const Index& index, ExprId predicate) 
     case NodeKind::weight: return load(id, index, predicate);
     case NodeKind::size: return position({node.sizes[0]}, node.dtype);
     case NodeKind::iota: return position(index[0], node.dtype);
-    case NodeKind::gather: return gather(id, index, predicate);
+    case NodeKind::gather:
+      return gather(id, index, value(node.operands[1], index, predicate), predicate);
+    case NodeKind::update_slice: return update_slice(id, index, predicate);
     case NodeKind::concat: return concat(id, index, predicate);
     case NodeKind::map: {
       std::vector<ExprId> operands;
@@ -117,16 +122,24 @@ ExprId ElementEmitter::compute(NodeId id, const Index& index, ExprId predicate) 
       break;
     case NodeKind::slice:
       for (int i = 0; i < node.rank(); ++i) {
-        source[i] = indices_.space().compact(index[i] * node.steps[i] + Affine{node.sizes[i]}, graph_[node.operands[0]].shape[i]);
+        source[i] = indices_.space().compact(index[i] * node.steps[i] + Affine{node.sizes[i]},
+                                             graph_[node.operands[0]].shape[i]);
       }
       break;
     case NodeKind::broadcast: break;
     case NodeKind::reduce:
     case NodeKind::scan:
     case NodeKind::contract:
+    case NodeKind::scatter:
+    case NodeKind::argsort:
     case NodeKind::guard: {
-      // The only such node that is reached here is attention's first product, which `define` has
-      // bound to the skeleton's current product.
+      if (anchors_) {
+        const ExprId result = anchors_(id, index, predicate);
+        finish(id, result, {}, predicate);
+        return result;
+      }
+      // Otherwise the only such node that is reached here is attention's first product, which
+      // `define` has bound to the skeleton's current product.
       const auto given = defined(id);
       ensure(given.has_value(), "node ", id, " is needed before its kernel has run");
       return given.value_or(kNoExpr);
@@ -174,11 +187,32 @@ const Affine* ElementEmitter::condition(ExprId id) const {
   return found == conditions_.end() ? nullptr : &found->second;
 }
 
-ExprId ElementEmitter::gather(NodeId id, const Index& index, ExprId predicate) {
+ElementEmitter::CheckedIndex ElementEmitter::check_index(NodeId id, ExprId given,
+                                                         ExprId predicate) {
+  const Node& node = graph_[id];
+  const Size& length = graph_[node.operands[0]].shape[node.axes[0]];
+  const ExprId zero = builder_.constant(Type::i64, {});
+  const ExprId end = builder_.convert(builder_.size(length), Type::i64);
+  ExprId pick = builder_.convert(given, Type::i64);
+  if (node.wraps) {
+    pick = builder_.scalar(ScalarOp::where, builder_.scalar(ScalarOp::lt, pick, zero),
+                           builder_.scalar(ScalarOp::add, pick, end), pick);
+  }
+  const ExprId outside =
+      builder_.scalar(ScalarOp::logical_or, builder_.scalar(ScalarOp::lt, pick, zero),
+                      builder_.scalar(ScalarOp::ge, pick, end));
+  for (const NodeId guard : context_.guards_at[id]) {
+    if (graph_[guard].guard.reason == GuardReason::index) check(guard, outside, predicate);
+  }
+  // The minimum changes no value, but it lets the range analysis of sizing bound the offset.
+  pick = builder_.convert(builder_.scalar(ScalarOp::where, outside, zero, pick), Type::index);
+  return {builder_.scalar(ScalarOp::minimum, pick, builder_.size(max(length - 1, 0))), outside};
+}
+
+ExprId ElementEmitter::gather(NodeId id, const Index& index, ExprId given, ExprId predicate) {
   const Node& node = graph_[id];
   const int axis = node.axes[0];
   const Size& length = graph_[node.operands[0]].shape[axis];
-  const ExprId given = value(node.operands[1], index, predicate);
   Index source = index;
   IndexSpace& space = indices_.space();
   if (const auto known = as_affine(given);
@@ -186,23 +220,8 @@ ExprId ElementEmitter::gather(NodeId id, const Index& index, ExprId predicate) {
       space.provably_nonnegative(Affine{length - 1} - *known)) {
     source[axis] = *known;
   } else {
-    const ExprId zero = builder_.constant(Type::i64, {});
-    const ExprId end = builder_.convert(builder_.size(length), Type::i64);
-    ExprId pick = builder_.convert(given, Type::i64);
-    if (node.wraps) {
-      pick = builder_.scalar(ScalarOp::where, builder_.scalar(ScalarOp::lt, pick, zero),
-                             builder_.scalar(ScalarOp::add, pick, end), pick);
-    }
-    const ExprId outside =
-        builder_.scalar(ScalarOp::logical_or, builder_.scalar(ScalarOp::lt, pick, zero),
-                        builder_.scalar(ScalarOp::ge, pick, end));
-    for (const NodeId guard : context_.guards_at[id]) {
-      if (graph_[guard].guard.reason == GuardReason::index) check(guard, outside, predicate);
-    }
-    // An index that is out of range reads element 0, if the axis has one. The minimum changes no
-    // value, but it lets the range analysis of sizing bound the offset.
-    pick = builder_.convert(builder_.scalar(ScalarOp::where, outside, zero, pick), Type::index);
-    pick = builder_.scalar(ScalarOp::minimum, pick, builder_.size(max(length - 1, 0)));
+    // An index that is out of range reads element 0, if the axis has one.
+    const ExprId pick = check_index(id, given, predicate).index;
     source[axis] = space.add({.kind = Variable::Kind::dynamic, .extent = length, .value = pick});
     predicate = builder_.conjoin(predicate, nonnegative({length - 1}));
   }
@@ -210,6 +229,41 @@ ExprId ElementEmitter::gather(NodeId id, const Index& index, ExprId predicate) {
   const ExprId result = value(node.operands[0], source, predicate);
   finish(id, result, {}, predicate);
   return result;
+}
+
+ExprId ElementEmitter::update_slice(NodeId id, const Index& index, ExprId predicate) {
+  const Node& node = graph_[id];
+  const int axis = node.axes[0];
+  const Size& count = graph_[node.operands[1]].shape[axis];
+  Index within = index;
+  within[axis] = index[axis] - Affine{node.sizes[0]};
+  const ExprId inside = builder_.scalar(ScalarOp::logical_and, nonnegative(within[axis]),
+                                        nonnegative(Affine{count - 1} - within[axis]));
+  const ExprId outside = builder_.scalar(ScalarOp::logical_not, inside);
+  if (count == 1) within[axis] = {};
+  const ExprId result = builder_.scalar(
+      ScalarOp::where, inside, value(node.operands[1], within, builder_.conjoin(predicate, inside)),
+      value(node.operands[0], index, builder_.conjoin(predicate, outside)));
+  finish(id, result, {}, predicate);
+  return result;
+}
+
+/// The graph's shifts take any count, and an instruction only those below its type's width.
+ExprId ElementEmitter::shift(ScalarOp op, ExprId x, ExprId count) {
+  const Type type = builder_[x].type;
+  const std::int64_t most = type == Type::i32 ? 31 : 63;
+  const std::int64_t known = builder_[count].number.integer;
+  if (builder_[count].form == Form::constant && known >= 0 && known <= most) {
+    return builder_.scalar(op, x, count);
+  }
+  const ExprId zero = builder_.constant(type, {});
+  const ExprId last = builder_.constant(type, {.integer = most});
+  const ExprId fits =
+      builder_.scalar(ScalarOp::eq, builder_.scalar(ScalarOp::bitwise_and, count, last), count);
+  const ExprId shifted =
+      builder_.scalar(op, x, builder_.scalar(ScalarOp::where, fits, count, last));
+  return op == ScalarOp::shift_right ? shifted
+                                     : builder_.scalar(ScalarOp::where, fits, shifted, zero);
 }
 
 ExprId ElementEmitter::concat(NodeId id, const Index& index, ExprId predicate) {
@@ -295,6 +349,8 @@ ExprId ElementEmitter::apply(NodeId id, const std::vector<ExprId>& operands, Exp
     result = builder_.cast(operands[0], node.dtype);
   } else if (node.op == ScalarOp::div) {
     result = divide(operands[0], operands[1]);
+  } else if (node.op == ScalarOp::shift_left || node.op == ScalarOp::shift_right) {
+    result = shift(node.op, operands[0], operands[1]);
   } else if (result == kNoExpr) {
     std::vector<ExprId> x = operands;
     x.resize(3, kNoExpr);
@@ -344,6 +400,16 @@ ExprId ElementEmitter::inherits_mask(const Node& guard, const std::vector<ExprId
   return inherits;
 }
 
+void ElementEmitter::check_lost_nans(NodeId id, const std::vector<ExprId>& operands,
+                                     ExprId predicate) {
+  const std::vector<NodeId>& nodes = graph_[id].operands;
+  for (const NodeId guard : context_.guards_at[id]) {
+    if (graph_[guard].guard.reason != GuardReason::lost_nan) continue;
+    check(guard, operands[std::ranges::find(nodes, graph_[guard].operands[0]) - nodes.begin()],
+          predicate);
+  }
+}
+
 void ElementEmitter::finish(NodeId id, ExprId value, const std::vector<ExprId>& operands,
                             ExprId predicate) {
   const Node& node = graph_[id];
@@ -351,6 +417,7 @@ void ElementEmitter::finish(NodeId id, ExprId value, const std::vector<ExprId>& 
     computed_.insert(id);
     builder_.label(value, graph_.source_of(id).name);
   }
+  if (!operands.empty()) check_lost_nans(id, operands, predicate);
   for (const NodeId at : context_.guards_at[id]) {
     const Node& guard = graph_[at];
     switch (guard.guard.reason) {
@@ -361,14 +428,8 @@ void ElementEmitter::finish(NodeId id, ExprId value, const std::vector<ExprId>& 
         check(at, value, builder_.conjoin(predicate, is_new));
         break;
       }
-      case GuardReason::lost_nan: {
-        if (operands.empty()) break;
-        const auto slot =
-            std::ranges::find(node.operands, guard.operands[0]) - node.operands.begin();
-        check(at, operands[slot], predicate);
-        break;
-      }
-      // An index is checked by `gather`, and an output where it is stored.
+      // These are checked by `check_lost_nans`, by `check_index`, and where an output is stored.
+      case GuardReason::lost_nan:
       case GuardReason::index:
       case GuardReason::output: break;
     }

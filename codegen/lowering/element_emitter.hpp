@@ -2,6 +2,7 @@
 // nodes become scalar ops, and the results of earlier kernels become loads.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <set>
 #include <unordered_map>
@@ -38,6 +39,27 @@ class ElementEmitter {
   ExprId value(NodeId id, const Index& index, ExprId predicate = ir::kNoExpr);
   /// Emits a map node and its guards, given the values of its operands.
   ExprId apply(NodeId id, const std::vector<ExprId>& operands, ExprId predicate = ir::kNoExpr);
+  /// Emits a gather and its guards, given the value of its index at `index`.
+  ExprId gather(NodeId id, const Index& index, ExprId given, ExprId predicate = ir::kNoExpr);
+  struct CheckedIndex {
+    ExprId index;    ///< Of type `index`. It is 0 where the given one is out of range.
+    ExprId outside;  ///< Whether it is.
+  };
+  /// Wraps an index of the gather or the scatter `id`, and emits the guard on its range.
+  CheckedIndex check_index(NodeId id, ExprId given, ExprId predicate = ir::kNoExpr);
+  /// Emits the guards on NaNs that `id` would hide, given the values of its operands.
+  void check_lost_nans(NodeId id, const std::vector<ExprId>& operands,
+                       ExprId predicate = ir::kNoExpr);
+
+  /// Gives the element of a reduction or a product at an index, under a predicate.
+  using AnchorEmitter = std::function<ExprId(NodeId, const Index&, ExprId)>;
+  /// For a matvec, which computes every node where it is needed: `anchors` is asked for the anchors
+  /// among them. The fused nodes of the earlier `group`, if that is not -1, are computed too.
+  void recompute(int group, AnchorEmitter anchors) {
+    recomputed_group_ = group;
+    anchors_ = std::move(anchors);
+  }
+
   /// Binds a fused node to its value at the kernel's current position, and emits its guards.
   void define(NodeId id, ExprId value);
   std::optional<ExprId> defined(NodeId id) const;
@@ -64,7 +86,8 @@ class ElementEmitter {
   ExprId load(NodeId id, const Index& index, ExprId predicate);
   /// Converts an index to a value of `dtype`, as for an iota or a size.
   ExprId position(const Affine& index, DType dtype);
-  ExprId gather(NodeId id, const Index& index, ExprId predicate);
+  ExprId update_slice(NodeId id, const Index& index, ExprId predicate);
+  ExprId shift(ir::ScalarOp op, ExprId x, ExprId count);
   ExprId concat(NodeId id, const Index& index, ExprId predicate);
   /// Emits `index >= 0`, as a constant where that can be decided.
   ExprId nonnegative(const Affine& index);
@@ -97,6 +120,8 @@ class ElementEmitter {
   std::set<NodeId> computed_;
   std::vector<ExprId> guards_;
   bool in_scores_ = false;
+  int recomputed_group_ = -1;
+  AnchorEmitter anchors_;
 };
 
 }  // namespace andon::codegen

@@ -32,8 +32,9 @@ ir::Dim dim_of(const Size& size, Shape& parameters) {
 int add_access(BuiltKernel& built, const SymbolicAccess& access, bool written) {
   ir::Access result{intern(built.buffers, access.buffer), dim_of(access.offset, built.parameters)};
   if (result.buffer == std::ssize(built.kernel.buffers)) {
-    built.kernel.buffers.push_back({.dtype = access.dtype, .written = written});
+    built.kernel.buffers.push_back({.dtype = access.dtype});
   }
+  built.kernel.buffers[result.buffer].written |= written;
   for (const Size& stride : access.strides) {
     result.strides.push_back(dim_of(stride, built.parameters));
   }
@@ -108,6 +109,13 @@ ExprId KernelBuilder::convert(ExprId x, Type type) {
   if (expr_[x].type == type) return x;
   return add(
       {.form = Form::scalar, .type = type, .op = ScalarOp::cast, .args = {x, kNoExpr, kNoExpr}});
+}
+
+ExprId KernelBuilder::bits_of(ExprId x) {
+  return add({.form = Form::scalar,
+              .type = Type::i32,
+              .op = ScalarOp::bitcast,
+              .args = {x, kNoExpr, kNoExpr}});
 }
 
 ExprId KernelBuilder::cast(ExprId x, DType dtype) {

@@ -130,6 +130,13 @@ LoopNest choose_loop_nest(Skeleton skeleton, const LoopVars& vars, const IndexUs
       nest.loops = at_least_one(arranger.merged(outer));
       nest.loops.push_back(arranger.with_role(AxisRole::reduced));
       return nest;
+    case Skeleton::scatter:
+    case Skeleton::sort:
+      nest.loops = arranger.merged(outer);
+      nest.loops.insert(nest.loops.end(), {arranger.with_role(AxisRole::source),
+                                           arranger.with_role(AxisRole::target)});
+      return nest;
+    case Skeleton::matvec: break;  // Its two loops are always the same.
     case Skeleton::matmul: {
       std::vector<int> m = arranger.with_role(AxisRole::m);
       std::vector<int> n = arranger.with_role(AxisRole::n);

@@ -25,6 +25,9 @@ enum class AxisRole : std::uint8_t {
   key,
   depth,
   value_depth,
+  // A scatter's or a sort's.
+  source,
+  target,
 };
 
 /// A loop over one axis of the domain, or over one factor of an axis that was split.

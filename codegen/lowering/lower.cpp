@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/lowering/group_results.hpp"
 #include "codegen/lowering/lower_group.hpp"
 #include "codegen/passes/passes.hpp"
 #include "support/strings.hpp"
@@ -12,17 +13,21 @@ namespace {
 using ir::BufferKind;
 using ir::NodeId;
 
-/// Whether anything needs a result of the group.
+/// Whether the group needs a kernel.
 bool has_work(const LowerContext& context, const Group& group) {
-  const auto is_wanted = [&](NodeId id) { return context.buffers.loaded_scratch(id) >= 0; };
-  return !group.sinks.empty() || std::ranges::any_of(group.fused, is_wanted) ||
-         std::ranges::any_of(group.producers, is_wanted);
+  return !group.is_merged &&
+         (has_results(context, group) || std::ranges::any_of(group.members, [&](int member) {
+            return has_results(context, context.fusion.groups[member]);
+          }));
 }
 
 bool is_product(Skeleton skeleton) {
   switch (skeleton) {
     case Skeleton::matmul:
+    case Skeleton::matvec:
     case Skeleton::attention: return true;
+    case Skeleton::scatter:
+    case Skeleton::sort:
     case Skeleton::map:
     case Skeleton::reduce:
     case Skeleton::scan: return false;
@@ -37,6 +42,7 @@ std::string_view unfused_reason(const Fusion& fusion, const Group& consumer, Nod
   const bool from_product = is_product(fusion.groups[assignment.group].skeleton);
   switch (consumer.skeleton) {
     case Skeleton::matmul:
+    case Skeleton::matvec:
     case Skeleton::attention:
       if (from_product) return "each product has a kernel of its own, but for attention's two";
       return "a product works on tiles, and this value is made a whole row at a time";
@@ -44,6 +50,8 @@ std::string_view unfused_reason(const Fusion& fusion, const Group& consumer, Nod
     case Skeleton::scan:
       if (from_product) return "a product gives its result in tiles, and this needs whole rows";
       return "the two kernels run along different rows";
+    case Skeleton::scatter:
+    case Skeleton::sort: return "a scatter or a sort moves elements, so it needs them all first";
     case Skeleton::map:
       return "it is read at other positions than those where it is made, or beside a later result";
   }
@@ -68,7 +76,9 @@ class StepBuilder {
       context_.buffers.mark_used(step.buffers[slot]);
       const ir::Buffer& buffer = context_.buffers[step.buffers[slot]];
       ir::KernelBuffer& own = built.kernel.buffers[slot];
-      own.constant = is_constant(buffer.kind);
+      // A graph with state mostly runs one row at a time, which reads the weights where they are.
+      // A packed copy for its few longer calls would double its memory.
+      own.constant = is_constant(buffer.kind) && graph_.updates.empty();
       own.aligned = buffer.aligned;
       own.label = buffer.kind == BufferKind::output ? graph_.outputs[buffer.port].name
                                                     : graph_.source_of(buffer.node).name;

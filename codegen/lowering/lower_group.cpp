@@ -1,8 +1,10 @@
 #include "codegen/lowering/lower_group.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "codegen/lowering/causal.hpp"
+#include "codegen/lowering/group_results.hpp"
 
 namespace andon::codegen {
 namespace {
@@ -27,7 +29,14 @@ LoopVars initial_loop_vars(const LowerContext& context, const Group& group) {
   Shape extents = group.domain;
   std::vector<AxisRole> roles(extents.size(), AxisRole::outer);
   switch (group.skeleton) {
-    case Skeleton::map: break;
+    case Skeleton::map:
+    case Skeleton::matvec: break;
+    case Skeleton::scatter:
+    case Skeleton::sort:
+      roles[group.axes[0]] = AxisRole::target;
+      roles.push_back(AxisRole::source);
+      extents.push_back(graph[graph[group.anchor()].operands.back()].shape[group.axes[0]]);
+      break;
     case Skeleton::reduce:
     case Skeleton::scan:
       for (const int axis : group.axes) roles[axis] = AxisRole::reduced;
@@ -63,13 +72,17 @@ class GroupLowering {
         group_(context.fusion.groups[group]),
         indices_(builder_, vars, nest.loops),
         elements_(context, group, builder_, indices_),
-        rank_(static_cast<int>(group_.domain.size())) {
+        rank_(static_cast<int>(group_.domain.size())),
+        results_(context, group_, elements_, indices_, point()) {
     switch (group_.skeleton) {
       case Skeleton::map: kernel_.body = ir::MapBody{store_hook()}; break;
       case Skeleton::reduce: lower_reduce(); break;
       case Skeleton::scan: lower_scan(); break;
       case Skeleton::matmul: lower_matmul(nest.transposed); break;
       case Skeleton::attention: lower_attention(); break;
+      case Skeleton::scatter: lower_scatter(); break;
+      case Skeleton::sort: lower_sort(); break;
+      case Skeleton::matvec: unhandled_enumerator();
     }
   }
 
@@ -101,26 +114,11 @@ class GroupLowering {
  private:
   Affine at(int dim) const { return indices_.position(dim); }
 
-  /// The index, in a value of this shape and index map, of the element at the kernel's current
-  /// position.
-  Index index_in(IndexMap index_map, const Shape& shape) {
+  /// The kernel's current position in the group's domain.
+  Index point() const {
     Index index;
-    Shape from = group_.domain;
-    if (index_map.permutation == 0) {
-      for (int dim = 0; dim < rank_; ++dim) {
-        if (index_map.per_row && std::ranges::count(group_.axes, dim) > 0) from[dim] = 1;
-        index.push_back(from[dim] == 1 ? Affine{} : at(dim));
-      }
-    } else {
-      const Permutation& permutation = group_.permutations[index_map.permutation - 1];
-      const Index before = index_in({permutation.parent, index_map.per_row}, permutation.shape);
-      from.clear();
-      for (const int axis : permutation.axes) {
-        index.push_back(before[axis]);
-        from.push_back(permutation.shape[axis]);
-      }
-    }
-    return indices_.space().reshape(index, from, shape);
+    for (int dim = 0; dim < rank_; ++dim) index.push_back(at(dim));
+    return index;
   }
 
   /// Emits an element of a product's operand: in the current batch, at the positions along the
@@ -139,55 +137,6 @@ class GroupLowering {
   /// A hook that gives `value`, and runs the guards that were emitted since the last hook.
   Hook hook(ExprId value) { return {value, elements_.take_guards()}; }
 
-  /// The value of a node at the kernel's current position.
-  ExprId current_value(NodeId id, IndexMap index_map) {
-    const auto defined = elements_.defined(id);
-    return defined ? *defined : elements_.value(id, index_in(index_map, graph_[id].shape));
-  }
-
-  void emit_fused(NodeId id) {
-    const Node& node = graph_[id];
-    const IndexMap index_map = context_.fusion.assignments[id].index_map;
-    if (ir::is_view(node.kind)) {
-      elements_.define(id, current_value(node.operands[0],
-                                         context_.fusion.assignments[node.operands[0]].index_map));
-      return;
-    }
-    std::vector<ExprId> operands;
-    operands.reserve(node.operands.size());
-    for (const NodeId operand : node.operands) {
-      operands.push_back(current_value(operand, index_map));
-    }
-    elements_.define(id, elements_.apply(id, operands));
-  }
-
-  void store(int buffer, ExprId value, IndexMap index_map) {
-    const Node& node = graph_[context_.buffers[buffer].node];
-    const Affine offset = linear(index_in(index_map, node.shape), context_.buffers[buffer].strides);
-    (index_map.per_row ? row_stores_ : stores_)
-        .push_back(indices_.store({buffer, node.dtype}, offset, value));
-  }
-
-  /// Emits the sinks, and the stores of the values that later kernels load.
-  void store_results() {
-    for (const Sink& sink : group_.sinks) {
-      const ExprId value = current_value(sink.value, sink.value_map);
-      NodeId guard = sink.guard;
-      if (sink.output >= 0) {
-        store(context_.buffers.of_output(sink.output), value, sink.output_map);
-        guard = context_.output_guards[sink.output];
-      }
-      if (guard != ir::kNoNode) elements_.check(guard, value);
-    }
-    for (const auto* members : {&group_.fused, &group_.producers}) {
-      for (const NodeId id : *members) {
-        const int buffer = context_.buffers.loaded_scratch(id);
-        const IndexMap index_map = context_.fusion.assignments[id].index_map;
-        if (buffer >= 0) store(buffer, current_value(id, index_map), index_map);
-      }
-    }
-  }
-
   /// The hook that computes the fused nodes from the anchor's `result`, and does every store. A map
   /// has no anchor.
   Hook store_hook(ExprId result = kNoExpr) {
@@ -195,12 +144,11 @@ class GroupLowering {
       if (id == group_.anchor()) {
         elements_.define(id, result);
       } else {
-        emit_fused(id);
+        results_.emit_fused(id);
       }
     }
-    store_results();
-    append(stores_, elements_.take_guards());
-    return {.effects = stores_};
+    results_.store_results();
+    return results_.take_stores();
   }
 
   /// The first pass over the row in which every stage result that `id` needs is available.
@@ -229,7 +177,7 @@ class GroupLowering {
 
   void add_stage(ir::ReduceBody& body, NodeId id) {
     const Node& node = graph_[id];
-    const ExprId term = current_value(node.operands[0], {});
+    const ExprId term = results_.current_value(node.operands[0], {});
     ir::Stage stage{node.reduction, {term}, first_pass(body, term)};
     if (!body.stages.empty()) stage.pass = std::max(stage.pass, body.stages.back().pass);
     if (node.reduction == ir::Reduction::sum) stage.max_stage = max_stage(body, term);
@@ -265,12 +213,12 @@ class GroupLowering {
       if (graph_[id].kind == NodeKind::reduce) {
         add_stage(body, id);
       } else {
-        emit_fused(id);
+        results_.emit_fused(id);
       }
     }
-    store_results();
-    body.per_row.effects = row_stores_;
-    body.per_element.effects = stores_;
+    results_.store_results();
+    body.per_row.effects = results_.row_stores();
+    body.per_element.effects = results_.element_stores();
     for (const ExprId guard : elements_.take_guards()) {
       hook_for(body, guard).effects.push_back(guard);
     }
@@ -279,7 +227,7 @@ class GroupLowering {
 
   void lower_scan() {
     const Node& node = graph_[group_.anchor()];
-    ir::ScanBody body{hook(current_value(node.operands[0], {}))};
+    ir::ScanBody body{hook(results_.current_value(node.operands[0], {}))};
     body.store =
         store_hook(builder_.result(ir::ScanBody::kResult, ir::compute_type(node.dtype),
                                    indices_.axes_with({AxisRole::outer, AxisRole::reduced})));
@@ -354,6 +302,71 @@ class GroupLowering {
     kernel_.body = std::move(body);
   }
 
+  /// Emits an element of a scatter's or a sort's operand, at the source position.
+  ExprId source_element(NodeId id) {
+    Index index = point();
+    index[group_.axes[0]] = at(rank_);
+    return elements_.value(id, index);
+  }
+
+  void lower_scatter() {
+    const NodeId id = group_.anchor();
+    const Node& node = graph_[id];
+    const Sink sink = group_.sinks.empty() ? Sink{} : group_.sinks[0];
+    ir::ScatterBody body;
+    const auto [target, outside] = elements_.check_index(id, source_element(node.operands[1]));
+    body.index = hook(builder_.scalar(ScalarOp::where, outside, builder_.size(-1), target));
+    body.value = hook(source_element(node.operands[2]));
+    if (sink.write < 0) body.initial = hook(elements_.value(node.operands[0], point()));
+    if (node.adds) body.current = hook(elements_.value(id, point()));
+
+    const ExprId result = builder_.result(ir::ScatterBody::kResult, ir::compute_type(node.dtype),
+                                          indices_.axes_with({AxisRole::outer, AxisRole::target}));
+    elements_.define(id, result);
+    results_.store(context_.buffers.of_node(id), result, {});
+    // This also tests values that a later source replaces. The diagnosis dismisses those alarms.
+    if (sink.output >= 0 && context_.output_guards[sink.output] != ir::kNoNode) {
+      elements_.check(context_.output_guards[sink.output], result);
+    }
+    body.store = results_.take_stores();
+    kernel_.body = std::move(body);
+  }
+
+  /// A signed integer that ascends as `x` does, is equal for 0 and -0, and is largest for NaN.
+  ExprId ascending_key(ExprId x, DType dtype) {
+    if (dtype == boolean) return builder_.convert(x, ir::Type::i32);
+    if (!is_float(dtype)) return x;
+    const auto number = [&](std::int64_t value) {
+      return builder_.constant(ir::Type::i32, {.integer = value});
+    };
+    constexpr std::int64_t kInfinityBits = 0x7f800000;
+    const ExprId largest = number(std::numeric_limits<std::int32_t>::max());
+    const ExprId bits = builder_.bits_of(builder_.cast(x, dtype));
+    const ExprId magnitude = builder_.scalar(ScalarOp::bitwise_and, bits, largest);
+    const ExprId key =
+        builder_.scalar(ScalarOp::where, builder_.scalar(ScalarOp::lt, bits, number(0)),
+                        builder_.scalar(ScalarOp::neg, magnitude), magnitude);
+    return builder_.scalar(ScalarOp::where,
+                           builder_.scalar(ScalarOp::gt, magnitude, number(kInfinityBits)), largest,
+                           key);
+  }
+
+  void lower_sort() {
+    const Node& node = graph_[group_.anchor()];
+    const ExprId x = source_element(node.operands[0]);
+    elements_.check_lost_nans(group_.anchor(), {x});
+    ExprId key = ascending_key(x, graph_[node.operands[0]].dtype);
+    if (node.descending) {
+      key = builder_.scalar(ScalarOp::bitwise_xor, key,
+                            builder_.constant(builder_[key].type, {.integer = -1}));
+    }
+    ir::SortBody body{hook(key)};
+    body.store =
+        store_hook(builder_.result(ir::SortBody::kResult, ir::Type::i64,
+                                   indices_.axes_with({AxisRole::outer, AxisRole::target})));
+    kernel_.body = std::move(body);
+  }
+
   LowerContext& context_;
   const ir::Graph& graph_;
   const Group& group_;
@@ -361,10 +374,9 @@ class GroupLowering {
   IndexEmitter indices_;
   ElementEmitter elements_;
   int rank_;
+  GroupResults results_;
   ir::Kernel kernel_;
   std::optional<Size> causal_offset_;
-  std::vector<ExprId> stores_;
-  std::vector<ExprId> row_stores_;
   std::vector<ExprId> right_;  // The values and effects of the right operands' hooks.
 };
 
@@ -372,6 +384,7 @@ class GroupLowering {
 
 LoweredGroup lower_group(LowerContext& context, int group) {
   const Group& members = context.fusion.groups[group];
+  if (members.skeleton == Skeleton::matvec) return lower_matvec(context, group);
   LoopVars vars = initial_loop_vars(context, members);
   IndexUsage usage;
   // Lower with one axis for each loop variable, and split a variable, until no split removes a

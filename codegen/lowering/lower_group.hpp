@@ -14,5 +14,7 @@ struct LoweredGroup {
 
 /// Every later group must have been lowered already, with the buffers that it reads marked as used.
 LoweredGroup lower_group(LowerContext& context, int group);
+/// What `lower_group` does for a matvec, whose kernel serves several groups.
+LoweredGroup lower_matvec(LowerContext& context, int group);
 
 }  // namespace andon::codegen

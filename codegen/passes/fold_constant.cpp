@@ -72,6 +72,9 @@ class Folder {
       case NodeKind::reshape:
       case NodeKind::broadcast:
       case NodeKind::gather:
+      case NodeKind::update_slice:
+      case NodeKind::scatter:
+      case NodeKind::argsort:
       case NodeKind::concat:
       case NodeKind::scan:
       case NodeKind::contract:

@@ -27,6 +27,9 @@ bool is_stored_leaf(NodeKind kind) {
     case NodeKind::slice:
     case NodeKind::map:
     case NodeKind::gather:
+    case NodeKind::update_slice:
+    case NodeKind::scatter:
+    case NodeKind::argsort:
     case NodeKind::concat:
     case NodeKind::reduce:
     case NodeKind::scan:

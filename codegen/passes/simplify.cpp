@@ -42,8 +42,9 @@ std::size_t hash_of(const Node& node) {
 
 bool same_value(const Node& a, const Node& b) {
   return a.kind == b.kind && a.dtype == b.dtype && a.operands == b.operands && a.op == b.op &&
-         a.reduction == b.reduction && a.wraps == b.wraps && a.axes == b.axes &&
-         a.steps == b.steps && a.name == b.name && a.shape == b.shape && a.sizes == b.sizes &&
+         a.reduction == b.reduction && a.wraps == b.wraps && a.adds == b.adds &&
+         a.descending == b.descending && a.axes == b.axes && a.steps == b.steps &&
+         a.name == b.name && a.shape == b.shape && a.sizes == b.sizes &&
          (a.data == b.data || *a.data == *b.data);
 }
 
@@ -123,6 +124,9 @@ class Simplifier {
       case NodeKind::slice: return rewrite_view(node);
       case NodeKind::map: return rewrite_map(node);
       case NodeKind::concat: return rewrite_concat(node);
+      case NodeKind::update_slice:
+      case NodeKind::scatter:
+        return is_empty(graph_[node.operands.back()]) ? node.operands[0] : kNoNode;
       case NodeKind::reduce:
       case NodeKind::scan:
       case NodeKind::contract: return rewrite_reduction(node);
@@ -131,6 +135,7 @@ class Simplifier {
       case NodeKind::constant:
       case NodeKind::size:
       case NodeKind::iota:
+      case NodeKind::argsort:
       case NodeKind::gather:
       case NodeKind::guard: return kNoNode;
     }
@@ -294,6 +299,7 @@ class Simplifier {
 ir::Graph without_dead_nodes(ir::Graph graph) {
   std::vector<bool> live(graph.nodes.size());
   for (const ir::Output& output : graph.outputs) live[output.node] = true;
+  for (const ir::Update& update : graph.updates) live[update.node] = true;
   for (NodeId id = graph.size(); id-- > 0;) {
     const NodeKind kind = graph[id].kind;
     if (kind == NodeKind::input || kind == NodeKind::weight || kind == NodeKind::guard) {

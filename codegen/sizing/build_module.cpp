@@ -13,7 +13,8 @@ ir::ModuleBuffer module_buffer(const ir::Graph& graph, const ir::Buffer& buffer,
                                const SizedBuffer& sized) {
   const ir::Node& node = graph[buffer.node];
   switch (buffer.kind) {
-    case ir::BufferKind::input: return {ir::Memory::input, buffer.port, 0, sized.bytes, node.name};
+    case ir::BufferKind::input:
+      return {ir::Memory::input, buffer.port, 0, sized.bytes, node.name, nullptr, buffer.updated};
     case ir::BufferKind::weight:
       return {ir::Memory::weight, buffer.port, 0, sized.bytes, node.name};
     case ir::BufferKind::constant:

@@ -11,7 +11,7 @@ constexpr int kArena = -1;
 
 /// A range of bytes that a dispatch reads or writes.
 struct Use {
-  int memory = kArena;  ///< Or the buffer's number, for an output.
+  int memory = kArena;  ///< Or the buffer's number, for an output or an updated input.
   std::int64_t begin = 0;
   std::int64_t end = 0;
   bool writes = false;
@@ -21,14 +21,14 @@ bool conflict(const Use& a, const Use& b) {
   return (a.writes || b.writes) && a.memory == b.memory && a.begin < b.end && b.begin < a.end;
 }
 
-/// Inputs, weights and constants are left out, since nothing writes them.
+/// Other inputs, weights and constants are left out, since nothing writes them.
 void list_uses(const ir::Module& module, const ir::Dispatch& dispatch, std::vector<Use>& uses) {
   uses.clear();
   for (const auto& [number, written] : dispatch.buffers) {
     const ir::ModuleBuffer& buffer = module.buffers[number];
     if (buffer.memory == ir::Memory::arena) {
       uses.push_back({kArena, buffer.offset, buffer.offset + buffer.bytes, written});
-    } else if (buffer.memory == ir::Memory::output) {
+    } else if (buffer.memory == ir::Memory::output || buffer.updated) {
       uses.push_back({number, 0, buffer.bytes, written});
     }
   }

@@ -22,14 +22,21 @@ double magnitude(std::int64_t value) { return std::abs(static_cast<double>(value
 
 /// The axis that a kernel sums over, which may be empty when there is still something to store.
 /// -1 when there is none.
-int summed_axis(const Kernel& kernel) {
+int summed_axis(const Kernel& kernel, Parameters parameters) {
   return match(
       kernel.body, [](const ir::MapBody&) { return -1; }, [](const ir::ScanBody&) { return -1; },
       [&](const ir::ReduceBody& rows) {
         return rows.per_row.effects.empty() ? -1 : kernel.rank() - 1;
       },
       [&](const ir::MatmulBody&) { return ir::MatmulAxes(kernel).k; },
-      [&](const ir::AttentionBody&) { return ir::AttentionAxes(kernel).key; });
+      [&](const ir::AttentionBody&) { return ir::AttentionAxes(kernel).key; },
+      [](const ir::MatvecBody&) { return -1; }, [](const ir::SortBody&) { return -1; },
+      [&](const ir::ScatterBody& body) {
+        // With no targets, the sources' indices must still be found to be out of range.
+        const ir::SourceTargetAxes axes(kernel);
+        const bool has_sources = kernel.extents[axes.source].in(parameters) > 0;
+        return has_sources || body.initial.value == ir::kNoExpr ? axes.target : axes.source;
+      });
 }
 
 /// A skeleton numbers its work by the product of the extents of this many leading axes.
@@ -39,12 +46,16 @@ int numbered_axes(const Kernel& kernel) {
       [&](const ir::ScanBody&) { return kernel.rank(); },
       [&](const ir::ReduceBody&) { return kernel.rank(); },
       [&](const ir::MatmulBody&) { return ir::MatmulAxes(kernel).k; },
-      [&](const ir::AttentionBody&) { return ir::AttentionAxes(kernel).key; });
+      [&](const ir::AttentionBody&) { return ir::AttentionAxes(kernel).key; },
+      [](const ir::MatvecBody&) { return 1; },
+      [&](const ir::ScatterBody&) { return ir::SourceTargetAxes(kernel).target; },
+      [&](const ir::SortBody&) { return ir::SourceTargetAxes(kernel).target; });
 }
 
 bool is_idle(const Kernel& kernel, Parameters parameters) {
   for (int axis = 0; axis < kernel.rank(); ++axis) {
-    if (axis != summed_axis(kernel) && kernel.extents[axis].in(parameters) == 0) return true;
+    if (axis != summed_axis(kernel, parameters) && kernel.extents[axis].in(parameters) == 0)
+      return true;
   }
   return false;
 }
@@ -58,6 +69,8 @@ double index_bound(const Kernel& kernel, Parameters parameters, const ir::Instr&
   // A cast gives a gather's index, which is then clamped by a minimum. Counting the cast as 0 makes
   // that minimum's bound, a + b, equal to the limit that it clamps to.
   if (instr.op == ir::ScalarOp::cast) return 0;
+  if (instr.op == ir::ScalarOp::where)
+    return std::max(bounds[instr.args[1]], bounds[instr.args[2]]);
   const double a = bounds[instr.args[0]];
   const double b = bounds[instr.args[1]];
   if (instr.op == ir::ScalarOp::quotient) return a / std::max(b, 1.0);

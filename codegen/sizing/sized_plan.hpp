@@ -40,7 +40,9 @@ struct Sizing {
   SizeValues sizes;
   int threads = 1;
   std::optional<Tiling> tiling{};  ///< Forced on every matmul kernel.
-  bool keep_scratch = false;       ///< No memory is reused, so that every result outlives the run.
+  /// For a diagnosis: no memory is reused, so that every result outlives the run, and no input is
+  /// changed.
+  bool keep_scratch = false;
 };
 
 /// Evaluates the shapes of the buffers and the parameters of the steps.

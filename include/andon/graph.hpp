@@ -91,6 +91,10 @@ class Graph {
   /// 0, 1, ..., size - 1.
   Value arange(const Size& size, DType dtype = i64, Location at = Location::current());
   void output(std::string name, const Value& value, Guarding guarding = guarded);
+  /// Each call leaves `value` in the caller's tensor for `input`, and a call that is stopped leaves
+  /// it as it was. When `value` is made from `input` by `update_slice` or a scatter, only the
+  /// changed elements are written, and guarded. In the graph, `input` remains the old value.
+  void update(const Value& input, const Value& value, Guarding guarding = guarded);
 
   /// For front ends: ops added from now on carry `source` in place of the C++ caller's line.
   /// An empty `op` leaves each op its own name, and `{}` returns to the default.
@@ -99,6 +103,8 @@ class Graph {
   std::vector<Port> inputs() const;
   std::vector<Port> weights() const;
   std::vector<Port> outputs() const;
+  /// The inputs that a call changes.
+  std::vector<Port> updates() const;
   /// The values that were given to `weight`.
   TensorMap weight_values() const;
 

@@ -24,7 +24,8 @@ struct OpInfo {
   std::vector<std::string_view> attributes{};
   /// In Python's syntax: "softmax(x: Value, axis: int = -1)". The parameters of type Value, Operand
   /// or Sequence[Value] are the operands, and the rest are attributes. `apply` fills in an
-  /// attribute's default, but not an operand's.
+  /// attribute's default, but not an operand's. An attribute of type `Dimension | Value` is
+  /// passed as one more operand when it is a tensor.
   std::string_view signature{};
   std::string_view doc{};  ///< What it computes, in a few sentences.
 };

@@ -1,12 +1,12 @@
 // The ops. They broadcast, and are named, as in NumPy. Mixed tensor types are an error.
 #pragma once
 
+#include <concepts>
 #include <initializer_list>
 #include <optional>
 #include <vector>
 
 #include "andon/graph.hpp"
-#include <concepts>
 
 namespace andon {
 
@@ -31,6 +31,10 @@ Value round(const Operand& x);
 Value bitwise_and(const Operand& a, const Operand& b);
 Value bitwise_or(const Operand& a, const Operand& b);
 Value bitwise_xor(const Operand& a, const Operand& b);
+/// `shift_right` keeps the sign. A count that is negative, or the type's width or more, shifts
+/// every bit out.
+Value shift_left(const Operand& a, const Operand& b);
+Value shift_right(const Operand& a, const Operand& b);
 
 Value exp(const Operand& x);
 Value log(const Operand& x);
@@ -138,6 +142,27 @@ Value take(const Operand& x, const Operand& indices, std::optional<int> axis = {
            NegativeIndex negative = NegativeIndex::wrap);
 Value take_along_axis(const Operand& x, const Operand& indices, int axis = -1,
                       NegativeIndex negative = NegativeIndex::wrap);
+
+/// `x`, with `values` in place of its elements from `start` on along `axis`. `start` is a size, or
+/// an integer tensor of rank 0. Like every op it gives a new value; see Graph::update.
+Value update_slice(const Operand& x, const Operand& values, int axis, const Operand& start);
+/// `x`, with `values` at `indices` along `axis`, as NumPy's put_along_axis. Of equal indices the
+/// last wins. `scatter_add` adds the values in their order, so every run gives the same bits.
+Value scatter(const Operand& x, const Operand& indices, const Operand& values, int axis,
+              NegativeIndex negative = NegativeIndex::wrap);
+Value scatter_add(const Operand& x, const Operand& indices, const Operand& values, int axis,
+                  NegativeIndex negative = NegativeIndex::wrap);
+
+/// The i64 indices that sort `x`: stable, with NaN as the largest. `count` keeps the first few.
+Value argsort(const Operand& x, int axis = -1, bool descending = false,
+              const std::optional<Size>& count = {});
+Value sort(const Operand& x, int axis = -1, bool descending = false);
+/// The `k` largest elements, largest first. Their indices are `argsort(x, axis, true, k)`.
+Value top_k(const Operand& x, const Size& k, int axis = -1);
+
+/// f32 in [0, 1), from an i64 `seed` of rank 0. The same seed gives the same bits on every device.
+Value random_uniform(const Operand& seed, const Shape& shape);
+Value random_normal(const Operand& seed, const Shape& shape);
 
 /// exp(x - m).
 Value exp_sub(const Operand& x, const Operand& m);

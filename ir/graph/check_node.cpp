@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/types/dtype.hpp"
 #include "ir/types/size_algebra.hpp"
 #include "support/limits.hpp"
 #include "support/strings.hpp"
@@ -18,6 +19,8 @@ bool has_operand_count(const Node& node) {
   const auto count = std::ssize(node.operands);
   switch (node.kind) {
     case NodeKind::map: return info(node.op).in_graph && count == info(node.op).arity;
+    case NodeKind::scatter: return count == 3;
+    case NodeKind::update_slice:
     case NodeKind::gather:
     case NodeKind::contract: return count == 2;
     case NodeKind::concat: return count >= 1;
@@ -32,6 +35,7 @@ bool has_operand_count(const Node& node) {
     case NodeKind::broadcast:
     case NodeKind::slice:
     case NodeKind::reduce:
+    case NodeKind::argsort:
     case NodeKind::scan: return count == 1;
   }
   unhandled_enumerator();
@@ -87,6 +91,29 @@ Problem check_gather(const Node& node, const Node& x, const Node& indices) {
   return unless(is_integer(indices.dtype) && indices.shape == node.shape &&
                     equal_but_for(x.shape, indices.shape, node.axes[0]),
                 "the indices must be integers that match the other axes");
+}
+
+/// The rule that `update_slice` and `scatter` share.
+Problem check_changed_copy(const Node& node, const Node& x, const Node& values) {
+  if (node.axes.size() != 1) return "it takes one axis";
+  return unless(x.shape == node.shape && values.dtype == node.dtype &&
+                    equal_but_for(values.shape, node.shape, node.axes[0]),
+                "the values must match the type and the other axes");
+}
+
+Problem check_scatter(const Node& node, const Node& x, const Node& indices, const Node& values) {
+  if (const Problem problem = check_changed_copy(node, x, values)) return problem;
+  if (node.adds && (node.dtype == boolean || is_narrow_float(node.dtype))) {
+    return "it adds only f32 and integers";
+  }
+  return unless(is_integer(indices.dtype) && indices.shape == values.shape,
+                "the indices must be integers in the values' shape");
+}
+
+Problem check_argsort(const Node& node, const Node& x) {
+  if (node.axes.size() != 1) return "it takes one axis";
+  return unless(node.dtype == i64 && equal_but_for(x.shape, node.shape, node.axes[0]),
+                "it gives i64, and keeps the other axes");
 }
 
 Problem check_scan(const Node& node, const Node& x) {
@@ -146,7 +173,8 @@ Problem check_guard(const Graph& graph, const Node& node, const Node& x) {
   const Guard& guard = node.guard;
   if (x.shape != node.shape) return "the shape changes";
   if (guard.reason == GuardReason::index) {
-    return unless(x.kind == NodeKind::gather, "an index guard needs a gather");
+    return unless(x.kind == NodeKind::gather || x.kind == NodeKind::scatter,
+                  "an index guard needs a gather or a scatter");
   }
   if (guard.reason == GuardReason::lost_nan) {
     return unless(std::ranges::count(graph[node.operands[1]].operands, node.operands[0]) > 0,
@@ -158,8 +186,8 @@ Problem check_guard(const Graph& graph, const Node& node, const Node& x) {
 /// The rule of the node's own primitive. Its operands are known to exist.
 Problem check_primitive(const Graph& graph, const Node& node) {
   const auto operand = [&](int i) -> const Node& { return graph[node.operands[i]]; };
-  const bool keeps_type =
-      !is_leaf(node.kind) && node.kind != NodeKind::map && node.kind != NodeKind::contract;
+  const bool keeps_type = !is_leaf(node.kind) && node.kind != NodeKind::map &&
+                          node.kind != NodeKind::contract && node.kind != NodeKind::argsort;
   if (keeps_type && operand(0).dtype != node.dtype) return "the result has another type";
   switch (node.kind) {
     case NodeKind::input:
@@ -176,6 +204,11 @@ Problem check_primitive(const Graph& graph, const Node& node) {
     case NodeKind::map: return check_map(graph, node);
     case NodeKind::gather: return check_gather(node, operand(0), operand(1));
     case NodeKind::concat: return check_concat(graph, node);
+    case NodeKind::update_slice:
+      return node.sizes.size() != 1 ? "it takes one start"
+                                    : check_changed_copy(node, operand(0), operand(1));
+    case NodeKind::scatter: return check_scatter(node, operand(0), operand(1), operand(2));
+    case NodeKind::argsort: return check_argsort(node, operand(0));
     case NodeKind::reduce: return check_reduce(node, operand(0));
     case NodeKind::scan: return check_scan(node, operand(0));
     case NodeKind::contract: return check_contract(node, operand(0), operand(1));

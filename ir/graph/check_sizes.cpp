@@ -45,6 +45,17 @@ void check_slice(const Graph& graph, const Node& node, const SizeValues& sizes) 
   }
 }
 
+/// Checks that `count` elements from `start` lie within an axis of `whole`.
+void check_range(const Graph& graph, const Node& node, const Size& start, const Size& count,
+                 const Shape& whole, const SizeValues& sizes) {
+  const int axis = node.axes[0];
+  if (start.evaluate(sizes) < 0 || (start + count).evaluate(sizes) > whole[axis].evaluate(sizes)) {
+    refuse(graph, node.source,
+           cat(count, " elements from ", start, " are not all within axis ", axis, " of ", whole,
+               with_values({start, count, whole[axis]}, sizes)));
+  }
+}
+
 }  // namespace
 
 void check_sizes(const Graph& graph, const SizeValues& sizes) {
@@ -64,6 +75,12 @@ void check_sizes(const Graph& graph, const SizeValues& sizes) {
     }
     const std::int64_t count = element_count(node.shape, sizes);
     if (node.kind == NodeKind::slice && count > 0) check_slice(graph, node, sizes);
+    if (node.kind == NodeKind::update_slice) {
+      check_range(graph, node, node.sizes[0], graph[node.operands[1]].shape[node.axes[0]],
+                  node.shape, sizes);
+    } else if (node.kind == NodeKind::argsort) {
+      check_range(graph, node, 0, node.shape[node.axes[0]], graph[node.operands[0]].shape, sizes);
+    }
     if (node.kind != NodeKind::reshape) continue;
     if (const Shape& from = graph[node.operands[0]].shape; element_count(from, sizes) != count) {
       refuse(graph, node.source,

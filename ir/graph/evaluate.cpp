@@ -1,4 +1,5 @@
 // The exact value of each scalar op, for constant folding and for the reference interpreter.
+#include <algorithm>
 #include <cmath>
 
 #include "ir/graph/scalar_op.hpp"
@@ -61,6 +62,7 @@ Number evaluate(ScalarOp op, DType operand, DType result, std::span<const Number
   const auto x = static_cast<std::uint64_t>(i);
   const auto y = static_cast<std::uint64_t>(j);
 
+  const auto width = static_cast<std::uint64_t>(size_of(operand)) * 8;
   const auto real = [](double value) { return Number{.real = value}; };
   const auto flag = [](bool value) { return Number{.integer = value ? 1 : 0}; };
   const auto integer = [&](std::uint64_t value) {
@@ -87,6 +89,8 @@ Number evaluate(ScalarOp op, DType operand, DType result, std::span<const Number
     case bitwise_and: return integer(x & y);
     case bitwise_or: return integer(x | y);
     case bitwise_xor: return integer(x ^ y);
+    case shift_left: return integer(y < width ? x << y : 0);
+    case shift_right: return integer(static_cast<std::uint64_t>(i >> std::min(y, width - 1)));
     case exp: return real(std::exp(a));
     case log: return real(std::log(a));
     case sqrt: return real(std::sqrt(a));
@@ -110,8 +114,6 @@ Number evaluate(ScalarOp op, DType operand, DType result, std::span<const Number
     case cast: return convert(operands[0], operand, result);
     case fma:
     case quotient:
-    case shift_left:
-    case shift_right:
     case bitcast: fail(ErrorKind::internal, "internal error: a graph can't hold ", info(op).name);
   }
   unhandled_enumerator();

@@ -63,10 +63,16 @@ Graph with_nodes(const Graph& graph, std::vector<Node> nodes, const std::vector<
                .inputs = graph.inputs,
                .weights = graph.weights,
                .outputs = graph.outputs,
-               .requirements = graph.requirements};
+               .requirements = graph.requirements,
+               .updates = graph.updates,
+               .writes = graph.writes};
   for (NodeId& id : result.inputs) id = renamed[id];
   for (NodeId& id : result.weights) id = renamed[id];
   for (Output& output : result.outputs) output.node = renamed[output.node];
+  for (Update& update : result.updates) update.node = renamed[update.node];
+  for (Write& write : result.writes) {
+    if (write.in_place != kNoNode) write.in_place = renamed[write.in_place];
+  }
   return result;
 }
 

@@ -26,13 +26,14 @@ enum class GuardReason : std::uint8_t {
   user,
   /// Checks operand 0 as it is stored in the graph's output number `output`.
   output,
-  /// Operand 1 is a comparison or a cast to an integer, which would turn a NaN into an ordinary
+  /// Operand 1 is a comparison, a sort or a cast to an integer, which would turn a NaN into an
+  /// ordinary
   /// value. Checks the elements of operand 0 that it reads.
   lost_nan,
   /// Operand 0 is a map that may pass a mask's -Inf on to an output. Checks that it creates no
   /// infinity of its own.
   made_inf,
-  /// Operand 0 is a gather. Checks that its indices are in range, in every guard mode.
+  /// Operand 0 is a gather or a scatter. Checks that its indices are in range, in every guard mode.
   index,
 };
 
@@ -57,7 +58,9 @@ struct Node {
   // Attributes. NodeKind says which of them each primitive uses.
   ScalarOp op = ScalarOp::add;
   Reduction reduction = Reduction::sum;
-  bool wraps = true;  ///< Whether a gather's negative indices count from the end.
+  bool wraps = true;  ///< Whether negative indices count from the end.
+  bool adds = false;
+  bool descending = false;
   Guard guard{};
   std::vector<int> axes{};
   Shape sizes{};
@@ -76,6 +79,33 @@ struct Output {
   std::string name;
   NodeId node = kNoNode;
   bool guarded = true;
+  /// For a hidden output, the entry of Graph::writes that it serves. Those follow the user's own.
+  int write = -1;
+};
+
+/// A call leaves the value of `node` in the input at position `input`.
+struct Update {
+  int input = 0;
+  NodeId node = kNoNode;
+  bool guarded = true;
+};
+
+/// One part of an update: a slice, scattered elements, or the whole input. See
+/// codegen/passes/updates.hpp.
+struct Write {
+  int input = 0;
+  /// The node whose value the input holds after this write, if the write is made in place while the
+  /// call runs. kNoNode if it waits until the call has passed.
+  NodeId in_place = kNoNode;
+  int axis = -1;
+  Size start{};       ///< Of a slice.
+  bool wraps = true;  ///< As Node::wraps, for a scatter.
+  // Positions among the outputs, or -1.
+  int indices = -1;  ///< A scatter's indices.
+  int values = -1;   ///< What the written elements become.
+  int saved = -1;    ///< What they were, for a write in place.
+
+  bool is_whole() const { return axis < 0; }
 };
 
 /// A fact about sizes that could not be proved while building, and that each call checks.
@@ -95,6 +125,9 @@ struct Graph {
   std::vector<Output> outputs;
   std::vector<Requirement> requirements;
   TensorMap weight_values;
+  std::vector<Update> updates;
+  /// How the updates are carried out. A plan of a graph that has none changes no input.
+  std::vector<Write> writes;
 
   /// State that is needed only while ops are being added.
   struct Building {

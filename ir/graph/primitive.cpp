@@ -20,6 +20,9 @@ constexpr PrimitiveTraits primitive_row(NodeKind kind) {
     case NodeKind::map: return {kind, "map", "map", elementwise};
     case NodeKind::gather: return {kind, "gather", "take", indexing};
     case NodeKind::concat: return {kind, "concat", "concat", indexing};
+    case NodeKind::update_slice: return {kind, "update_slice", "update_slice", indexing};
+    case NodeKind::scatter: return {kind, "scatter", "scatter", loop};
+    case NodeKind::argsort: return {kind, "argsort", "argsort", loop};
     case NodeKind::reduce: return {kind, "reduce", "reduce", loop};
     case NodeKind::scan: return {kind, "cumsum", "cumsum", loop};
     case NodeKind::contract: return {kind, "matmul", "matmul", loop};

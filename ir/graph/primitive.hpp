@@ -22,10 +22,18 @@ enum class NodeKind : std::uint8_t {
   map,        ///< Applies the scalar `op` to operands that all have this node's shape.
   gather,     ///< NumPy's take_along_axis(x, indices, `axes[0]`), without broadcasting.
   concat,     ///< Joins the operands along `axes[0]`.
-  reduce,     ///< Applies `reduction` over the sorted `axes`, which are kept with size 1.
-  scan,       ///< The inclusive running sum along `axes[0]`.
-  contract,   ///< [batch..., m, k] times [batch..., k, n], of one float type, to any float type.
-  guard,      ///< Checks its first operand as `guard` says, and has that operand's value.
+  /// (x, values): x, with `values` in place of its elements from `sizes[0]` on along `axes[0]`.
+  update_slice,
+  /// (x, indices, values): NumPy's put_along_axis along `axes[0]`, without broadcasting. Each
+  /// value, in order, replaces the element that it meets, or with `adds` is added to it.
+  scatter,
+  /// The i64 positions along `axes[0]` in stable ascending order, or `descending`, with NaN as the
+  /// largest. Only as many are kept as this node's shape has along that axis.
+  argsort,
+  reduce,    ///< Applies `reduction` over the sorted `axes`, which are kept with size 1.
+  scan,      ///< The inclusive running sum along `axes[0]`.
+  contract,  ///< [batch..., m, k] times [batch..., k, n], of one float type, to any float type.
+  guard,     ///< Checks its first operand as `guard` says, and has that operand's value.
 };
 
 /// A slice's step up to this can be multiplied by any real tensor's stride without overflow.
@@ -35,8 +43,8 @@ enum class PrimitiveClass : std::uint8_t {
   leaf,         ///< Has no operands.
   view,         ///< Only changes how its operand is indexed.
   elementwise,  ///< Each element comes from the same position of its operands.
-  indexing,     ///< Each element is copied from one of several places: `gather` and `concat`.
-  loop,         ///< Each element needs a loop over an axis: `reduce`, `scan` and `contract`.
+  indexing,     ///< Each element is copied from one of several places.
+  loop,         ///< Each element needs a loop over an axis.
   check,        ///< Computes nothing new: `guard`.
 };
 
@@ -55,6 +63,11 @@ inline bool is_view(NodeKind kind) { return traits(kind).primitive_class == Prim
 /// Whether the primitive needs a skeleton's loops, so that no consumer can inline it.
 inline bool starts_kernel(NodeKind kind) {
   return traits(kind).primitive_class == PrimitiveClass::loop;
+}
+
+/// Whether the result is the first operand with some elements changed, by the last operand.
+inline bool changes_a_copy(NodeKind kind) {
+  return kind == NodeKind::update_slice || kind == NodeKind::scatter;
 }
 
 }  // namespace andon::ir

@@ -77,8 +77,22 @@ constexpr ScalarOpInfo row(ScalarOp op) {
     case cast: return {op, "cast", 1, any, conversion, 1};
     case fma: return {op, "fma", 3, floats, arithmetic, 1, "", kOnlyInExpr};
     case quotient: return {op, "quotient", 2, integers, arithmetic, 4, "", kOnlyInExpr};
-    case shift_left: return {op, "shift_left", 2, integers, arithmetic, 1, "", kOnlyInExpr};
-    case shift_right: return {op, "shift_right", 2, integers, arithmetic, 1, "", kOnlyInExpr};
+    case shift_left:
+      return {op,
+              "shift_left",
+              2,
+              integers,
+              arithmetic,
+              1,
+              "a << b. A count that is negative or too large gives 0."};
+    case shift_right:
+      return {op,
+              "shift_right",
+              2,
+              integers,
+              arithmetic,
+              1,
+              "a >> b, keeping the sign. A count that is negative or too large leaves only that."};
     case bitcast: return {op, "bitcast", 1, numbers, conversion, 0, "", kOnlyInExpr};
   }
   return {};

@@ -33,6 +33,23 @@ std::vector<std::uint32_t> forbidden_axes(const Kernel& kernel) {
         const std::uint32_t depth = bit(axes.depth);
         const std::uint32_t value = bit(axes.value_depth);
         return Masks{key | value, query | value, query | depth, depth | value, key | depth};
+      },
+      [&](const MatvecBody& body) {
+        Masks masks(body.stages.size() + 1, bit(0));
+        for (const MatvecBody::Segment& segment : body.segments) {
+          masks.insert(masks.end(), segment.products.size(), 0);
+          masks.push_back(bit(1));
+        }
+        return masks;
+      },
+      [&](const ScatterBody&) {
+        const SourceTargetAxes axes(kernel);
+        return Masks{bit(axes.target), bit(axes.target), bit(axes.source), bit(axes.source),
+                     bit(axes.source)};
+      },
+      [&](const SortBody&) {
+        const SourceTargetAxes axes(kernel);
+        return Masks{bit(axes.target), bit(axes.source)};
       });
 }
 
@@ -50,7 +67,8 @@ bool is_well_typed(const Kernel& kernel, ExprId id) {
     case Form::load:
     case Form::store: {
       const KernelBuffer& buffer = kernel.buffer(id);
-      return buffer.written == (instr.form == Form::store) &&
+      const bool reads_back = std::holds_alternative<ScatterBody>(kernel.body);
+      return (instr.form == Form::store ? buffer.written : !buffer.written || reads_back) &&
              std::ssize(kernel.access(id).strides) == kernel.rank() &&
              type_is(instr.form == Form::load ? id : instr.value(), compute_type(buffer.dtype)) &&
              type_is(instr.offset(), Type::index) && type_is(instr.predicate(), Type::boolean);
@@ -75,7 +93,8 @@ std::string_view skeleton_name(const Kernel& kernel) {
   return match(
       kernel.body, [](const MapBody&) { return "map"; }, [](const ReduceBody&) { return "reduce"; },
       [](const ScanBody&) { return "scan"; }, [](const MatmulBody&) { return "matmul"; },
-      [](const AttentionBody&) { return "attention"; });
+      [](const AttentionBody&) { return "attention"; }, [](const MatvecBody&) { return "matvec"; },
+      [](const ScatterBody&) { return "scatter"; }, [](const SortBody&) { return "sort"; });
 }
 
 std::vector<const Hook*> hooks(const Kernel& kernel) {
@@ -93,7 +112,21 @@ std::vector<const Hook*> hooks(const Kernel& kernel) {
       [](const MatmulBody& body) { return Hooks{&body.a, &body.b, &body.store}; },
       [](const AttentionBody& body) {
         return Hooks{&body.q, &body.k, &body.v, &body.score, &body.store};
-      });
+      },
+      [](const MatvecBody& body) {
+        Hooks all;
+        for (const Stage& stage : body.stages) all.push_back(&stage.hook);
+        all.push_back(&body.a);
+        for (const MatvecBody::Segment& segment : body.segments) {
+          for (const MatvecBody::Product& product : segment.products) all.push_back(&product.b);
+          all.push_back(&segment.store);
+        }
+        return all;
+      },
+      [](const ScatterBody& body) {
+        return Hooks{&body.index, &body.value, &body.initial, &body.current, &body.store};
+      },
+      [](const SortBody& body) { return Hooks{&body.key, &body.store}; });
 }
 
 std::vector<Hook*> hooks(Kernel& kernel) {

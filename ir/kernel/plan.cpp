@@ -59,6 +59,7 @@ void verify(const Plan& plan) {
            "step ", i, " doesn't fit its kernel");
     for (std::size_t slot = 0; slot < step.buffers.size(); ++slot) {
       const int id = step.buffers[slot];
+      if (plan.buffers[id].updated) continue;
       const bool is_result = is_computed(plan.buffers[id].kind);
       const bool writes = kernel.buffers[slot].written;
       ensure(writes ? is_result && !written[id] : !is_result || written[id], "step ", i,

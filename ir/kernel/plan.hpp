@@ -24,8 +24,9 @@ struct Buffer {
   /// In elements. Weights and constants are row-major; scratch is dense, in some order of axes.
   Shape strides{};
   bool aligned = true;
-  int first_step = -1;  ///< The step that writes it, if one does.
-  int last_step = -1;   ///< The last step that uses it; -1 when none does.
+  bool updated = false;  ///< It is an input that steps write in place.
+  int first_step = -1;   ///< The step that writes it, if one does.
+  int last_step = -1;    ///< The last step that uses it; -1 when none does.
 };
 
 /// A fusion that was refused: why a step loads this producer's value and doesn't compute it.

@@ -71,7 +71,21 @@ std::vector<std::string> hook_names(const Kernel& kernel) {
       },
       [](const ScanBody&) { return Names{"term", "store"}; },
       [](const MatmulBody&) { return Names{"a", "b", "store"}; },
-      [](const AttentionBody&) { return Names{"q", "k", "v", "score", "store"}; });
+      [](const AttentionBody&) { return Names{"q", "k", "v", "score", "store"}; },
+      [](const MatvecBody& body) {
+        Names names;
+        for (const Stage& stage : body.stages)
+          names.push_back(cat("pass ", stage.pass, ' ', stage.reduction));
+        names.emplace_back("a");
+        for (const MatvecBody::Segment& segment : body.segments) {
+          for (const auto& product : segment.products)
+            names.push_back(cat("b of result ", product.result));
+          names.push_back(cat("store of ", segment.columns, " columns"));
+        }
+        return names;
+      },
+      [](const ScatterBody&) { return Names{"index", "value", "initial", "current", "store"}; },
+      [](const SortBody&) { return Names{"key", "store"}; });
 }
 
 std::string_view bad_rows_text(BadRows bad_rows) {
@@ -89,6 +103,9 @@ std::string settings_text(const Kernel& kernel) {
       kernel.body, [](const MapBody&) { return std::string(); },
       [](const ReduceBody&) { return std::string(); },
       [](const ScanBody&) { return std::string(); },
+      [](const ScatterBody&) { return std::string(); },
+      [](const SortBody&) { return std::string(); },
+      [](const MatvecBody& body) { return cat(", operands ", body.operand); },
       [](const MatmulBody& body) { return cat(", operands ", body.operand); },
       [](const AttentionBody& body) {
         return cat(", operands ", body.operand, bad_rows_text(body.bad_rows),

@@ -32,6 +32,7 @@ struct ModuleBuffer {
   std::int64_t bytes = 0;
   std::string name{};  ///< The name of the input, weight or output, for messages.
   std::shared_ptr<const std::vector<std::byte>> data{};
+  bool updated = false;  ///< It is an input that dispatches write in place.
 };
 
 struct BufferUse {
@@ -106,8 +107,8 @@ struct Module {
 
 /// Readable text. It gives each kernel's size and key, but not its instructions.
 std::string print(const Module& module);
-/// Checks that every number in it refers to something that is there, and that only outputs and the
-/// arena are written. What is wrong is an internal error.
+/// Checks that every number in it refers to something that is there, and that only outputs, the
+/// arena and updated inputs are written. What is wrong is an internal error.
 void verify(const Module& module);
 
 }  // namespace andon::ir

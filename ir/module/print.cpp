@@ -10,7 +10,9 @@ namespace {
 
 std::string place_text(const ModuleBuffer& buffer) {
   switch (buffer.memory) {
-    case Memory::input: return cat("input ", buffer.port, ' ', spelled(buffer.name));
+    case Memory::input:
+      return cat(buffer.updated ? "updated input " : "input ", buffer.port, ' ',
+                 spelled(buffer.name));
     case Memory::weight: return cat("weight ", buffer.port, ' ', spelled(buffer.name));
     case Memory::constant: return "constant";
     case Memory::output: return cat("output ", buffer.port, ' ', spelled(buffer.name));

@@ -33,7 +33,8 @@ void verify_dispatch(const Module& module, const Dispatch& dispatch) {
   for (const BufferUse& use : dispatch.buffers) {
     check(within(use.buffer, 1, std::ssize(module.buffers)), "uses a buffer that is not there");
     const Memory memory = module.buffers[use.buffer].memory;
-    check(!use.written || memory == Memory::output || memory == Memory::arena,
+    check(!use.written || memory == Memory::output || memory == Memory::arena ||
+              module.buffers[use.buffer].updated,
           "writes to memory that is only to be read");
   }
   const Binary& binary = dispatch.code->binary;

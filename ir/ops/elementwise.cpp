@@ -120,6 +120,8 @@ Value maximum(const Operand& a, const Operand& b) { return map(ScalarOp::maximum
 Value minimum(const Operand& a, const Operand& b) { return map(ScalarOp::minimum, {a, b}); }
 Value bitwise_and(const Operand& a, const Operand& b) { return map(ScalarOp::bitwise_and, {a, b}); }
 Value bitwise_or(const Operand& a, const Operand& b) { return map(ScalarOp::bitwise_or, {a, b}); }
+Value shift_left(const Operand& a, const Operand& b) { return map(ScalarOp::shift_left, {a, b}); }
+Value shift_right(const Operand& a, const Operand& b) { return map(ScalarOp::shift_right, {a, b}); }
 Value bitwise_xor(const Operand& a, const Operand& b) { return map(ScalarOp::bitwise_xor, {a, b}); }
 Value eq(const Operand& a, const Operand& b) { return map(ScalarOp::eq, {a, b}); }
 Value ne(const Operand& a, const Operand& b) { return map(ScalarOp::ne, {a, b}); }

@@ -1,4 +1,5 @@
 // The methods of the public Graph and Value, which build a graph through the ops' own machinery.
+#include <algorithm>
 #include <cstring>
 
 #include "ir/ops/registry.hpp"
@@ -119,6 +120,26 @@ void Graph::output(std::string name, const Value& value, Guarding guarding) {
   graph_->outputs.push_back({std::move(name), GraphAccess::node(value), guarding == guarded});
 }
 
+void Graph::update(const Value& input, const Value& value, Guarding guarding) {
+  const ir::Op op("update", {input, value});
+  const auto port = std::ranges::find(graph_->inputs, GraphAccess::node(input));
+  if (GraphAccess::graph(input) != graph_ || port == graph_->inputs.end()) {
+    op.fail("only an input of this graph can be updated, and ", op.show(input, "this"),
+            " and no input");
+  }
+  const auto number = static_cast<int>(port - graph_->inputs.begin());
+  if (std::ranges::count(graph_->updates, number, &ir::Update::input) > 0) {
+    op.fail("'", ir::node_of(input).name, "' is updated twice");
+  }
+  const std::string what =
+      "the new value is of another type or shape: " + op.show_pair(input, value);
+  if (value.dtype() != input.dtype() || value.rank() != input.rank()) op.fail(what);
+  for (int axis = 0; axis < input.rank(); ++axis)
+    op.require_equal(value.size(axis), input.size(axis), what);
+  const Value same = value.shape() == input.shape() ? value : op.reshaped(value, input.shape());
+  graph_->updates.push_back({number, GraphAccess::node(same), guarding == guarded});
+}
+
 void Graph::set_source(Source source) { graph_->building.preset = std::move(source); }
 
 std::vector<Port> Graph::inputs() const { return ports(*graph_, graph_->inputs); }
@@ -131,6 +152,13 @@ std::vector<Port> Graph::outputs() const {
     ports.push_back({output.name, node.dtype, node.shape});
   }
   return ports;
+}
+
+std::vector<Port> Graph::updates() const {
+  std::vector<ir::NodeId> inputs;
+  inputs.reserve(graph_->updates.size());
+  for (const ir::Update& update : graph_->updates) inputs.push_back(graph_->inputs[update.input]);
+  return ports(*graph_, inputs);
 }
 
 TensorMap Graph::weight_values() const { return graph_->weight_values; }

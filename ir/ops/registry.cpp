@@ -95,6 +95,7 @@ Entry parse(const Declaration& declaration) {
       ++info.max_operands;
     } else {
       info.attributes.push_back(name);
+      if (type == "Dimension | Value") ++info.max_operands;
       if (!default_value.empty() && default_value != "None") {
         entry.defaults.emplace(name, parse_default(default_value));
       }

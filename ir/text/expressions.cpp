@@ -108,13 +108,19 @@ class ExpressionReader {
     return read_size(line_, any_size());
   }
 
-  void attribute(const OpInfo& op, Attributes& attributes) {
+  void attribute(const OpInfo& op, Attributes& attributes, std::vector<Operand>& operands) {
     const Token key = line_.peek();
     if (op.attributes.empty())
       line_.fail(key, op.name, " has no attributes, but is given ", shown(key));
     line_.choice(cat("an attribute of ", op.name), op.attributes);
     if (attributes.contains(key.text)) line_.fail(key, shown(key), " is given twice");
     line_.expect("=");
+    const bool takes_tensor =
+        op.signature.find(cat(key.text, ": Dimension | Value")) != std::string_view::npos;
+    if (takes_tensor && line_.peek().is_name() && scope_.find(line_.peek().name()) != nullptr) {
+      operands.emplace_back(scope_.read_value(line_));
+      return;
+    }
     attributes.emplace(key.text, attribute_value(key.text));
   }
 
@@ -128,7 +134,7 @@ class ExpressionReader {
     Attributes attributes;
     line_.list("(", ")", [&] {
       if (line_.peek().is_name() && line_.second().text == "=") {
-        attribute(op, attributes);
+        attribute(op, attributes, operands);
       } else {
         if (!attributes.empty())
           line_.expected("an attribute, like 'axis=1'", "; operands go first");

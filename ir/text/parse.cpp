@@ -60,10 +60,11 @@ class Parser {
       if (line.accept("input") || line.accept("weight")) return declaration(line, first.text);
       if (line.accept("constant")) return constant(line);
       if (line.accept("output")) return outputs(line);
+      if (line.accept("update")) return update(line);
       if (line.accept("require")) return requirement(line);
       if (second.kind != TokenKind::symbol) {
-        constexpr std::array<std::string_view, 6> kKeywords{"input",  "weight",  "constant",
-                                                            "output", "require", "andon"};
+        constexpr std::array<std::string_view, 7> kKeywords{
+            "input", "weight", "constant", "output", "update", "require", "andon"};
         line.choice("'NAME = ...' or a keyword", kKeywords);
       }
     }
@@ -197,6 +198,18 @@ class Parser {
       }
       handle_.output(name.name(), value, guarding);
     } while (line.accept(","));
+  }
+
+  void update(Line& line) {
+    const Value input = scope_.read_value(line);
+    line.expect("=");
+    const Source source{.file = file_, .line = line.number()};
+    const Token first = line.peek();
+    const Operand result = read_expression(line, scope_, handle_, source);
+    const auto* value = std::get_if<Value>(&result.what);
+    if (value == nullptr) line.fail(first, "an input's new value must be a tensor");
+    handle_.set_source(source);
+    handle_.update(input, *value, line.accept("unguarded") ? unguarded : guarded);
   }
 
   void requirement(Line& line) {

@@ -21,6 +21,9 @@ enum class Field : std::uint8_t {
   starts,
   steps,
   wraps,
+  start,
+  adds,
+  descending,
   reason,
   checks,
   inherits,
@@ -35,6 +38,9 @@ constexpr std::string_view name_of(Field field) {
     case Field::starts: return "starts";
     case Field::steps: return "steps";
     case Field::wraps: return "wraps";
+    case Field::start: return "start";
+    case Field::adds: return "adds";
+    case Field::descending: return "descending";
     case Field::reason: return "reason";
     case Field::checks: return "checks";
     case Field::inherits: return "inherits";
@@ -82,6 +88,9 @@ std::vector<Field> fields_of(NodeKind kind) {
     case NodeKind::reduce: return {Field::axes};
     case NodeKind::slice: return {Field::starts, Field::steps};
     case NodeKind::gather: return {Field::axis, Field::wraps};
+    case NodeKind::update_slice: return {Field::axis, Field::start};
+    case NodeKind::scatter: return {Field::axis, Field::wraps, Field::adds};
+    case NodeKind::argsort: return {Field::axis, Field::descending};
     case NodeKind::concat:
     case NodeKind::scan: return {Field::axis};
     case NodeKind::guard: return {Field::reason, Field::checks, Field::inherits, Field::output};
@@ -112,6 +121,9 @@ std::string bits_text(unsigned bits, const NameOfBit& name_of_bit) {
 std::string field_text(const Node& node, Field field) {
   const Guard& guard = node.guard;
   switch (field) {
+    case Field::adds: return node.adds ? "true" : "false";
+    case Field::descending: return node.descending ? "true" : "false";
+    case Field::start:
     case Field::value: return node.sizes.at(0).to_string();
     case Field::axis: return cat(node.axes.at(0));
     case Field::axes: return cat(std::vector<std::int64_t>(node.axes.begin(), node.axes.end()));
@@ -143,6 +155,9 @@ void read_field(Line& line, Field field, Node& node) {
   const auto step = [&] { node.steps.push_back(read_integer(line, -INT64_MAX, INT64_MAX)); };
   Guard& guard = node.guard;
   switch (field) {
+    case Field::adds: node.adds = read_bool(line); break;
+    case Field::descending: node.descending = read_bool(line); break;
+    case Field::start:
     case Field::value: node.sizes = {read_size(line)}; break;
     case Field::axis: axis(); break;
     case Field::axes: line.list("[", "]", axis); break;

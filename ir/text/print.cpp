@@ -62,6 +62,10 @@ class Printer {
       if (output.name != name(output.node)) text_ += cat(" as ", spelled(output.name));
       text_ += output.guarded ? "\n" : " unguarded\n";
     }
+    for (const Update& update : graph_.updates) {
+      text_ += cat("update ", spelling(graph_.inputs[update.input]), " = ", spelling(update.node),
+                   update.guarded ? "\n" : " unguarded\n");
+    }
     return std::move(text_);
   }
 

@@ -7,6 +7,7 @@
 #include "andon/error.hpp"
 #include "ir/types/size_terms.hpp"
 #include "support/limits.hpp"
+#include "support/strings.hpp"
 
 namespace andon::ir {
 namespace {
@@ -129,6 +130,28 @@ std::optional<std::pair<std::string, std::int64_t>> as_shifted_name(const Size& 
     return std::nullopt;
   }
   return std::pair(terms[0].factors[0]->name, SizeAccess::constant(size));
+}
+
+Size substitute(const Size& size, const SizeValues& values) {
+  const auto of_atom = [&](const SizeAtom& atom) {
+    const Size left = substitute(atom.left, values);
+    const Size right = substitute(atom.right, values);
+    switch (atom.kind) {
+      case Kind::name:
+        return values.contains(atom.name) ? Size(values.at(atom.name)) : Size::named(atom.name);
+      case Kind::floor_div: return floor_div(left, right);
+      case Kind::min: return min(left, right);
+      case Kind::max: return max(left, right);
+    }
+    unhandled_enumerator();
+  };
+  Size total = SizeAccess::constant(size);
+  for (const SizeTerm& term : SizeAccess::terms(size)) {
+    Size part = term.coefficient;
+    for (const auto& atom : term.factors) part = part * of_atom(*atom);
+    total = total + part;
+  }
+  return total;
 }
 
 double estimate(const Size& size) {

@@ -27,4 +27,7 @@ double estimate(const Size& size);
 /// A total order, for use as a key.
 int compare(const Size& a, const Size& b);
 
+/// `size`, with each name that `values` holds replaced by its value.
+Size substitute(const Size& size, const SizeValues& values);
+
 }  // namespace andon::ir
