@@ -7,7 +7,7 @@ if(NOT TARGET andon::andon)
   find_package(andon 0.1 REQUIRED)
 endif()
 
-foreach(example demo softmax)
+foreach(example demo generate softmax)
   add_executable(andon_${example} ${example}.cpp)
   target_link_libraries(andon_${example} PRIVATE andon::andon)
 endforeach()
