@@ -9,13 +9,11 @@
 #include "support/strings.hpp"
 
 namespace andon::codegen::vulkan {
-namespace {
 
 using ir::ExprId;
 using ir::Reduction;
 using ir::Type;
 
-// GLSL that combines `a` and `b`. For floats it uses the max and min that propagate NaN.
 std::string combiner_of(Reduction reduction, Type type) {
   switch (reduction) {
     case Reduction::sum: return "a + b";
@@ -34,6 +32,14 @@ std::string identity_of(Reduction reduction, Type type) {
   }
   unhandled_enumerator();
 }
+
+std::string_view shuffle_of(Type type) {
+  // Shuffles of 64 bits are an optional feature.
+  return type == Type::i64 ? "packInt2x32(subgroupShuffleXor(unpackInt2x32(value), bit))"
+                           : "subgroupShuffleXor(value, bit)";
+}
+
+namespace {
 
 class ReduceWriter {
  public:
@@ -112,16 +118,12 @@ class ReduceWriter {
   void write_stage(int stage) {
     const Reduction reduction = stage_at(stage).reduction;
     const Type type = type_of(stage);
-    // Shuffles of 64 bits are an optional feature.
-    const char* shuffled = type == Type::i64
-                               ? "packInt2x32(subgroupShuffleXor(unpackInt2x32(value), bit))"
-                               : "subgroupShuffleXor(value, bit)";
     writer_.file("shaders/reduce/stage.glsl", {{"S", cat(stage)},
                                                {"T", cat(glsl_type(type))},
                                                {"REDUCTION", cat(ir::to_string(reduction))},
                                                {"COMBINE", combiner_of(reduction, type)},
                                                {"IDENTITY", identity_of(reduction, type)},
-                                               {"SHUFFLED", shuffled},
+                                               {"SHUFFLED", cat(shuffle_of(type))},
                                                {"TREE", tree_of(stage)},
                                                {"PARTIAL", cat(partial_reference(type))}});
   }

@@ -43,5 +43,8 @@ std::vector<Shader> emit_shaders(const ShaderContext& context, const ReduceCode&
 std::vector<Shader> emit_shaders(const ShaderContext& context, const ScanCode& code);
 std::vector<Shader> emit_shaders(const ShaderContext& context, const MatmulCode& code);
 std::vector<Shader> emit_shaders(const ShaderContext& context, const AttentionCode& code);
+std::vector<Shader> emit_shaders(const ShaderContext& context, const MatvecCode& code);
+std::vector<Shader> emit_shaders(const ShaderContext& context, const ScatterCode& code);
+std::vector<Shader> emit_shaders(const ShaderContext& context, const SortCode& code);
 
 }  // namespace andon::codegen::vulkan

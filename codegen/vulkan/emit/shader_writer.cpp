@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "codegen/vulkan/emit/function_printer.hpp"
+#include "codegen/vulkan/emit/wide_access.hpp"
 #include "ir/module/vulkan_abi.hpp"
 #include "support/embedded.hpp"
 #include "support/strings.hpp"
@@ -165,9 +166,9 @@ void ShaderWriter::define(std::string_view name, std::int64_t value) {
   define(name, cat(value, value == static_cast<std::int32_t>(value) ? "" : "l"));
 }
 
-void ShaderWriter::schedule_argument(std::string_view name, int slot) {
+void ShaderWriter::schedule_argument(std::string_view name, int slot, bool wide) {
   const int first = state_->first_parameter_slot() + kernel().parameters;
-  state_->arguments.push_back({"Index", std::string(name), first + slot});
+  state_->arguments.push_back({wide ? "int64_t" : "Index", std::string(name), first + slot});
 }
 
 std::string ShaderWriter::dim(const ir::Dim& dim) const { return state_->printer.dim(dim); }
@@ -210,6 +211,10 @@ void ShaderWriter::unflatten(std::string_view name, std::span<const int> axes) {
 void ShaderWriter::address(std::string_view name, ir::ExprId load_or_store) {
   text(cat("uint64_t ", name, "(Position at) {\n  return ", state_->printer.address(load_or_store),
            ";\n}\n"));
+}
+
+std::string ShaderWriter::unpacker(DType dtype, int lanes) {
+  return define_unpacker(state_->library, dtype, lanes);
 }
 
 void ShaderWriter::text(std::string_view glsl) {

@@ -70,8 +70,8 @@ class ShaderWriter {
   void define(std::string_view name, std::string_view text);
   void define(std::string_view name, std::int64_t value);
   void flag(std::string_view name, bool value) { define(name, value ? 1 : 0); }
-  /// Declares `Index name`, which holds GpuChoices::arguments[slot].
-  void schedule_argument(std::string_view name, int slot);
+  /// Declares `Index name`, which holds GpuChoices::arguments[slot]. A `wide` one is an int64_t.
+  void schedule_argument(std::string_view name, int slot, bool wide = false);
 
   /// A GLSL expression of type Index.
   std::string dim(const ir::Dim& dim) const;
@@ -88,6 +88,8 @@ class ShaderWriter {
   void unflatten(std::string_view name, std::span<const int> axes);
   /// Adds `uint64_t name(Position at)`, which gives the address of an access with no `offset()`.
   void address(std::string_view name, ir::ExprId load_or_store);
+  /// The name of a function that turns a run's 32-bit words into its elements.
+  std::string unpacker(DType dtype, int lanes);
   /// Adds GLSL at file scope. Text and functions appear in the order in which they were added.
   void text(std::string_view glsl);
   /// Adds an embedded file, such as "shaders/map/map.comp". Each `$Name` in it is replaced from

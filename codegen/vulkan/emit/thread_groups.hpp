@@ -1,6 +1,7 @@
 // The part of a shader that the reduce and scan skeletons share: which rows each thread works on.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "codegen/vulkan/emit/shader_writer.hpp"
@@ -14,5 +15,12 @@ void write_thread_groups(ShaderWriter& writer, const ThreadGroups& groups, bool 
 
 /// The buffer reference through which a partial result of `type` is read and written.
 std::string_view partial_reference(ir::Type type);
+
+/// GLSL that combines `a` and `b`. For floats it uses the max and min that propagate NaN.
+std::string combiner_of(ir::Reduction reduction, ir::Type type);
+std::string identity_of(ir::Reduction reduction, ir::Type type);
+/// GLSL for the `value` of the thread whose number in the subgroup differs from this one's by
+/// `bit`.
+std::string_view shuffle_of(ir::Type type);
 
 }  // namespace andon::codegen::vulkan

@@ -96,4 +96,13 @@ std::string define_wide_access(Library& library, const WideAccess& access) {
   return name;
 }
 
+std::string define_unpacker(Library& library, DType dtype, int lanes) {
+  std::string name = cat("unpack_", dtype, 'x', lanes);
+  if (library.has(name)) return name;
+  library.add(name, cat("void ", name, "(uint words[", lanes * size_of(dtype) / kWord, "], out ",
+                        glsl_type(ir::compute_type(dtype)), " run[", lanes, "]) {\n",
+                        indented(unrolled(lanes, cat("run[e] = ", unpacked(dtype)))), "}\n"));
+  return name;
+}
+
 }  // namespace andon::codegen::vulkan

@@ -18,5 +18,7 @@ struct WideAccess {
 
 /// Adds `void name(uint64_t address, [out] T run[lanes])` to `library`, and gives its name.
 std::string define_wide_access(Library& library, const WideAccess& access);
+/// Likewise `void name(uint words[], out T run[lanes])`, which gives the elements in those bytes.
+std::string define_unpacker(Library& library, DType dtype, int lanes);
 
 }  // namespace andon::codegen::vulkan

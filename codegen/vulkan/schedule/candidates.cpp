@@ -16,7 +16,10 @@ auto with_scheduler(const ScheduleRequest& request, const Use& use) {
       [&](const ir::ReduceBody&) { return use(*reduce_scheduler(request)); },
       [&](const ir::ScanBody&) { return use(*scan_scheduler(request)); },
       [&](const ir::MatmulBody&) { return use(*matmul_scheduler(request)); },
-      [&](const ir::AttentionBody&) { return use(*attention_scheduler(request)); });
+      [&](const ir::AttentionBody&) { return use(*attention_scheduler(request)); },
+      [&](const ir::MatvecBody&) { return use(*matvec_scheduler(request)); },
+      [&](const ir::ScatterBody&) { return use(*scatter_scheduler(request)); },
+      [&](const ir::SortBody&) { return use(*sort_scheduler(request)); });
 }
 
 }  // namespace

@@ -10,7 +10,8 @@
 namespace andon::codegen::vulkan {
 
 using Candidate =
-    std::variant<MapCandidate, ReduceCandidate, ScanCandidate, MatmulCandidate, AttentionCandidate>;
+    std::variant<MapCandidate, ReduceCandidate, ScanCandidate, MatmulCandidate, AttentionCandidate,
+                 MatvecCandidate, ScatterCandidate, SortCandidate>;
 
 std::vector<Candidate> candidates(const ScheduleRequest& request);
 /// These two take one of `candidates(request)`.

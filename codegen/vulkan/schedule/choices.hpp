@@ -12,6 +12,9 @@
 #include "codegen/vulkan/schedule/attention.hpp"
 #include "codegen/vulkan/schedule/map.hpp"
 #include "codegen/vulkan/schedule/matmul.hpp"
+#include "codegen/vulkan/schedule/matvec.hpp"
+#include "codegen/vulkan/schedule/ordering/scatter.hpp"
+#include "codegen/vulkan/schedule/ordering/sort.hpp"
 #include "codegen/vulkan/schedule/reduce.hpp"
 #include "codegen/vulkan/schedule/scan.hpp"
 #include "ir/module/module.hpp"
@@ -29,7 +32,9 @@ struct GpuPass {
 struct GpuChoices {
   /// All that the emitter reads. Schedule::variant is derived from every field of it, so a number
   /// that changes from one size to the next belongs in `arguments` instead.
-  std::variant<MapCode, ReduceCode, ScanCode, MatmulCode, AttentionCode> code;
+  std::variant<MapCode, ReduceCode, ScanCode, MatmulCode, AttentionCode, MatvecCode, ScatterCode,
+               SortCode>
+      code;
   std::vector<GpuPass> passes;  ///< In the order in which they run.
   /// Numbers that the shaders read at run time, such as the count of splits. They follow the
   /// kernel's parameters in the argument table, and each skeleton's Code names their slots.

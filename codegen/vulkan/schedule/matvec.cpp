@@ -1,0 +1,201 @@
+#include "codegen/vulkan/schedule/matvec.hpp"
+
+#include <algorithm>
+#include <cstdio>   // TUNE
+#include <cstdlib>  // TUNE
+#include <numeric>
+
+#include "codegen/vulkan/schedule/access.hpp"
+#include "codegen/vulkan/schedule/choices.hpp"
+#include "codegen/vulkan/schedule/extents.hpp"
+#include "codegen/vulkan/schedule/gpu_traits.hpp"
+#include "support/strings.hpp"
+
+namespace andon::codegen::vulkan {
+namespace {
+
+class MatvecScheduler final : public Scheduler<MatvecCandidate> {
+ public:
+  explicit MatvecScheduler(const ScheduleRequest& request)
+      : request_(request),
+        target_(request.target.gpu),
+        kernel_(request.kernel),
+        body_(std::get<ir::MatvecBody>(kernel_.body)),
+        depth_(extent_at(request, kDepthAxis)) {
+    ir::Hook matrices;
+    for (const ir::MatvecBody::Segment& segment : body_.segments) {
+      most_products_ = std::max(most_products_, static_cast<int>(segment.products.size()));
+      for (const auto& product : segment.products) matrices.effects.push_back(product.b.value);
+    }
+    across_ = contiguous_axis(kernel_, matrices, kDepthAxis, kColumnAxis) == kColumnAxis;
+    if (across_) {
+      run_ = widest_run(matrices, kColumnAxis, kSectorBytes);
+      for (const auto& segment : body_.segments) run_ = std::gcd(run_, segment.columns);
+    } else {
+      run_ = std::gcd(widest_run(matrices, kDepthAxis, kWidestAccess), depth_);
+    }
+  }
+
+  std::vector<MatvecCandidate> candidates() const override {
+    const MatvecCandidate best = cheapest();
+    std::vector list{best};
+    for (const int threads : {best.threads / 2, best.threads, best.threads * 2}) {
+      if (threads < 1 || threads > largest_workgroup(target_)) continue;
+      for (const int size : {best.group_size / 4, best.group_size, best.group_size * 2}) {
+        for (const int loads : {best.loads / 2, best.loads, best.loads * 2}) {
+          const MatvecCandidate candidate{threads, std::clamp(size, 1, threads),
+                                          std::max(loads, 1)};
+          if (fits(lay_out(candidate))) add_if_new(list, candidate);
+        }
+      }
+    }
+    return list;
+  }
+
+  MatvecCandidate cheapest() const override {
+    if (const char* tune = std::getenv("ANDON_MV"); tune != nullptr && *tune != 0) {  // TUNE
+      MatvecCandidate c;                                                              // TUNE
+      std::sscanf(tune, "%d,%d,%d", &c.threads, &c.group_size, &c.loads);             // TUNE
+      return c;                                                                       // TUNE
+    }  // TUNE
+    const bool compact = wants_compact_code(target_);
+    int threads =
+        std::min(compact ? 64 : machine_model(target_).default_threads, largest_workgroup(target_));
+    for (;; threads /= 2) {
+      MatvecCandidate candidate{threads, group_size_for(threads),
+                                has_many_registers(target_) && !compact ? 8 : 4};
+      // With too few workgroups for the device, each takes fewer columns.
+      while (candidate.loads > 2 && !compact &&
+             workgroups(lay_out(candidate)) < target_.compute_units) {
+        candidate.loads /= 2;
+      }
+      const std::int64_t bytes = shared_bytes(lay_out(candidate));
+      if (bytes <= target_.shared_bytes) return candidate;
+      if (threads == 1) refuse_shared_memory(target_, bytes);
+    }
+  }
+
+  Schedule realize(const MatvecCandidate& candidate) && override {
+    MatvecCode code = lay_out(candidate);
+    if (!within_loop_limit(code)) {
+      fail(ErrorKind::limit, "a sum of ", depth_,
+           " terms needs longer loops than the device's limit (max_loop_iterations) of ",
+           target_.max_loop_iterations);
+    }
+    const std::int64_t columns = code.segments.front().columns_each;
+    const std::int64_t each = std::int64_t{code.lanes} * code.chunks;
+    const int subgroup = std::min(target_.subgroup_size, code.threads);
+    const int per_group = std::min(code.group_size, subgroup);
+    const Tiling tiling{{1, columns * (code.threads / code.group_size), each * code.group_size},
+                        {1, columns * (subgroup / per_group), each * per_group},
+                        {1, columns, each}};
+    const GpuPass pass{.workgroups = workgroups(code)};
+    return make_schedule(request_, across_ ? "streamed across columns" : "streamed along k", tiling,
+                         /*workspace_bytes=*/0, {.code = std::move(code), .passes = {pass}});
+  }
+
+ private:
+  static constexpr int kColumnAxis = 0;
+  static constexpr int kDepthAxis = 1;
+  /// The least that a GPU's memory transfers. Across the columns, a thread reads this much.
+  static constexpr int kSectorBytes = 32;
+  /// More chunks than this would leave too few columns to share each piece of the row.
+  static constexpr int kMostChunks = 4;
+
+  /// How many positions along `axis` fill `bytes` of the matrices, or fewer if those are unaligned.
+  std::int64_t widest_run(const ir::Hook& matrices, int axis, int bytes) const {
+    int run = bytes / 2;
+    for (const ir::ExprId id : ir::needed(kernel_.expr, matrices)) {
+      const ir::Instr& instr = kernel_.expr[id];
+      if (instr.form != ir::Form::load || !instr.varies_along(kColumnAxis) ||
+          !instr.varies_along(kDepthAxis) ||
+          !kernel_.access(id).strides[static_cast<std::size_t>(axis)].is(1)) {
+        continue;
+      }
+      const int size = size_of(kernel_.buffer(id).dtype);
+      const RunAlignment alignment = run_alignment(kernel_, id, axis, bytes / size);
+      // Along k, short runs keep the accesses of adjacent threads adjacent.
+      const bool whole = across_ || alignment.may_be_better;
+      run = std::min(run, (whole ? bytes : alignment.bytes) / size);
+    }
+    return run;
+  }
+
+  int lanes() const { return across_ ? 1 : static_cast<int>(run_); }
+  std::int64_t chunks_in_row() const { return depth_ / lanes(); }
+  bool shuffles(int threads) const {
+    return target_.pins_subgroup_size && threads >= target_.subgroup_size;
+  }
+
+  /// The largest group that leaves few of its threads idle at the end of k. Large groups hold the
+  /// least of the row in each thread.
+  int group_size_for(int threads) const {
+    // Without shuffles, one thread adds up the sums of a whole group.
+    constexpr int kMostSerialSums = 32;
+    int size = shuffles(threads) ? threads : std::min(threads, kMostSerialSums);
+    while (size > 1 && 4 * round_up(chunks_in_row(), size) > 5 * chunks_in_row()) size /= 2;
+    return size;
+  }
+
+  MatvecCode lay_out(const MatvecCandidate& candidate) const {
+    const auto [threads, size, loads] = candidate;
+    MatvecCode code{.threads = threads, .group_size = size, .across = across_, .lanes = lanes()};
+    const std::int64_t steps = ceil_div(chunks_in_row(), size);
+    // A narrow load takes fewer registers, and more of them are needed to keep memory busy.
+    const int in_flight = !across_ && run_ <= 2 ? 2 * loads : loads;
+    code.blocks = ceil_div(steps, std::clamp(in_flight / most_products_, 1, kMostChunks));
+    code.chunks = static_cast<int>(ceil_div(steps, code.blocks));
+    code.shuffle_span = shuffles(threads) ? std::min(size, target_.subgroup_size) : 1;
+    for (const ir::MatvecBody::Segment& segment : body_.segments) {
+      const int products = std::max(static_cast<int>(segment.products.size()), 1);
+      const int wanted = across_ ? static_cast<int>(run_) : in_flight / (products * code.chunks);
+      // Each of a workgroup's columns is stored by a thread of its own.
+      const int each = std::clamp(wanted, 1, size);
+      code.segments.push_back({each, ceil_div(segment.columns, threads / size * each)});
+      code.most_sums = std::max(code.most_sums, each * products);
+    }
+    return code;
+  }
+
+  static std::int64_t workgroups(const MatvecCode& code) {
+    std::int64_t count = 0;
+    for (const MatvecCode::Segment& segment : code.segments) count += segment.workgroups;
+    return count;
+  }
+
+  std::int64_t shared_bytes(const MatvecCode& code) const {
+    std::int64_t each = std::int64_t{code.most_sums} * value_bytes(ir::Type::f32);
+    for (const ir::Stage& stage : body_.stages) {
+      each += value_bytes(kernel_.expr[stage.hook.value].type);
+    }
+    return each * (code.threads / code.shuffle_span);
+  }
+
+  bool within_loop_limit(const MatvecCode& code) const {
+    const std::int64_t each_loop =
+        loop_iterations(code.blocks) + loop_iterations(code.group_size / code.shuffle_span);
+    return target_.max_loop_iterations == 0 ||
+           (std::ssize(body_.stages) + 1) * each_loop <= target_.max_loop_iterations / 2;
+  }
+
+  bool fits(const MatvecCode& code) const {
+    return shared_bytes(code) <= target_.shared_bytes && within_loop_limit(code);
+  }
+
+  const ScheduleRequest& request_;
+  const GpuTarget& target_;
+  const ir::Kernel& kernel_;
+  const ir::MatvecBody& body_;
+  std::int64_t depth_;
+  int most_products_ = 1;  ///< In any segment.
+  bool across_ = false;
+  std::int64_t run_ = 1;  ///< The elements of a matrix that a thread reads at once.
+};
+
+}  // namespace
+
+std::unique_ptr<Scheduler<MatvecCandidate>> matvec_scheduler(const ScheduleRequest& request) {
+  return std::make_unique<MatvecScheduler>(request);
+}
+
+}  // namespace andon::codegen::vulkan
