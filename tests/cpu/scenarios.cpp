@@ -167,6 +167,60 @@ void add_attention(std::vector<Scenario>& all) {
                  runs({"q", "k"}, {{70, 101}, {40, 3}})});
 }
 
+void add_matvecs(std::vector<Scenario>& all) {
+  all.push_back({"MatvecsOfOneNormedRow",
+                 [](Trial& t) {
+                   const Value x =
+                       layer_norm(t.input({1, 1043}), t.weight({1043}), t.weight({1043}));
+                   const auto project = [&](std::int64_t columns, DType dtype) {
+                     return matmul(x, transpose(cast(t.weight({columns, 1043}, dtype), f32)));
+                   };
+                   t.check(tanh(project(147, f16)) * project(147, bf16), 1e-4);
+                   t.check(project(19, f32));
+                 },
+                 {SizeValues{}},
+                 {"one row, by dot products"}});
+  all.push_back({"MatvecsOfEachLayout",
+                 [](Trial& t) {
+                   t.check(matmul(t.input({1, 37}), transpose(t.input({35, 37}))));
+                   const Value x = t.input({1, 141});
+                   t.check(matmul(x, t.input({141, 403})) +
+                           matmul(x, transpose(t.input({403, 141}))));
+                 },
+                 {SizeValues{}},
+                 {"one row, by dot products", "one row, by rows of B"}});
+}
+
+void add_scatters_and_sorts(std::vector<Scenario>& all) {
+  all.push_back({"ScattersOfRows",
+                 [](Trial& t) {
+                   const Value indices = t.input({"s", 1}, i64, -200, 199);
+                   t.check(scatter_add(t.input({200, "n"}), indices, t.input({"s", "n"}), 0));
+                 },
+                 runs({"s", "n"}, {{0, 5}, {7, 3}, {600, 131}}),
+                 {"a vector at a time, across rows, targets split"}});
+  all.push_back(
+      {"ScattersOfElements",
+       [](Trial& t) {
+         t.check(scatter(t.input({301}, f16), t.input({"s"}, i32, 0, 300), t.input({"s"}, f16), 0));
+         t.check(scatter_add(t.input({9, "s"}, i64, -9, 9), t.input({3, "s"}, i64, 0, 8),
+                             t.input({3, "s"}, i64, -9, 9), 0));
+       },
+       runs({"s"}, {{2}, {7001}}),
+       {"an element at a time, targets split", "an element at a time, across rows"}});
+  all.push_back({"Sorts",
+                 [](Trial& t) { t.check(argsort(t.input({"m", "n"}, i32, -999, 999))); },
+                 runs({"m", "n"}, {{5, 3}, {3, 61}, {2, 301}, {1, 12301}}),
+                 {"whole rows", "split by samples"}});
+  all.push_back({"SelectionsOfTheFirstFew",
+                 [](Trial& t) {
+                   t.check(top_k(t.input({2, "n"}), "k"));
+                   t.check(argsort(t.input({"n"}, i64, -1e15, 1e15), 0, false, "k"));
+                 },
+                 runs({"n", "k"}, {{77, 1}, {5003, 100}}),
+                 {"selecting"}});
+}
+
 }  // namespace
 
 const std::vector<Scenario>& scenarios() {
@@ -176,6 +230,8 @@ const std::vector<Scenario>& scenarios() {
     add_rows(list);
     add_products(list);
     add_attention(list);
+    add_matvecs(list);
+    add_scatters_and_sorts(list);
     return list;
   }();
   return all;

@@ -33,16 +33,19 @@ const Reg& copy_of(const Unrolled& values, int copy) {
 /// Up to this stride, loading all the elements in between and shuffling is cheaper than a gather.
 constexpr std::int64_t kMaxShuffledStride = 4;
 
+/// `load` or `load_invariant`.
+using LoadFunction = Reg (*)(const Reg& pointer, Type type);
+
 /// Loads every `step`-th element from `first`, by whole vectors and shuffles. It reads nothing
 /// outside the span of those elements.
-Reg load_strided(const Reg& first, Type vector, int step) {
+Reg load_strided(LoadFunction read, const Reg& first, Type vector, int step) {
   const int lanes = vector.lanes;
   const int lowest = std::min(0, step * (lanes - 1));
   const int highest = std::max(0, step * (lanes - 1));
   std::optional<Reg> result;
   for (int reach = lowest; reach <= highest; reach += lanes) {
     const int start = std::min(reach, highest + 1 - lanes);
-    const Reg part = load_invariant(gep(first, vector.kind, start), vector);
+    const Reg part = read(gep(first, vector.kind, start), vector);
     std::vector<int> indices(lanes);
     for (int lane = 0; lane < lanes; ++lane) {
       const int place = lane * step - start;
@@ -285,13 +288,14 @@ Reg ExprEmitter::emit_load(ExprId id, Shape shape, int copy) {
   const DType dtype = fn_.kernel.buffer(id).dtype;
   const Type vector = b_.vector(stored_kind(dtype));
   const ExprId predicate = expr_[id].predicate();
+  const LoadFunction read = fn_.kernel.buffer(id).written ? load : load_invariant;
   if (shape == Shape::vector && strides_.is_scattered(id)) {
     const std::optional<std::int64_t> step = strides_.of_access(id);
     const ExprId offset = expr_[id].offset();
     if (step && std::abs(*step) <= kMaxShuffledStride && !run_.active_lanes &&
         predicate == kNoExpr && (offset == kNoExpr || shape_of(offset) == Shape::scalar)) {
-      return from_stored(load_strided(first_address(id, copy), vector, static_cast<int>(*step)),
-                         dtype);
+      return from_stored(
+          load_strided(read, first_address(id, copy), vector, static_cast<int>(*step)), dtype);
     }
     const Reg addresses = lane_addresses(id, copy);
     return from_stored(load_masked(addresses, vector, access_mask(id, copy).value_or(1)), dtype);
@@ -303,19 +307,19 @@ Reg ExprEmitter::emit_load(ExprId id, Shape shape, int copy) {
   if (predicate != kNoExpr && !by_lane) {
     address = select(get(predicate, Shape::scalar, copy), address, b_.zeros());
   }
-  if (shape == Shape::scalar) return from_stored(load_invariant(address, {vector.kind}), dtype);
+  if (shape == Shape::scalar) return from_stored(read(address, {vector.kind}), dtype);
   // Every lane has the same address, but the predicate varies. One element is loaded if any lane
   // wants it.
   if (strides_.of_access(id) == 0) {
     const Reg live = b_.as(access_mask(id, copy).value_or(1), b_.vector(Kind::i1));
-    const Reg element = load_invariant(select(any_lane(live), address, b_.zeros()), {vector.kind});
+    const Reg element = read(select(any_lane(live), address, b_.zeros()), {vector.kind});
     return from_stored(select(live, b_.as(element, vector), b_.as(0, vector)), dtype);
   }
   const Reg count = run_.active_lanes.value_or(vector.lanes);
   if (by_lane || !count.is_literal()) {
     return from_stored(load_masked(address, vector, access_mask(id, copy).value_or(1)), dtype);
   }
-  const Reg live = load_invariant(address, {vector.kind, static_cast<int>(count.literal)});
+  const Reg live = read(address, {vector.kind, static_cast<int>(count.literal)});
   return from_stored(extract_lanes(live, 0, vector.lanes), dtype);
 }
 

@@ -77,16 +77,13 @@ const LaneStrides& FunctionBuilder::lane_strides(int axis, bool aligned) {
 }
 
 void FunctionBuilder::for_tasks(const std::function<void(const Task&)>& body) {
-  if (tasks_.task_count().is(1)) {
-    body(tasks_.task(0));
-  } else {
-    b.loop(first_task_, end_task_, 1, [&](const Reg& index) { body(tasks_.task(index)); });
-  }
+  const Range requested = requested_tasks();
+  b.loop(requested.begin, requested.end, 1, [&](const Reg& index) { body(tasks_.task(index)); });
 }
 
 void FunctionBuilder::for_runs(const Range& range, int unroll,
                                const std::function<void(const VectorRun&)>& body) {
-  const ir::Dim& length = kernel.extents[range.axis];
+  const ir::Dim length = range.axis_end.value_or(kernel.extents[range.axis]);
   const bool aligned = range.alignment % lanes == 0;
   const std::int64_t multiple = std::gcd(range.alignment, length.value);
   if (length.is_constant()) {

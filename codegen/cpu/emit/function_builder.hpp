@@ -59,6 +59,10 @@ class FunctionBuilder {
   }
   const LaneStrides& lane_strides(int axis, bool aligned);
 
+  /// The numbers of the tasks that the caller asked for, as a range with no axis.
+  Range requested_tasks() const {
+    return tasks_.task_count().is(1) ? Range{-1, 0, 1} : Range{-1, first_task_, end_task_};
+  }
   /// Emits the loop over the tasks that the caller asked for.
   void for_tasks(const std::function<void(const Task&)>& body);
   /// Emits a vectorised loop over `range`: runs of `unroll` vectors, then single vectors, then a

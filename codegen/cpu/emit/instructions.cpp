@@ -223,6 +223,20 @@ Reg any_lane(const Reg& mask) {
   return mask.builder->intrinsic("llvm.vector.reduce.or", {mask.type}, {mask}, {Kind::i1});
 }
 
+Reg count_lanes(const Reg& mask) {
+  IrBuilder& b = *mask.builder;
+  LLVMTypeRef narrow = LLVMIntTypeInContext(b.context(), mask.type.lanes);
+  LLVMValueRef bits = LLVMBuildBitCast(b.cursor(), mask.ref, narrow, "");
+  return b.math("llvm.ctpop", {{&b, LLVMBuildZExt(b.cursor(), bits, b.lower({}), ""), {}}});
+}
+
+Reg compress_lanes(const Reg& vector, const Reg& mask) {
+  IrBuilder& b = *vector.builder;
+  const Reg rest{&b, LLVMGetUndef(b.lower(vector.type)), vector.type};
+  return b.intrinsic("llvm.experimental.vector.compress", {vector.type}, {vector, mask, rest},
+                     vector.type);
+}
+
 Reg insert_lane(const Reg& vector, int lane, const Reg& scalar) {
   IrBuilder& b = *vector.builder;
   return {&b, LLVMBuildInsertElement(b.cursor(), vector.ref, scalar.ref, b.as(lane, {}).ref, ""),

@@ -88,6 +88,10 @@ Reg shuffle_lanes(const Reg& a, const Reg& b, std::span<const int> indices);
 /// `count` lanes of `a`, from `first` on. Those past the end of `a` are unspecified.
 Reg extract_lanes(const Reg& a, int first, int count);
 Reg any_lane(const Reg& mask);
+/// How many lanes of `mask` are true, as an i64.
+Reg count_lanes(const Reg& mask);
+/// The lanes of `vector` where `mask` is true, in order from lane 0. The rest are unspecified.
+Reg compress_lanes(const Reg& vector, const Reg& mask);
 Reg insert_lane(const Reg& vector, int lane, const Reg& scalar);
 
 /// LLVM's getelementptr: the address of element `index`. A vector of indices gives a vector of

@@ -10,6 +10,9 @@ void emit_reduce(FunctionBuilder& fn, int phase);
 void emit_scan(FunctionBuilder& fn);
 void emit_matmul(FunctionBuilder& fn, int phase);
 void emit_attention(FunctionBuilder& fn);
+void emit_matvec(FunctionBuilder& fn);
+void emit_scatter(FunctionBuilder& fn);
+void emit_sort(FunctionBuilder& fn, int phase);
 /// The function that packs the whole of a matmul's constant operand, before the first call.
 void emit_pack_function(FunctionBuilder& fn);
 

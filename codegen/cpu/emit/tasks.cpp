@@ -8,11 +8,17 @@ Range Range::subrange(const Reg& start, const Reg& most, std::int64_t multiple) 
   const Reg stop = min(start + most, end);
   const bool is_all =
       start.is_literal() && begin.is(start.literal) && stop.is_literal() && end.is(stop.literal);
-  return is_all ? *this : Range{axis, start, stop, std::gcd(alignment, multiple)};
+  return is_all ? *this : Range{axis, start, stop, std::gcd(alignment, multiple), axis_end};
 }
 
 Reg TaskGrid::dim(const ir::Dim& dim) const {
   return dim.is_constant() ? dim.value : arguments_[dim.parameter];
+}
+
+Range TaskGrid::part_of(const Range& range, const Task& task, std::int64_t multiple) const {
+  if (parts_.is(1)) return range;
+  const Reg size = ceil_div(range.size(), dim(parts_) * multiple) * multiple;
+  return range.subrange(min(range.begin + task.part * size, range.end), size, multiple);
 }
 
 Reg TaskGrid::tasks_along(int axis) const {
@@ -21,7 +27,7 @@ Reg TaskGrid::tasks_along(int axis) const {
 }
 
 Reg TaskGrid::task_count() const {
-  Reg count = 1;
+  Reg count = dim(parts_);
   for (int axis = 0; axis < kernel_.rank(); ++axis) count = count * tasks_along(axis);
   return count;
 }
@@ -32,7 +38,8 @@ Task TaskGrid::task(const Reg& index) const {
   // The outermost axis with several tasks takes what is left of the index, with no remainder.
   int outermost = 0;
   while (outermost < rank && tasks_along(outermost).is(1)) ++outermost;
-  Reg rest = index;
+  task.part = index % dim(parts_);
+  Reg rest = index / dim(parts_);
   for (int axis = rank - 1; axis >= 0; --axis) {
     task.ranges[axis] = full_range(axis);
     const Reg count = tasks_along(axis);

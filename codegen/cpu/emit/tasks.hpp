@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,8 @@ struct Range {
   /// `begin` is a multiple of this, and so is `end` unless it is the end of the axis. That tells
   /// the emitter which tails can't occur. 0 means that the range is the whole axis.
   std::int64_t alignment = 0;
+  /// When set, the axis counts as ending here, as it does for one segment of a matvec.
+  std::optional<ir::Dim> axis_end{};
 
   Reg size() const { return end - begin; }
   /// Up to `most` positions from `start`. `multiple` must divide both `most` and `start - begin`.
@@ -28,6 +31,7 @@ struct Task {
   Reg index;
   std::vector<Range> ranges;  ///< One for each axis.
   Regs origin;                ///< The `begin` of each range.
+  Reg part{};                 ///< Its number among the tasks that have these ranges.
 };
 
 /// The tasks of one schedule. What is constant folds to literals; so when every argument is a
@@ -36,11 +40,18 @@ class TaskGrid {
  public:
   /// `arguments` holds the values of `CpuChoices::arguments`.
   TaskGrid(const ir::Kernel& kernel, const CodeChoices& code, Regs arguments)
-      : kernel_(kernel), task_shape_(code.task_shape), arguments_(std::move(arguments)) {}
+      : kernel_(kernel),
+        task_shape_(code.task_shape),
+        parts_(code.parts),
+        arguments_(std::move(arguments)) {}
 
   Reg dim(const ir::Dim& dim) const;
   Reg extent(int axis) const { return dim(kernel_.extents[axis]); }
   Range full_range(int axis) const { return {axis, 0, extent(axis), 0}; }
+
+  /// A task's part of `range`. Each but the last has a multiple of `multiple` positions, and the
+  /// last ones may be empty.
+  Range part_of(const Range& range, const Task& task, std::int64_t multiple) const;
 
   Reg tasks_along(int axis) const;
   Reg task_count() const;
@@ -52,6 +63,7 @@ class TaskGrid {
  private:
   const ir::Kernel& kernel_;
   const std::vector<ir::Dim>& task_shape_;
+  ir::Dim parts_;
   Regs arguments_;
 };
 

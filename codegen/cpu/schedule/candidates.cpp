@@ -19,7 +19,10 @@ auto with_scheduler(const ScheduleRequest& request, const Use& use) {
       [&](const ir::ReduceBody& body) { return use(RowsScheduler(sized, body)); },
       [&](const ir::ScanBody& body) { return use(RowsScheduler(sized, body)); },
       [&](const ir::MatmulBody&) { return use(MatmulScheduler(sized)); },
-      [&](const ir::AttentionBody&) { return use(AttentionScheduler(sized)); });
+      [&](const ir::AttentionBody&) { return use(AttentionScheduler(sized)); },
+      [&](const ir::MatvecBody&) { return use(MatvecScheduler(sized)); },
+      [&](const ir::ScatterBody&) { return use(ScatterScheduler(sized)); },
+      [&](const ir::SortBody&) { return use(SortScheduler(sized)); });
 }
 
 /// `candidate`, as the type that the scheduler takes.

@@ -53,7 +53,30 @@ struct AttentionCandidate {
   bool operator==(const AttentionCandidate&) const = default;
 };
 
-using Candidate = std::variant<MapCandidate, RowsCandidate, MatmulCandidate, AttentionCandidate>;
+struct MatvecCandidate {
+  std::int64_t streams = 1;  ///< A segment with many products, or expensive ones, has fewer.
+  std::int64_t parts = 1;
+  bool operator==(const MatvecCandidate&) const = default;
+};
+
+struct ScatterCandidate {
+  int row_axis = -1;
+  bool across_rows = false;
+  std::int64_t rows = 1;  ///< Of a task.
+  std::int64_t parts = 1;
+  bool operator==(const ScatterCandidate&) const = default;
+};
+
+struct SortCandidate {
+  SortMethod method = SortMethod::whole;
+  std::int64_t rows = 1;  ///< Of a task.
+  std::int64_t parts = 1;
+  std::int64_t capacity = 0;
+  bool operator==(const SortCandidate&) const = default;
+};
+
+using Candidate = std::variant<MapCandidate, RowsCandidate, MatmulCandidate, AttentionCandidate,
+                               MatvecCandidate, ScatterCandidate, SortCandidate>;
 
 /// Schedules that are all valid for the request, each once. The first has the lowest cost.
 std::vector<Candidate> candidates(const ScheduleRequest& request);

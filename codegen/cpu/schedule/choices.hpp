@@ -146,6 +146,59 @@ struct AttentionChoices {
   std::vector<StagedLoad> staged{};
 };
 
+/// The segments' columns are laid end to end, and each task takes an equal part of their work.
+struct MatvecChoices {
+  /// Tasks take whole units of this many columns, so only a segment's last vector has a tail.
+  static constexpr std::int64_t kUnit = kLineWords;
+  struct Segment {
+    std::vector<ProductMethod> methods;  ///< For each product: dots or axpys.
+    std::int64_t block_columns = 0;      ///< How many sums are made before the store hook runs.
+    int streams = 1;                     ///< How many columns the dot products read at once.
+    std::int64_t unit_work = 1;          ///< What a unit costs, beside one of another segment.
+  };
+  std::vector<Segment> segments;
+  /// The `a` hook is only a load, so it runs in the inner loop, and `row` is unused.
+  bool row_in_place = false;
+  ScratchMatrix row{};
+  /// A row for each product of a segment, then one for the sums over a block of the depth.
+  ScratchMatrix sums{};
+};
+
+/// A task takes a group of positions along `row_axis`, and its part of their targets. It looks at
+/// all of their sources in order, so no two tasks write one target.
+struct ScatterChoices {
+  /// The sources are evaluated in blocks of this many, before any of them is applied.
+  static constexpr std::int64_t kBlock = 256;
+  int row_axis = -1;  ///< -1 when there is no outer axis.
+  /// The vectors lie along `row_axis`. Otherwise they lie along the sources, and the targets.
+  bool across_rows = false;
+  /// The index doesn't vary along `row_axis`, so a source updates whole vectors.
+  bool whole_vectors = false;
+};
+
+enum class SortMethod : std::uint8_t {
+  whole,   ///< A task sorts whole rows.
+  select,  ///< It keeps only the keys that may still be among the first few, and sorts those.
+  split,   ///< Several tasks share a row, and each sorts one range of its keys.
+};
+
+/// An entry is a key with its position. The keys and the positions are in arrays of their own, and
+/// sorting moves them between two such pairs.
+struct SortChoices {
+  /// The entries past an array's end that whole vectors may read or write.
+  static constexpr std::int64_t kPadding = 5 * kLineWords;
+  /// How many keys are sampled for each part of a split row, to find the parts' ranges.
+  static constexpr std::int64_t kSamples = 64;
+  SortMethod method = SortMethod::whole;
+  int row_axis = -1;   ///< -1 when there is no outer axis.
+  ir::Dim capacity{};  ///< The entries of each array in a thread's own memory, before the padding.
+  ir::Dim entries_offset{};
+  /// When rows are split, each has this much of the shared workspace: its keys in their own order,
+  /// and then the arrays that its parts sort, of `shared_capacity` entries each.
+  ir::Dim row_bytes{};
+  ir::Dim shared_capacity{};
+};
+
 /// All of a schedule that is compiled into the code. The emitter is given nothing else of it, and
 /// `Schedule::variant` is made from every field, so equal variants always have equal code.
 struct CodeChoices {
@@ -154,9 +207,14 @@ struct CodeChoices {
   /// A task's size along each axis; the constant 0 means the whole axis. Tasks are numbered in
   /// row-major order.
   std::vector<ir::Dim> task_shape;
+  /// This many consecutive tasks have the same ranges, and the skeleton divides the work among
+  /// them.
+  ir::Dim parts{1};
   int phases = 1;  ///< Each phase runs every task, and ends before the next begins.
   bool has_pack_function = false;
-  std::variant<MapChoices, RowsChoices, MatmulChoices, AttentionChoices> body;
+  std::variant<MapChoices, RowsChoices, MatmulChoices, AttentionChoices, MatvecChoices,
+               ScatterChoices, SortChoices>
+      body;
 };
 
 struct CpuChoices {

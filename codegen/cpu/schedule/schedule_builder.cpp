@@ -82,6 +82,11 @@ void ScheduleBuilder::partition_batch(int end, int except) {
   choices.tasks = checked_mul(choices.tasks, sized_.positions(end, except));
 }
 
+void ScheduleBuilder::share(std::int64_t parts) {
+  choices.code.parts = argument(parts, 1);
+  choices.tasks = checked_mul(choices.tasks, parts);
+}
+
 ir::Dim ScheduleBuilder::allocate(std::int64_t bytes) {
   const std::int64_t end = choices.local_bytes + round_up(bytes, kCacheLine);
   return argument(std::exchange(choices.local_bytes, end), kCacheLine);

@@ -45,6 +45,8 @@ class ScheduleBuilder {
   void partition(int axis, std::int64_t count, std::int64_t size, std::int64_t multiple);
   /// Gives each task one position along each of the axes before `end`, other than `except`.
   void partition_batch(int end, int except = -1);
+  /// Has `parts` tasks share each block of the index space.
+  void share(std::int64_t parts);
 
   /// Takes scratch memory of each thread's own, and gives its offset.
   ir::Dim allocate(std::int64_t bytes);

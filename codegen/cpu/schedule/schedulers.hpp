@@ -123,4 +123,58 @@ class AttentionScheduler {
   std::int64_t value_depth_;
 };
 
+class MatvecScheduler {
+ public:
+  explicit MatvecScheduler(const SizedKernel& sized);
+  MatvecCandidate preferred() const;
+  std::vector<MatvecCandidate> alternatives() const;
+  double cost(const MatvecCandidate& candidate) const;
+  Schedule realize(const MatvecCandidate& candidate) const;
+
+ private:
+  const SizedKernel& sized_;
+  const ir::MatvecBody& body_;
+  std::vector<MatvecChoices::Segment> segments_;  // With the most streams that each can have.
+  bool has_axpys_ = false;
+  double bytes_ = 0;  // Of all the matrices.
+  int threads_ = 1;
+};
+
+class ScatterScheduler {
+ public:
+  explicit ScatterScheduler(const SizedKernel& sized);
+  ScatterCandidate preferred() const;
+  std::vector<ScatterCandidate> alternatives() const;
+  double cost(const ScatterCandidate& candidate) const;
+  Schedule realize(const ScatterCandidate& candidate) const;
+
+ private:
+  bool updates_whole_vectors(int row_axis, bool across_rows) const;
+  int threads(int row_axis, bool across_rows) const;
+  ScatterCandidate divided(int row_axis, bool across_rows) const;
+
+  const SizedKernel& sized_;
+  const ir::ScatterBody& body_;
+  ir::SourceTargetAxes axes_;
+};
+
+class SortScheduler {
+ public:
+  explicit SortScheduler(const SizedKernel& sized);
+  SortCandidate preferred() const;
+  std::vector<SortCandidate> alternatives() const;
+  double cost(const SortCandidate& candidate) const;
+  Schedule realize(const SortCandidate& candidate) const;
+
+ private:
+  SortCandidate by_rows(SortMethod method, std::int64_t capacity) const;
+  double cycles_for_row(SortMethod method, std::int64_t capacity) const;
+
+  const SizedKernel& sized_;
+  ir::SourceTargetAxes axes_;
+  std::int64_t length_;  // Of a row.
+  std::int64_t count_;   // The ranks that are stored.
+  std::int64_t rows_;
+};
+
 }  // namespace andon::codegen::cpu

@@ -1,0 +1,151 @@
+// The scatter skeleton. A task gives its own targets their initial values, and then applies the
+// sources that name one of them, in order.
+#include "codegen/cpu/emit/expr_emitter.hpp"
+#include "codegen/cpu/emit/skeletons.hpp"
+
+namespace andon::codegen::cpu {
+namespace {
+
+class Scatter {
+ public:
+  Scatter(FunctionBuilder& fn, const Task& task)
+      : fn_(fn),
+        b_(fn.b),
+        body_(std::get<ir::ScatterBody>(fn.kernel.body)),
+        choices_(std::get<ScatterChoices>(fn.code.body)),
+        axes_(fn.kernel),
+        origin_(task.origin),
+        rows_(choices_.row_axis < 0 ? Range{-1, 0, 1} : task.ranges[choices_.row_axis]),
+        sources_(task.ranges[axes_.source]),
+        targets_(fn.tasks().part_of(task.ranges[axes_.target], task,
+                                    choices_.across_rows ? 1 : kLineWords)) {}
+
+  void run() {
+    if (!choices_.across_rows) {
+      for_positions(rows_, [&](const Regs& place) {
+        initialize(place, targets_);
+        apply_elements(place, sources_);
+      });
+      return;
+    }
+    for_positions(targets_, [&](const Regs& place) { initialize(place, rows_); });
+    for_positions(sources_, [&](const Regs& place) {
+      if (choices_.whole_vectors) {
+        apply_vectors(place);
+      } else {
+        apply_elements(place, rows_);
+      }
+    });
+  }
+
+ private:
+  void for_positions(const Range& range, const std::function<void(const Regs& place)>& body) {
+    b_.loop(range.begin, range.end, 1,
+            [&](const Reg& position) { body(with_coordinate(origin_, range.axis, position)); });
+  }
+
+  void initialize(const Regs& place, const Range& along) {
+    if (body_.initial.value == ir::kNoExpr) return;
+    fn_.for_runs(along, fn_.unroll(body_.initial, along.axis), [&](const VectorRun& run) {
+      ExprEmitter emitter(fn_, place, run);
+      emitter.bind_result(ir::ScatterBody::kResult, emitter.run(body_.initial));
+      emitter.run(body_.store);
+    });
+  }
+
+  /// Replaces the targets at `place` with `values`, or adds those to them.
+  void update(const Regs& place, const VectorRun& run, Unrolled values) {
+    ExprEmitter emitter(fn_, place, run);
+    if (body_.current.value != ir::kNoExpr) {
+      const Unrolled current = emitter.run(body_.current);
+      for (int i = 0; i < run.copies; ++i) values[i] = current[i] + values[i];
+    }
+    emitter.bind_result(ir::ScatterBody::kResult, values);
+    emitter.run(body_.store);
+  }
+
+  /// Whether `index` names one of this task's targets, which -1 never does.
+  Reg is_own(const Reg& index) {
+    const auto bound = [&](const Reg& limit) { return convert(b_.as(limit, {}), index.type.kind); };
+    const Reg from_first = index >= bound(targets_.begin);
+    return from_first & (index < bound(targets_.end));
+  }
+
+  /// Applies the source at `place` to all of the task's rows, for which it has one index.
+  void apply_vectors(const Regs& place) {
+    // Only the index's guards can vary along the rows.
+    const auto varies = [&](ir::ExprId id) { return fn_.kernel.expr[id].varies_along(rows_.axis); };
+    ir::Hook uniform = body_.index;
+    if (std::erase_if(uniform.effects, varies) > 0) {
+      fn_.for_runs(rows_, 1,
+                   [&](const VectorRun& run) { ExprEmitter(fn_, place, run).run(body_.index); });
+    }
+    const Reg index = ExprEmitter(fn_, place).run(uniform)[0];
+    b_.if_then(is_own(index), [&] {
+      const Regs target = with_coordinate(place, axes_.target, convert(index, Kind::i64));
+      fn_.for_runs(rows_, fn_.unroll(body_.value, rows_.axis), [&](const VectorRun& run) {
+        update(target, run, ExprEmitter(fn_, place, run).run(body_.value));
+      });
+    });
+  }
+
+  /// Applies the sources in `along` one at a time. A block of them is first computed by vectors,
+  /// and those for this task's targets are listed. The loop over that list then has no branch, so
+  /// the processor overlaps its cache misses.
+  void apply_elements(const Regs& place, const Range& along) {
+    constexpr std::int64_t kBlock = ScatterChoices::kBlock;
+    const Kind index_kind = kind_of(ir::Type::index, fn_.code.wide_offsets);
+    const Kind value_kind = kind_of(fn_.kernel.expr[body_.value.value].type, fn_.code.wide_offsets);
+    const Kind listed_kind = value_kind == Kind::i1 ? Kind::i32 : value_kind;
+    const auto list = [&](Kind kind) { return b_.stack_array(kBlock * bytes_of(kind)); };
+    const Reg indices = list(index_kind);
+    const Reg values = list(listed_kind);
+    const Reg rows = list(Kind::i32);
+    b_.loop(along.begin, along.end, kBlock, [&](const Reg& start) {
+      const Variable listed(b_, b_.as(0, {}));
+      fn_.for_runs(along.subrange(start, kBlock, kBlock), 1, [&](const VectorRun& run) {
+        ExprEmitter emitter(fn_, place, run);
+        const Reg index = emitter.run(body_.index)[0];
+        const Reg value = convert(emitter.run(body_.value)[0], listed_kind);
+        const Reg own = fn_.padded(run, is_own(index), 0);
+        const Reg end = listed.get();
+        const auto append = [&](const Reg& array, const Reg& vector) {
+          store(gep(array, vector.type.kind, end), compress_lanes(vector, own));
+        };
+        append(indices, index);
+        append(values, value);
+        if (choices_.across_rows) {
+          const Reg first = convert(b_.as(run.start - start, {}), Kind::i32);
+          append(rows, first + b_.iota(b_.vector(Kind::i32)));
+        }
+        listed.set(end + count_lanes(own));
+      });
+      b_.loop(0, listed.get(), 1, [&](const Reg& entry) {
+        const auto take = [&](const Reg& array, Kind kind, Kind as) {
+          return convert(load(gep(array, kind, entry), {kind}), as);
+        };
+        Regs target = with_coordinate(place, axes_.target, take(indices, index_kind, Kind::i64));
+        if (choices_.across_rows) target[rows_.axis] = start + take(rows, Kind::i32, Kind::i64);
+        update(target, {}, {take(values, listed_kind, value_kind)});
+      });
+    });
+  }
+
+  FunctionBuilder& fn_;
+  IrBuilder& b_;
+  const ir::ScatterBody& body_;
+  const ScatterChoices& choices_;
+  ir::SourceTargetAxes axes_;
+  const Regs& origin_;
+  Range rows_;
+  Range sources_;
+  Range targets_;
+};
+
+}  // namespace
+
+void emit_scatter(FunctionBuilder& fn) {
+  fn.for_tasks([&](const Task& task) { Scatter(fn, task).run(); });
+}
+
+}  // namespace andon::codegen::cpu
