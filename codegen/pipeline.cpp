@@ -79,10 +79,12 @@ std::shared_ptr<const ir::Plan> Compiler::plan_for(const std::vector<Layout>& la
                                                    const Sizing& sizing,
                                                    std::span<const ir::NodeId> more_outputs) {
   constexpr std::size_t kMostPlans = 64;
-  PlanKey key{layouts, fixed_sizes(sizing.sizes),
-              !prepared_.writes.empty() && !sizing.keep_scratch};
+  PlanKey key{layouts,
+              fixed_sizes(sizing.sizes),
+              !prepared_.writes.empty() && !sizing.keep_scratch,
+              {more_outputs.begin(), more_outputs.end()}};
   for (const auto& [known, plan] : plans_) {
-    if (known == key && more_outputs.empty()) return plan;
+    if (known == key) return plan;
   }
   std::optional<ir::Graph> fixed;
   if (!key.fixed.empty()) fixed = with_fixed_sizes(prepared_, key.fixed);
@@ -90,7 +92,6 @@ std::shared_ptr<const ir::Plan> Compiler::plan_for(const std::vector<Layout>& la
   if (!key.writes) graph.writes.clear();
   for (const ir::NodeId id : more_outputs) graph.outputs.push_back({cat('#', id), id, false});
   auto plan = std::make_shared<const ir::Plan>(make_plan(std::move(graph), layouts));
-  if (!more_outputs.empty()) return plan;
   if (plans_.size() >= kMostPlans) plans_.erase(plans_.begin());
   return plans_.emplace_back(std::move(key), std::move(plan)).second;
 }

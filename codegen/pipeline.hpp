@@ -67,6 +67,7 @@ class Compiler {
     std::vector<Layout> layouts;
     SizeValues fixed;
     bool writes = false;  ///< Whether it changes the updated inputs in place.
+    std::vector<ir::NodeId> more_outputs;
     bool operator==(const PlanKey&) const = default;
   };
   SizeValues fixed_sizes(const SizeValues& sizes) const;

@@ -64,6 +64,7 @@ class ExecutableCode {
   explicit ExecutableCode(Target target) : target_(std::move(target)) {}
 
   std::vector<CodePointer> operator()(std::span<const codegen::CodeRequest> requests, int threads) {
+    forget_dropped_kernels();
     std::vector<CodePointer*> entries;
     std::map<CodePointer*, const codegen::CodeRequest*> missing;
     entries.reserve(requests.size());
@@ -71,6 +72,7 @@ class ExecutableCode {
       const codegen::Schedule& schedule = request.schedule;
       auto found = known_.find(std::tie(request.kernel, schedule.wide_offsets, schedule.variant));
       if (found == known_.end()) {
+        const ForkGate gate;
         found = known_.try_emplace({request.kernel, schedule.wide_offsets, schedule.variant}).first;
       }
       entries.push_back(&found->second);
@@ -79,7 +81,9 @@ class ExecutableCode {
     const std::vector<std::pair<CodePointer*, const codegen::CodeRequest*>> jobs(missing.begin(),
                                                                                  missing.end());
     runtime::run_jobs(jobs.size(), threads, [&](std::size_t job) {
-      *jobs[job].first = find_or_compile(target_, *jobs[job].second);
+      CodePointer code = find_or_compile(target_, *jobs[job].second);
+      const ForkGate gate;
+      *jobs[job].first = std::move(code);
     });
     std::vector<CodePointer> codes;
     codes.reserve(entries.size());
@@ -88,11 +92,27 @@ class ExecutableCode {
   }
 
  private:
+  /// Drops the entries whose kernel no plan holds any more, since no request can name them again.
+  void forget_dropped_kernels() {
+    if (known_.size() < next_cleanup_) return;
+    const ForkGate gate;
+    std::map<const ir::Kernel*, std::int64_t> entries;
+    for (const auto& entry : known_) ++entries[std::get<0>(entry.first).get()];
+    std::erase_if(known_, [&](const auto& entry) {
+      const auto& kernel = std::get<0>(entry.first);
+      if (kernel.use_count() > entries[kernel.get()]) return false;
+      --entries[kernel.get()];
+      return true;
+    });
+    next_cleanup_ = 2 * known_.size() + 64;
+  }
+
   /// Steps that need the same code share a Kernel, so its address stands in for its long key.
   using Variant = std::tuple<std::shared_ptr<const ir::Kernel>, bool, std::string>;
 
   Target target_;
   std::map<Variant, CodePointer, std::less<>> known_;
+  std::size_t next_cleanup_ = 0;
 };
 
 }  // namespace

@@ -122,7 +122,8 @@ Value argmax(const Operand& x, OptionalAxis axis, bool keep) {
   const Op op("argmax", {x});
   const Value value = as_number(op.tensor(x));
   if (!axis.axis) {
-    return op.reshaped(argmax(flattened(op, value), 0), Shape(keep || axis.keep ? value.rank() : 0, 1));
+    return op.reshaped(argmax(flattened(op, value), 0),
+                       Shape(keep || axis.keep ? value.rank() : 0, 1));
   }
   const int along = op.axis(*axis.axis, value);
   const Size length = value.size(along);

@@ -17,7 +17,6 @@ using ir::Registration;
 /// No axis is this long. Frameworks write "to the end" as the largest integer.
 constexpr std::int64_t kBeyondAnyAxis = std::int64_t{1} << 60;
 
-
 /// A slice's bound as a position, clamped to [low, length + low].
 Size position(const Size& bound, const Size& length, int low) {
   if (bound.is_constant() && bound.value() >= kBeyondAnyAxis) return length + low;
@@ -118,7 +117,8 @@ Value slice(const Operand& x, int axis, const std::optional<Size>& start,
   const bool forward = step > 0;
   const Size first = start.value_or(forward ? 0 : kBeyondAnyAxis);
   // A start past the end gives no elements whether it is clamped or not, and is simpler if not.
-  const bool stays_unclamped = forward && !length.is_constant() && ir::provably_nonnegative(first) &&
+  const bool stays_unclamped = forward && !length.is_constant() &&
+                               ir::provably_nonnegative(first) &&
                                ir::estimate(first) <= ir::kLongestStep;
   const Size begin = stays_unclamped ? first : position(first, length, forward ? 0 : -1);
   const Size end =

@@ -2,6 +2,7 @@
 // at each step. Most are a piecewise linear function of one quantity t, and such a function of an
 // integer has just one form a + b * t + the sum of c * max(t - k, 0). This file finds that form.
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
@@ -9,7 +10,6 @@
 #include "ir/types/size_algebra.hpp"
 #include "ir/types/size_terms.hpp"
 #include "support/checked.hpp"
-#include <array>
 
 namespace andon::ir {
 namespace {

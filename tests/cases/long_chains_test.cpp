@@ -3,6 +3,7 @@
 #include <functional>
 #include <numeric>
 
+#include "tests/support/environment.hpp"
 #include "tests/support/trial.hpp"
 
 namespace andon::test {
@@ -23,9 +24,8 @@ Value trimmed(const Value& x) { return slice(x, 0, 1, -1); }
 TEST_P(LongChains, PaddingAndTrimmingGiveTheInputBack) {
   Trial trial(path());
   const Value x = trial.input({"n"});
-  const Value y = repeated(x, [](const Value& v) {
-    return trimmed(concat({slice(v, 0, 0, 1), v, slice(v, 0, -1)}));
-  });
+  const Value y = repeated(
+      x, [](const Value& v) { return trimmed(concat({slice(v, 0, 0, 1), v, slice(v, 0, -1)})); });
   EXPECT_EQ(y.size(0), Size("n"));
   trial.expect(y - x, {0});
   for (const int n : {0, 1, 2, 37}) trial.run({{"n", n}});
@@ -36,7 +36,8 @@ TEST_P(LongChains, TrimmingANamedSizeStopsAtNothing) {
   const Value x = trial.input({"n"});
   const std::string y = trial.check(repeated(x, trimmed));
   const std::string z = trial.check(repeated(x, [](const Value& v) { return slice(v, 0, "m"); }));
-  const std::string w = trial.check(repeated(x, [](const Value& v) { return slice(v, 0, 0, {}, 2); }));
+  const std::string w =
+      trial.check(repeated(x, [](const Value& v) { return slice(v, 0, 0, {}, 2); }));
   trial.input({"m"});
   for (const std::int64_t n : {0, 1, 400, 401, 450}) {
     TensorMap results = trial.run({{"n", n}, {"m", 2}});
@@ -59,7 +60,8 @@ TEST_P(LongChains, TransposingAndReshapingPermutesTheElements) {
   const Value x = trial.given(tabulate(f32, {rows, columns}, [](std::int64_t i) { return i; }));
   for (int done = 1; done <= kRepeats; ++done) {
     const std::vector<double> before = expected;
-    for (std::int64_t i = 0; i < rows * columns; ++i) expected[i] = before[i % rows * columns + i / rows];
+    for (std::int64_t i = 0; i < rows * columns; ++i)
+      expected[i] = before[i % rows * columns + i / rows];
     if (done == 6 || done == kRepeats) trial.expect(repeated(x + 0, shuffle, done), expected);
   }
   trial.run();
@@ -68,7 +70,8 @@ TEST_P(LongChains, TransposingAndReshapingPermutesTheElements) {
 TEST_P(LongChains, ReshapesOfNamedSizesAfterAReduction) {
   Trial trial(path());
   const Value x = trial.input({"a", "b"});
-  trial.check(repeated(softmax(x), [&](const Value& v) { return reshape(transpose(v), x.shape()); }, 40));
+  trial.check(
+      repeated(softmax(x), [&](const Value& v) { return reshape(transpose(v), x.shape()); }, 40));
   trial.run({{"a", 37}, {"b", 50}});
   trial.run({{"a", 1}, {"b", 3}});
 }

@@ -228,8 +228,9 @@ TEST_P(Reductions, KeepdimsWithNoAxisKeepsThemAll) {
   Trial trial(path());
   const Value x = trial.given(Tensor::from({1, 2, 6, 4, 5, 3}, {2, 3}));
   const std::pair<Value, double> cases[] = {
-      {sum(x, keepdims), 21},   {max(x, keepdims), 6},       {min(x, true), 1},
-      {mean(x, keepdims), 3.5}, {argmax(x, keepdims), 2},    {any(x > 5, keepdims), 1},
+      {sum(x, keepdims), 21},    {max(x, keepdims), 6},
+      {min(x, true), 1},         {mean(x, keepdims), 3.5},
+      {argmax(x, keepdims), 2},  {any(x > 5, keepdims), 1},
       {all(x > 5, keepdims), 0}, {logsumexp(x * 100, keepdims), 600}};
   for (const auto& [value, answer] : cases) {
     EXPECT_EQ(value.shape(), (Shape{1, 1}));
