@@ -48,7 +48,7 @@ class DeviceEngine final : public Engine {
   const Description& description() const override { return description_; }
   std::vector<GuardReport> reports() const override { return monitor_.reports(); }
 
-  codegen::Compiled compiled_for(std::span<const Tensor> inputs) override {
+  codegen::Compiled compiled_for(std::span<const Tensor> inputs, const SizeValues&) override {
     const DefaultFloatState float_state;
     std::vector<Tensor> dense;
     const std::vector<Tensor> outputs(description_.outputs.size());
@@ -66,10 +66,13 @@ class DeviceEngine final : public Engine {
     for (const Port& port : description_.inputs) {
       inputs.push_back(Tensor::wrap(&kAnywhere, port.dtype, ir::concrete(port.shape, sizes)));
     }
-    compiled_for(inputs);
+    compiled_for(inputs, {});
   }
 
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Timings* timings) override {
+  void prepare(const SizeRanges&) override {}
+
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Timings* timings,
+           const SizeValues&) override {
     const DefaultFloatState float_state;
     std::vector<Tensor> dense;
     const std::span<const Tensor> sources = readable(inputs, dense);
@@ -275,7 +278,7 @@ Executable make_executable(const Graph& graph, const ChosenDevice& device, const
   check_given_sizes(*snapshot, options.sizes);
   auto engine = std::make_shared<DeviceEngine>(
       Engine::Description{std::move(snapshot), options, device.id.name(), device.target,
-                          graph.inputs(), graph.outputs()},
+                          graph.inputs(), graph.outputs(), graph.updates()},
       device.id.index, bound_weights(graph, weights, device.id.index));
   engine->warm_up();
   return ExecutableAccess::wrap(std::move(engine));

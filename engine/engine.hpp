@@ -18,12 +18,15 @@ class Engine {
   /// Does the work of Executable::run. If `timings` is not null, the device's times are stored
   /// there.
   virtual void run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
-                   runtime::Timings* timings) = 0;
+                   runtime::Timings* timings, const SizeValues& sizes = {}) = 0;
+  virtual void prepare(const SizeRanges& ranges) = 0;
   /// The module that a call with these inputs runs, compiled and loaded. On the reference device
   /// there is none, and its sized plan has only its sizes.
-  virtual codegen::Compiled compiled_for(std::span<const Tensor> inputs) = 0;
-  std::shared_ptr<const codegen::SizedPlan> plan_for(std::span<const Tensor> inputs) {
-    return compiled_for(inputs).sized;
+  virtual codegen::Compiled compiled_for(std::span<const Tensor> inputs,
+                                         const SizeValues& sizes = {}) = 0;
+  std::shared_ptr<const codegen::SizedPlan> plan_for(std::span<const Tensor> inputs,
+                                                     const SizeValues& sizes = {}) {
+    return compiled_for(inputs, sizes).sized;
   }
   virtual std::vector<GuardReport> reports() const = 0;
 
@@ -34,6 +37,7 @@ class Engine {
     Target target;
     std::vector<Port> inputs;
     std::vector<Port> outputs;
+    std::vector<Port> updates;
   };
   virtual const Description& description() const = 0;
 };

@@ -63,9 +63,14 @@ Tensor Outputs::operator[](std::string_view name) const {
 }
 
 Outputs Executable::operator()(const TensorMap& inputs, const TensorMap& outputs) const {
+  return (*this)(inputs, outputs, {});
+}
+
+Outputs Executable::operator()(const TensorMap& inputs, const TensorMap& outputs,
+                               const SizeValues& sizes) const {
   const std::vector<Port>& ports = this->outputs();
   std::vector<Tensor> results = by_position("output", ports, outputs);
-  run(engine::in_port_order(this->inputs(), inputs), results);
+  run(engine::in_port_order(this->inputs(), inputs), results, sizes);
   Outputs::Entries entries;
   entries.reserve(ports.size());
   for (std::size_t i = 0; i < ports.size(); ++i) {
@@ -78,8 +83,16 @@ void Executable::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) 
   engine_->run(inputs, outputs, nullptr);
 }
 
+void Executable::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                     const SizeValues& sizes) const {
+  engine_->run(inputs, outputs, nullptr, sizes);
+}
+
+void Executable::prepare(const SizeRanges& ranges) const { engine_->prepare(ranges); }
+
 const std::vector<Port>& Executable::inputs() const { return engine_->description().inputs; }
 const std::vector<Port>& Executable::outputs() const { return engine_->description().outputs; }
+const std::vector<Port>& Executable::updates() const { return engine_->description().updates; }
 const std::string& Executable::device() const { return engine_->description().device; }
 const Target& Executable::target() const { return engine_->description().target; }
 std::vector<GuardReport> Executable::reports() const { return engine_->reports(); }

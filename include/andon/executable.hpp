@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -37,6 +38,9 @@ class Outputs {
   Entries entries_;
 };
 
+/// The least and the greatest value of each named size, both included.
+using SizeRanges = std::map<std::string, std::pair<std::int64_t, std::int64_t>, std::less<>>;
+
 /// A compiled graph. Many threads may call it at once. Copies share the code.
 class Executable {
  public:
@@ -46,9 +50,22 @@ class Executable {
   /// The same by position, in the order of `inputs()` and `outputs()`. An output that is not
   /// defined is allocated. When all are given, a repeated call allocates nothing.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+  /// The same, with this call's values of named sizes, such as a position in a cache, which no
+  /// input's shape gives. They take the place of those in `Options::sizes`.
+  Outputs operator()(const TensorMap& inputs, const TensorMap& outputs,
+                     const SizeValues& sizes) const;
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+           const SizeValues& sizes) const;
+
+  /// Builds and loads what calls with row-major tensors need at any sizes in these ranges, so that
+  /// none of them stalls. Every named size needs a range, unless the options or a weight give its
+  /// value. Combinations that the graph refuses are skipped.
+  void prepare(const SizeRanges& ranges) const;
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
+  /// The inputs that a call changes in place. A call that throws leaves them as they were.
+  const std::vector<Port>& updates() const;
   /// "cpu", "vulkan:N" or "reference".
   const std::string& device() const;
   const Target& target() const;
