@@ -2,13 +2,9 @@
 // last one, and is not stored.
 void fetch_block$S(Index first_column, int block) {
   [[unroll]] for (int chunk = 0; chunk < CHUNKS; ++chunk) {
-#if ACROSS
-    fetch_b$S(locate_chunk(min(first_column, $Columns - $Each), block, chunk), chunk);
-#else
     [[unroll]] for (int j = 0; j < $Each; ++j) {
       fetch_b$S(locate_chunk(min(first_column + j, $Columns - 1), block, chunk), chunk * $Each + j);
     }
-#endif
   }
 }
 
@@ -40,13 +36,6 @@ void run_segment$S(Index tile) {
       if (!in_row(block, chunk)) continue;
       float a[LANES];
       row_values(locate_chunk(Index(0), block, chunk), chunk, a);
-#if ACROSS
-      float b[PRODUCTS][EACH];
-      b$S_values(locate_chunk(min(first_column, $Columns - EACH), block, chunk), chunk, b);
-      [[unroll]] for (int j = 0; j < EACH; ++j) {
-        [[unroll]] for (int p = 0; p < PRODUCTS; ++p) sums[j][p] = fma(a[0], b[p][j], sums[j][p]);
-      }
-#else
       [[unroll]] for (int j = 0; j < EACH; ++j) {
         float b[PRODUCTS][LANES];
         Position at = locate_chunk(min(first_column + j, $Columns - 1), block, chunk);
@@ -55,7 +44,6 @@ void run_segment$S(Index tile) {
           [[unroll]] for (int e = 0; e < LANES; ++e) sums[j][p] = fma(a[e], b[p][e], sums[j][p]);
         }
       }
-#endif
     }
   }
 

@@ -29,7 +29,6 @@ class MatvecWriter {
     writer_.define("MOST_SUMS", code_.most_sums);
     writer_.flag("SHUFFLES", code_.shuffle_span > 1);
     writer_.flag("ONE_BLOCK", code_.blocks == 1);
-    writer_.flag("ACROSS", code_.across);
     writer_.flag("K_EDGES", code_.blocks * code_.chunks * code_.group_size * code_.lanes !=
                                 kernel_.extents[kDepthAxis].value);
     writer_.file("shaders/matvec/threads.glsl");
@@ -119,11 +118,10 @@ class MatvecWriter {
       sums += cat(", sums[", i, ']');
     }
 
-    const int run = code_.across ? each : code_.lanes;
-    const Prefetch b(writer_, cat('b', number), values, code_.across ? kColumnAxis : kDepthAxis,
-                     run, code_.chunks * (code_.across ? 1 : each));
+    const Prefetch b(writer_, cat('b', number), values, kDepthAxis, code_.lanes,
+                     code_.chunks * each);
     writer_.text(cat("void b", number, "_values(Position at, int slot, out float b[", products,
-                     "][", run, "]) {\n", indented(b.use(matrices, "", runs)), "}"));
+                     "][LANES]) {\n", indented(b.use(matrices, "", runs)), "}"));
     const Prefetch operands(writer_, cat("store", number), store.effects, kColumnAxis, 1, 1);
     writer_.text(cat("void store", number, "(Position at, int slot, float sums[", products,
                      "]) {\n", indented(operands.use(store, sums, "")), "}"));

@@ -12,11 +12,11 @@
 #include "codegen/vulkan/schedule/attention.hpp"
 #include "codegen/vulkan/schedule/map.hpp"
 #include "codegen/vulkan/schedule/matmul.hpp"
-#include "codegen/vulkan/schedule/matvec.hpp"
 #include "codegen/vulkan/schedule/ordering/scatter.hpp"
 #include "codegen/vulkan/schedule/ordering/sort.hpp"
 #include "codegen/vulkan/schedule/reduce.hpp"
 #include "codegen/vulkan/schedule/scan.hpp"
+#include "codegen/vulkan/schedule/streamed/matvec.hpp"
 #include "ir/module/module.hpp"
 
 namespace andon::codegen::vulkan {

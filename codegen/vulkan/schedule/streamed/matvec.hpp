@@ -29,9 +29,6 @@ struct MatvecCode {
 
   int threads = 1;
   int group_size = 1;
-  /// Whether the matrices are contiguous along the columns, and not along k. A thread then reads
-  /// all its columns with one access.
-  bool across = false;
   int lanes = 1;   ///< Consecutive positions along k in a chunk. It divides the extent of k.
   int chunks = 1;  ///< For each thread, in each block.
   std::int64_t blocks = 1;

@@ -1,4 +1,4 @@
-#include "codegen/vulkan/schedule/matvec.hpp"
+#include "codegen/vulkan/schedule/streamed/matvec.hpp"
 
 #include <algorithm>
 #include <cstdio>   // TUNE
@@ -22,18 +22,12 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
         kernel_(request.kernel),
         body_(std::get<ir::MatvecBody>(kernel_.body)),
         depth_(extent_at(request, kDepthAxis)) {
-    ir::Hook matrices;
+    std::vector<ir::ExprId> matrices;
     for (const ir::MatvecBody::Segment& segment : body_.segments) {
       most_products_ = std::max(most_products_, static_cast<int>(segment.products.size()));
-      for (const auto& product : segment.products) matrices.effects.push_back(product.b.value);
+      for (const auto& product : segment.products) matrices.push_back(product.b.value);
     }
-    across_ = contiguous_axis(kernel_, matrices, kDepthAxis, kColumnAxis) == kColumnAxis;
-    if (across_) {
-      run_ = widest_run(matrices, kColumnAxis, kSectorBytes);
-      for (const auto& segment : body_.segments) run_ = std::gcd(run_, segment.columns);
-    } else {
-      run_ = std::gcd(widest_run(matrices, kDepthAxis, kWidestAccess), depth_);
-    }
+    lanes_ = static_cast<int>(std::gcd<std::int64_t>(widest_run(matrices), depth_));
   }
 
   std::vector<MatvecCandidate> candidates() const override {
@@ -90,39 +84,32 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
                         {1, columns * (subgroup / per_group), each * per_group},
                         {1, columns, each}};
     const GpuPass pass{.workgroups = workgroups(code)};
-    return make_schedule(request_, across_ ? "streamed across columns" : "streamed along k", tiling,
+    return make_schedule(request_, "streamed", tiling,
                          /*workspace_bytes=*/0, {.code = std::move(code), .passes = {pass}});
   }
 
  private:
   static constexpr int kColumnAxis = 0;
   static constexpr int kDepthAxis = 1;
-  /// The least that a GPU's memory transfers. Across the columns, a thread reads this much.
-  static constexpr int kSectorBytes = 32;
   /// More chunks than this would leave too few columns to share each piece of the row.
   static constexpr int kMostChunks = 4;
 
-  /// How many positions along `axis` fill `bytes` of the matrices, or fewer if those are unaligned.
-  std::int64_t widest_run(const ir::Hook& matrices, int axis, int bytes) const {
-    int run = bytes / 2;
-    for (const ir::ExprId id : ir::needed(kernel_.expr, matrices)) {
-      const ir::Instr& instr = kernel_.expr[id];
-      if (instr.form != ir::Form::load || !instr.varies_along(kColumnAxis) ||
-          !instr.varies_along(kDepthAxis) ||
-          !kernel_.access(id).strides[static_cast<std::size_t>(axis)].is(1)) {
+  /// How many positions along k one access of the matrices can read.
+  int widest_run(std::span<const ir::ExprId> matrices) const {
+    int run = kWidestAccess / size_of(f16);
+    for (const ir::ExprId id : outermost_loads(kernel_.expr, matrices)) {
+      if (!kernel_.expr[id].varies_along(kColumnAxis) ||
+          !kernel_.access(id).strides[kDepthAxis].is(1)) {
         continue;
       }
-      const int size = size_of(kernel_.buffer(id).dtype);
-      const RunAlignment alignment = run_alignment(kernel_, id, axis, bytes / size);
-      // Along k, short runs keep the accesses of adjacent threads adjacent.
-      const bool whole = across_ || alignment.may_be_better;
-      run = std::min(run, (whole ? bytes : alignment.bytes) / size);
+      const RunAlignment alignment = run_alignment(kernel_, id, kDepthAxis, run);
+      const int bytes = alignment.may_be_better ? kWidestAccess : alignment.bytes;
+      run = std::min(run, bytes / size_of(kernel_.buffer(id).dtype));
     }
     return run;
   }
 
-  int lanes() const { return across_ ? 1 : static_cast<int>(run_); }
-  std::int64_t chunks_in_row() const { return depth_ / lanes(); }
+  std::int64_t chunks_in_row() const { return depth_ / lanes_; }
   bool shuffles(int threads) const {
     return target_.pins_subgroup_size && threads >= target_.subgroup_size;
   }
@@ -139,18 +126,17 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
 
   MatvecCode lay_out(const MatvecCandidate& candidate) const {
     const auto [threads, size, loads] = candidate;
-    MatvecCode code{.threads = threads, .group_size = size, .across = across_, .lanes = lanes()};
+    MatvecCode code{.threads = threads, .group_size = size, .lanes = lanes_};
     const std::int64_t steps = ceil_div(chunks_in_row(), size);
     // A narrow load takes fewer registers, and more of them are needed to keep memory busy.
-    const int in_flight = !across_ && run_ <= 2 ? 2 * loads : loads;
+    const int in_flight = lanes_ <= 2 ? 2 * loads : loads;
     code.blocks = ceil_div(steps, std::clamp(in_flight / most_products_, 1, kMostChunks));
     code.chunks = static_cast<int>(ceil_div(steps, code.blocks));
     code.shuffle_span = shuffles(threads) ? std::min(size, target_.subgroup_size) : 1;
     for (const ir::MatvecBody::Segment& segment : body_.segments) {
       const int products = std::max(static_cast<int>(segment.products.size()), 1);
-      const int wanted = across_ ? static_cast<int>(run_) : in_flight / (products * code.chunks);
       // Each of a workgroup's columns is stored by a thread of its own.
-      const int each = std::clamp(wanted, 1, size);
+      const int each = std::clamp(in_flight / (products * code.chunks), 1, size);
       code.segments.push_back({each, ceil_div(segment.columns, threads / size * each)});
       code.most_sums = std::max(code.most_sums, each * products);
     }
@@ -188,8 +174,7 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
   const ir::MatvecBody& body_;
   std::int64_t depth_;
   int most_products_ = 1;  ///< In any segment.
-  bool across_ = false;
-  std::int64_t run_ = 1;  ///< The elements of a matrix that a thread reads at once.
+  int lanes_ = 1;
 };
 
 }  // namespace
