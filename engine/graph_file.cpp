@@ -7,7 +7,7 @@ namespace andon {
 
 Graph Graph::load(const std::string& path) {
   Graph graph = parse(map_file(path, kMaxTextBytes).bytes, path);
-  if (graph.outputs().empty()) {
+  if (graph.outputs().empty() && graph.updates().empty()) {
     fail(ErrorKind::input, path, ": there is no 'output' line; is the file cut short?");
   }
   return graph;

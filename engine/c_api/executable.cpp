@@ -37,6 +37,16 @@ class PortTable {
   std::vector<andon_port> ports_;
 };
 
+std::vector<size_t> updated_positions(const Executable& executable) {
+  const std::vector<Port>& inputs = executable.inputs();
+  std::vector<size_t> positions;
+  for (const Port& port : executable.updates()) {
+    const auto input = std::ranges::find(inputs, port.name, &Port::name);
+    positions.push_back(static_cast<size_t>(input - inputs.begin()));
+  }
+  return positions;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): the C header names these.
@@ -52,6 +62,8 @@ struct andon_executable {
   Executable executable;
   PortTable inputs{executable.inputs()};
   PortTable outputs{executable.outputs()};
+  PortTable updates{executable.updates()};
+  std::vector<size_t> updated_inputs = updated_positions(executable);
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -110,6 +122,16 @@ std::vector<Tensor> borrow_inputs(const Executable& executable, const andon_tens
     tensors.push_back(borrow(input, "input", executable.inputs()[tensors.size()].name));
   }
   return tensors;
+}
+
+void check_writable(const andon_tensor& tensor, std::string_view role, std::string_view name) {
+  if ((tensor.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) {
+    fail(ErrorKind::input, role, " '", name, "' is read-only");
+  }
+  if ((tensor.flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0) {
+    fail(ErrorKind::input, role, " '", name,
+         "' is flagged as a copy, so the result would not reach its producer");
+  }
 }
 
 PlanInfo plan_of(const andon_executable* handle, const andon_tensor* const* inputs, size_t count) {
@@ -192,6 +214,11 @@ andon_status andon_executable_outputs(const andon_executable* executable, const 
   return at_boundary([&] { required(executable, "executable")->outputs.give(ports, count); });
 }
 
+andon_status andon_executable_updates(const andon_executable* executable, const andon_port** ports,
+                                      size_t* count) {
+  return at_boundary([&] { required(executable, "executable")->updates.give(ports, count); });
+}
+
 andon_status andon_output_shape(const andon_executable* executable,
                                 const andon_tensor* const* inputs, size_t input_count,
                                 size_t output, int64_t* shape) {
@@ -208,9 +235,23 @@ andon_status andon_output_shape(const andon_executable* executable,
 
 andon_status andon_run(const andon_executable* executable, const andon_tensor* const* inputs,
                        size_t input_count, andon_tensor** outputs, size_t output_count) {
+  return andon_run_with_sizes(executable, inputs, input_count, outputs, output_count, nullptr, 0);
+}
+
+andon_status andon_run_with_sizes(const andon_executable* executable,
+                                  const andon_tensor* const* inputs, size_t input_count,
+                                  andon_tensor** outputs, size_t output_count,
+                                  const andon_size* sizes, size_t size_count) {
   return at_boundary([&] {
     const Executable& compiled = required(executable, "executable")->executable;
     const std::vector<Tensor> arguments = borrow_inputs(compiled, inputs, input_count);
+    for (const size_t i : executable->updated_inputs) {
+      check_writable(*inputs[i], "updated input", compiled.inputs()[i].name);
+    }
+    SizeValues given;
+    for (const andon_size& size : array(sizes, size_count, "sizes")) {
+      given[required(size.name, "a size's name")] = size.value;
+    }
     check_count(compiled.outputs(), output_count, "output");
     const std::span<andon_tensor*> slots = array(outputs, output_count, "outputs");
     std::vector<Tensor> results(output_count);
@@ -218,16 +259,10 @@ andon_status andon_run(const andon_executable* executable, const andon_tensor* c
       if (slots[i] == nullptr) continue;
       const std::string& name = compiled.outputs()[i].name;
       results[i] = borrow(slots[i], "output", name);
-      if ((slots[i]->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) {
-        fail(ErrorKind::input, "output '", name, "' is read-only");
-      }
-      if ((slots[i]->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0) {
-        fail(ErrorKind::input, "output '", name,
-             "' is flagged as a copy, so the result would not reach its producer");
-      }
+      check_writable(*slots[i], "output", name);
     }
 
-    compiled.run(arguments, results);
+    compiled.run(arguments, results, given);
 
     // The caller gets all of the new tensors or none.
     std::vector<std::pair<size_t, OwnedTensor>> made;
@@ -237,6 +272,17 @@ andon_status andon_run(const andon_executable* executable, const andon_tensor* c
       made.emplace_back(i, OwnedTensor(tensor, tensor->deleter));
     }
     for (auto& [i, tensor] : made) slots[i] = tensor.release();
+  });
+}
+
+andon_status andon_prepare(const andon_executable* executable, const andon_size_range* ranges,
+                           size_t range_count) {
+  return at_boundary([&] {
+    SizeRanges given;
+    for (const andon_size_range& range : array(ranges, range_count, "ranges")) {
+      given[required(range.name, "a range's name")] = {range.least, range.greatest};
+    }
+    required(executable, "executable")->executable.prepare(given);
   });
 }
 

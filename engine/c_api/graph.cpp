@@ -172,6 +172,19 @@ andon_status andon_graph_output(andon_graph* graph, const char* name, const ando
   });
 }
 
+andon_status andon_graph_update(andon_graph* graph, const andon_value* input,
+                                const andon_value* value, int guarded) {
+  return at_boundary([&] {
+    const auto* before = std::get_if<Value>(&required(input, "input")->operand.what);
+    const auto* after = std::get_if<Value>(&required(value, "value")->operand.what);
+    if (before == nullptr || after == nullptr) {
+      fail(ErrorKind::input, "an update's input and value must be tensors");
+    }
+    required(graph, "graph")
+        ->graph.update(*before, *after, guarded != 0 ? Guarding::guarded : Guarding::unguarded);
+  });
+}
+
 andon_status andon_graph_set_source(andon_graph* graph, const char* name, const char* file,
                                     int line) {
   return at_boundary([&] {

@@ -6,6 +6,7 @@
 
 #include "codegen/lowering/layout.hpp"
 #include "codegen/passes/passes.hpp"
+#include "codegen/passes/place_guards.hpp"
 #include "engine/bind.hpp"
 #include "engine/engine.hpp"
 #include "engine/inspect/inspection.hpp"
@@ -39,9 +40,7 @@ std::string buffer_text(const codegen::SizedPlan& sized, const Roundings& roundi
   const ir::Graph& graph = sized.plan->graph;
   const ir::Buffer& buffer = sized.plan->buffers[static_cast<std::size_t>(index)];
   const ir::Node& node = graph[buffer.node];
-  std::string name = buffer.kind == ir::BufferKind::output
-                         ? graph.outputs[static_cast<std::size_t>(buffer.port)].name
-                         : node.name;
+  std::string name = buffer.kind == ir::BufferKind::output ? output_label(graph, buffer.port) : node.name;
   const Source& source = known_as(graph, roundings, buffer.node);
   if (name.empty()) name = source.name.empty() ? cat(source.op, "#", index) : source.name;
   return cat(name, ": ", node.dtype, sized.buffers[static_cast<std::size_t>(index)].shape);
@@ -77,7 +76,9 @@ DType operand_type(const ir::Kernel& kernel) {
       kernel.body, [](const ir::MapBody&) { return f32; },
       [](const ir::ReduceBody&) { return f32; }, [](const ir::ScanBody&) { return f32; },
       [](const ir::MatmulBody& body) { return body.operand; },
-      [](const ir::AttentionBody& body) { return body.operand; });
+      [](const ir::AttentionBody& body) { return body.operand; },
+      [](const ir::MatvecBody& body) { return body.operand; },
+      [](const ir::ScatterBody&) { return f32; }, [](const ir::SortBody&) { return f32; });
 }
 
 KernelInfo describe_step(const codegen::SizedPlan& sized, const Roundings& roundings,
@@ -124,14 +125,21 @@ std::string checks_text(std::uint8_t checks) {
 
 }  // namespace
 
+std::string output_label(const ir::Graph& graph, int output) {
+  const std::string& name = codegen::output_name(graph, output);
+  if (graph.outputs[output].write < 0) return name;
+  const ir::Write& write = graph.writes[graph.outputs[output].write];
+  if (output == write.indices) return cat(name, " (indices)");
+  return cat(name, output == write.saved ? " (old elements)" : " (new elements)");
+}
+
 std::string describe_guard(const ir::Graph& graph, ir::NodeId guard) {
   const ir::Node& node = graph[guard];
   const std::string checks = checks_text(node.guard.checks);
   const std::string value = ir::describe(graph.source_of(node.operands.front()));
   switch (node.guard.reason) {
     case ir::GuardReason::output:
-      return cat(checks, " in output '",
-                 graph.outputs[static_cast<std::size_t>(node.guard.output)].name, "'");
+      return cat(checks, " in ", codegen::output_text(graph, node.guard.output));
     case ir::GuardReason::lost_nan:
       return cat(checks, " in ", value, ", which ",
                  ir::describe(graph.source_of(node.operands.back())), " would lose");
@@ -158,8 +166,7 @@ OfflinePlan plan_offline(const ir::Graph& graph, const Target& target, const Opt
     for (const std::string& name : result.assumed) list += cat(" '", name, "'");
     fail(error.kind(), error.what(), " (", kAssumedSize, " was assumed for", list, ")");
   }
-  auto plan =
-      std::make_shared<ir::Plan>(codegen::make_plan(codegen::prepare_graph(graph, options)));
+  auto plan = codegen::Compiler(graph, options, target, {}).plan_for({}, sizing);
   if (target.backend == Backend::reference) {
     result.sized.sizes = sizing.sizes;
   } else {
@@ -209,8 +216,12 @@ PlanInfo describe(const Graph& graph, const Target& target, const Options& optio
 }
 
 PlanInfo describe(const Executable& executable, const TensorMap& inputs) {
+  return describe(executable, inputs, {});
+}
+
+PlanInfo describe(const Executable& executable, const TensorMap& inputs, const SizeValues& sizes) {
   const auto sized = engine::ExecutableAccess::engine(executable)
-                         .plan_for(engine::in_port_order(executable.inputs(), inputs));
+                         .plan_for(engine::in_port_order(executable.inputs(), inputs), sizes);
   return engine::describe_plan(*sized, executable.target());
 }
 

@@ -63,7 +63,7 @@ void generate_code(const Subject& subject, const Progress& progress, PageData& p
 std::string title_of(const ir::Graph& graph) {
   if (graph.outputs.empty()) return "graph";
   const std::string& file = graph.source_of(graph.outputs.front().node).file;
-  return file.empty() ? graph.outputs.front().name : file.substr(file.rfind('/') + 1);
+  return file.empty() ? output_label(graph, 0) : file.substr(file.rfind('/') + 1);
 }
 
 std::string page_html(const PageData& page) {
@@ -165,7 +165,7 @@ void dump(const Executable& executable, const TensorMap& inputs, const std::stri
   const DefaultFloatState float_state;
   engine::Engine& owner = engine::ExecutableAccess::engine(executable);
   const auto [module, sized] =
-      owner.compiled_for(engine::in_port_order(executable.inputs(), inputs));
+      owner.compiled_for(engine::in_port_order(executable.inputs(), inputs), dump_options.sizes);
   const engine::Engine::Description& about = owner.description();
   engine::write_dump({*about.graph, about.options, about.target, *sized, module.get()}, folder,
                      dump_options);

@@ -69,26 +69,34 @@ Profile profile(const Executable& executable, const TensorMap& inputs,
   engine::Engine& engine = engine::ExecutableAccess::engine(executable);
   const bool on_vulkan = executable.target().backend == Backend::vulkan;
   std::vector<Tensor> placed = engine::in_port_order(executable.inputs(), inputs);
-  for (Tensor& input : placed) input = input.to(on_vulkan ? executable.device() : "cpu");
+  const std::string place = on_vulkan ? executable.device() : "cpu";
+  for (Tensor& input : placed) input = input.to(place);
+  for (const Port& updated : executable.updates()) {
+    const auto port = std::ranges::find(executable.inputs(), updated.name, &Port::name);
+    Tensor& input = placed[static_cast<std::size_t>(port - executable.inputs().begin())];
+    const Tensor copy = Tensor::empty(input.dtype(), input.shape(), place);
+    copy.copy_from(input);
+    input = copy;
+  }
 
   Profile result{.device = executable.device()};
   if (options.progress) options.progress("compiling", 0);
   const std::int64_t compiled_before = statistics().kernels_compiled;
   const Stopwatch compiling;
-  const auto sized = engine.plan_for(placed);
+  const auto sized = engine.plan_for(placed, options.sizes);
   result.compile_seconds = compiling.seconds();
   result.kernels_compiled = statistics().kernels_compiled - compiled_before;
   result.plan = engine::describe_plan(*sized, executable.target());
 
   // The first call allocates the outputs and the arena, and packs the weights.
   std::vector<Tensor> outputs(executable.outputs().size());
-  engine.run(placed, outputs, nullptr);
-  for (Tensor& output : outputs) output = output.to(on_vulkan ? executable.device() : "cpu");
+  engine.run(placed, outputs, nullptr, options.sizes);
+  for (Tensor& output : outputs) output = output.to(place);
 
   std::vector<double> seconds;
   repeat(options, 1, SIZE_MAX, "timing", [&] {
     const Stopwatch call;
-    engine.run(placed, outputs, nullptr);
+    engine.run(placed, outputs, nullptr, options.sizes);
     const double taken = call.seconds();
     if (seconds.size() < kMaxCalls) seconds.push_back(taken);
     seconds[static_cast<std::size_t>(result.calls++) % kMaxCalls] = taken;
@@ -102,7 +110,7 @@ Profile profile(const Executable& executable, const TensorMap& inputs,
     seconds.clear();
     repeat(options, 0.5, kMaxCalls, "timing the device", [&] {
       runtime::Timings timings;
-      engine.run(placed, outputs, &timings);
+      engine.run(placed, outputs, &timings, options.sizes);
       seconds.push_back(timings.device_seconds);
     });
     result.device_seconds = median(seconds);
@@ -112,7 +120,7 @@ Profile profile(const Executable& executable, const TensorMap& inputs,
   std::vector<std::vector<double>> samples(result.plan.kernels.size());
   repeat(options, 0.5, kMaxKernelCalls, "timing kernels", [&] {
     runtime::Timings timings{.per_step = true};
-    engine.run(placed, outputs, &timings);
+    engine.run(placed, outputs, &timings, options.sizes);
     timings.steps.resize(samples.size());  // A device without timestamps gives none.
     for (std::size_t i = 0; i < samples.size(); ++i) samples[i].push_back(timings.steps[i]);
   });

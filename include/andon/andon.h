@@ -103,6 +103,10 @@ andon_status andon_graph_apply(andon_graph* graph, const char* op,
                                const andon_value** value);
 andon_status andon_graph_output(andon_graph* graph, const char* name, const andon_value* value,
                                 int guarded);
+/* Each call leaves `value` in the caller's tensor for `input`. A call that fails leaves it as it
+   was. */
+andon_status andon_graph_update(andon_graph* graph, const andon_value* input,
+                                const andon_value* value, int guarded);
 /* Sets the name and the place that errors and guard reports give to the ops that are added from now
    on. `name` and `file` may be NULL. */
 andon_status andon_graph_set_source(andon_graph* graph, const char* name, const char* file,
@@ -145,6 +149,9 @@ andon_status andon_executable_inputs(const andon_executable* executable, const a
                                      size_t* count);
 andon_status andon_executable_outputs(const andon_executable* executable, const andon_port** ports,
                                       size_t* count);
+/* The inputs that a call changes in place. */
+andon_status andon_executable_updates(const andon_executable* executable, const andon_port** ports,
+                                      size_t* count);
 /* Writes the `rank` sizes that an output has for these inputs. It plans the call, so ask only when
    the inputs' shapes change. */
 andon_status andon_output_shape(const andon_executable* executable,
@@ -155,6 +162,28 @@ andon_status andon_output_shape(const andon_executable* executable,
    or NULL, which is replaced by a new tensor. */
 andon_status andon_run(const andon_executable* executable, const andon_tensor* const* inputs,
                        size_t input_count, andon_tensor** outputs, size_t output_count);
+
+/* A named size that no input's shape gives, such as a position in a cache. */
+typedef struct andon_size {
+  const char* name;
+  int64_t value;
+} andon_size;
+
+/* `andon_run`, with this call's values of named sizes in place of the options'. */
+andon_status andon_run_with_sizes(const andon_executable* executable,
+                                  const andon_tensor* const* inputs, size_t input_count,
+                                  andon_tensor** outputs, size_t output_count,
+                                  const andon_size* sizes, size_t size_count);
+
+typedef struct andon_size_range {
+  const char* name;
+  int64_t least;
+  int64_t greatest;
+} andon_size_range;
+
+/* Builds what calls at any sizes in these ranges need, so that none of them stalls. */
+andon_status andon_prepare(const andon_executable* executable, const andon_size_range* ranges,
+                           size_t range_count);
 
 /* Copies a tensor to "cpu", "vulkan" or "vulkan:N". Only Andon can read one on a device. */
 andon_status andon_tensor_copy(const andon_tensor* tensor, const char* device, andon_tensor** copy);

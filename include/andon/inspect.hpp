@@ -57,6 +57,7 @@ inline constexpr std::int64_t kAssumedSize = 128;
 PlanInfo describe(const Graph& graph, const Target& target, const Options& options = {});
 /// The plan that a call with these inputs runs. On the reference device it has no kernels.
 PlanInfo describe(const Executable& executable, const TensorMap& inputs);
+PlanInfo describe(const Executable& executable, const TensorMap& inputs, const SizeValues& sizes);
 std::string to_text(const PlanInfo& plan);
 std::string to_json(const PlanInfo& plan);
 
@@ -70,6 +71,7 @@ struct ProfileOptions {
   bool kernels = true;  ///< Also time each kernel, in calls of their own.
   bool ceiling = true;  ///< With `kernels`, also measure what the device can do at best.
   Progress progress{};
+  SizeValues sizes{};  ///< Given with each call.
 };
 
 struct KernelTime {
@@ -97,6 +99,7 @@ struct Profile {
   std::vector<KernelTime> kernels;    ///< One for each of the plan's, when asked for.
 };
 
+/// Inputs that the graph updates are left as they are: it runs on copies of them.
 Profile profile(const Executable& executable, const TensorMap& inputs,
                 const ProfileOptions& options = {});
 std::string to_text(const Profile& profile);
@@ -105,6 +108,7 @@ std::string to_json(const Profile& profile);
 struct DumpOptions {
   const Profile* profile = nullptr;  ///< A profile of the same plan, to show in the page.
   Progress progress{};
+  SizeValues sizes{};  ///< For the dump of an executable: those given with the call.
 };
 
 /// Writes into `folder` the graph after each pass, the plan, each kernel's code, and index.html.

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack
 
 from andon import _core
 from andon.errors import InputError, InputTypeError
 from andon.graph import Graph, Path
 from andon.options import OptionArguments, Options, parse_options
 from andon.records import GuardReport, Plan, Profile
+
+Sizes: TypeAlias = Mapping[str, int] | None
 
 
 class Executable:
@@ -26,6 +28,7 @@ class Executable:
         self._handle = _core.Executable(graph._handle, options, dict(weights or {}))
         self.inputs = self._handle.inputs()
         self.outputs = self._handle.outputs()
+        self.updates = self._handle.updates()
         self.device = self._handle.device()
         self._input_names = [port.name for port in self.inputs]
         self._output_names = [port.name for port in self.outputs]
@@ -34,29 +37,47 @@ class Executable:
         self,
         inputs: Mapping[str, Any] | None = None,
         outputs: Mapping[str, Any] | None = None,
+        sizes: Sizes = None,
         /,
         **named: Any,
     ) -> dict[str, Any]:
-        """Runs the graph by name. Results go into `outputs` where it names them."""
+        """Runs the graph by name. Results go into `outputs` where it names them.
+
+        `sizes` are this call's named sizes that no input's shape gives. They may also go by the
+        keyword `sizes`, unless an input has that name.
+        """
+        if "sizes" in named and "sizes" not in self._input_names:
+            sizes = named.pop("sizes")
         given = None
         if outputs is not None:
             _refuse_unknown("output", outputs, self._output_names)
             given = [outputs.get(name) for name in self._output_names]
-        results = self._handle.run(self._in_order(inputs, named), given)
+        results = self._handle.run(self._in_order(inputs, named), given, False, sizes)
         return dict(zip(self._output_names, results, strict=True))
 
-    def run(self, inputs: Sequence[Any], outputs: Sequence[Any] | None = None) -> list[Any]:
+    def run(
+        self, inputs: Sequence[Any], outputs: Sequence[Any] | None = None, sizes: Sizes = None
+    ) -> list[Any]:
         """Runs the graph by position. An output that is None is allocated."""
-        return self._handle.run(inputs, outputs)
+        return self._handle.run(inputs, outputs, False, sizes)
+
+    def prepare(self, /, **ranges: tuple[int, int] | int) -> None:
+        """Builds what calls at any of these named sizes need, so that none of them stalls.
+
+        A range includes both of its ends: `prepare(seq=1, past=(0, 4095))`.
+        """
+        self._handle.prepare(ranges)
 
     @property
     def reports(self) -> list[GuardReport]:
         """What the action "log" has reported so far."""
         return self._handle.reports()
 
-    def plan(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> Plan:
+    def plan(
+        self, inputs: Mapping[str, Any] | None = None, sizes: Sizes = None, /, **named: Any
+    ) -> Plan:
         """The kernels that a call with these inputs runs."""
-        return Plan(*self._handle.plan(self._in_order(inputs, named)))
+        return Plan(*self._handle.plan(self._in_order(inputs, named), sizes))
 
     def profile(
         self,
@@ -67,16 +88,19 @@ class Executable:
         kernels: bool = True,
         ceiling: bool = True,
         progress: Callable[[str, float], None] | None = None,
+        sizes: Sizes = None,
     ) -> Profile:
         """Times the call. `kernels` also times each kernel, and `ceiling` the device's peak."""
         ordered = self._in_order(inputs, {})
         return Profile(
-            *self._handle.profile(ordered, min_seconds, min_calls, kernels, ceiling, progress)
+            *self._handle.profile(
+                ordered, min_seconds, min_calls, kernels, ceiling, progress, sizes
+            )
         )
 
-    def dump(self, inputs: Mapping[str, Any], folder: Path) -> None:
+    def dump(self, inputs: Mapping[str, Any], folder: Path, sizes: Sizes = None) -> None:
         """Writes what `andon dump` does, for a call with these inputs."""
-        self._handle.dump(self._in_order(inputs, {}), os.fspath(folder))
+        self._handle.dump(self._in_order(inputs, {}), os.fspath(folder), sizes)
 
     def _in_order(self, inputs: Mapping[str, Any] | None, named: Mapping[str, Any]) -> list[Any]:
         if inputs is not None:

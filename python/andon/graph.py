@@ -71,6 +71,8 @@ class Graph:
         given = {name: value for name, value in attributes.items() if value is not None}
         if "dtype" in given:
             given["dtype"] = as_dtype(given["dtype"])
+        if op == "update_slice" and isinstance(given.get("start"), Value):
+            operands = (*operands, given.pop("start"))
         handles = [self._operand(op, operand) for operand in operands]
         return Value(self, self._at_source().apply(op, handles, given))
 
@@ -78,6 +80,17 @@ class Graph:
         if not isinstance(value, Value):
             raise InputTypeError(f"output {name!r} must be a Value, not {type(value).__name__}")
         self._at_source().output(name, value._handle, guarded)
+
+    def update(self, input: Value, value: Value, guarded: bool = True) -> None:
+        """Each call leaves `value` in the caller's tensor for `input`, unless it is stopped.
+
+        When `value` is made from `input` by `update_slice` or a scatter, only the changed elements
+        are written. In the graph, `input` remains the old value.
+        """
+        for given in (input, value):
+            if not isinstance(given, Value):
+                raise InputTypeError(f"an update takes two Values, not {type(given).__name__}")
+        self._at_source().update(input._handle, value._handle, guarded)
 
     @contextlib.contextmanager
     def source(self, op: str = "", name: str = "", file: str = "", line: int = 0) -> Iterator[None]:
@@ -99,6 +112,11 @@ class Graph:
     @property
     def outputs(self) -> list[Port]:
         return self._handle.outputs()
+
+    @property
+    def updates(self) -> list[Port]:
+        """The inputs that a call changes."""
+        return self._handle.updates()
 
     @property
     def weight_values(self) -> dict[str, Tensor]:
@@ -294,6 +312,10 @@ class Value:
     __rand__ = _operator("bitwise_and", reflected=True)
     __or__ = _operator("bitwise_or")
     __ror__ = _operator("bitwise_or", reflected=True)
+    __lshift__ = _operator("shift_left")
+    __rlshift__ = _operator("shift_left", reflected=True)
+    __rshift__ = _operator("shift_right")
+    __rrshift__ = _operator("shift_right", reflected=True)
     __xor__ = _operator("bitwise_xor")
     __rxor__ = _operator("bitwise_xor", reflected=True)
     __lt__ = _operator("lt")

@@ -55,6 +55,50 @@ Options to_options(nb::handle given) {
   return options;
 }
 
+std::int64_t to_size_value(nb::handle name, nb::handle value) {
+  if (std::int64_t result = 0; PyIndex_Check(value.ptr()) != 0 && nb::try_cast(value, result)) {
+    return result;
+  }
+  fail_type("size " + std::string(nb::repr(name).c_str()) + " must be an integer of 64 bits, not " +
+            nb::repr(value).c_str());
+}
+
+SizeValues to_sizes(nb::handle given) {
+  SizeValues sizes;
+  if (given.is_none()) return sizes;
+  if (!PyMapping_Check(given.ptr()) || !nb::hasattr(given, "keys")) {
+    fail_type("sizes must map names to integers, and are a " + class_of(given));
+  }
+  for (const nb::handle name : given) {
+    sizes.emplace(nb::str(name).c_str(), to_size_value(name, nb::object(given[name])));
+  }
+  return sizes;
+}
+
+SizeRanges to_ranges(const nb::dict& given) {
+  SizeRanges ranges;
+  for (const auto& [name, ends] : given) {
+    const bool is_pair =
+        (nb::isinstance<nb::tuple>(ends) || nb::isinstance<nb::list>(ends)) && nb::len(ends) == 2;
+    const auto end = [&](int which) {
+      return to_size_value(name, is_pair ? nb::object(ends[which]) : nb::borrow(ends));
+    };
+    ranges[nb::str(name).c_str()] = {end(0), end(1)};
+  }
+  return ranges;
+}
+
+/// An executable, and for each input whether a call writes to it.
+struct PyExecutable : Executable {
+  explicit PyExecutable(Executable compiled) : Executable(std::move(compiled)) {
+    for (const Port& port : inputs()) {
+      is_updated.push_back(std::ranges::count(updates(), port.name, &Port::name) != 0);
+    }
+  }
+
+  std::vector<bool> is_updated;
+};
+
 /// A named target needs no device, as with `andon plan`.
 Target target_to_describe(const Options& options) {
   const bool offline = !options.target.empty() && options.device == "auto";
@@ -93,21 +137,24 @@ struct Inputs {
   Library library = Library::andon;
 };
 
-Inputs import_inputs(const Executable& executable, nb::handle objects) {
+Inputs import_inputs(const PyExecutable& executable, nb::handle objects, bool will_run) {
   const std::vector<Port>& ports = executable.inputs();
   const nb::tuple held = one_for_each(objects, ports, "input");
   Inputs inputs;
   inputs.tensors.reserve(ports.size());
   for (const nb::handle object : held) {
-    inputs.tensors.push_back(import_for(object, ports[inputs.tensors.size()], "input"));
+    const std::size_t i = inputs.tensors.size();
+    inputs.tensors.push_back(will_run && executable.is_updated[i]
+                                 ? import_for(object, ports[i], "updated input", import_output)
+                                 : import_for(object, ports[i], "input"));
     const Library library = library_of(object);
     if (library != Library::andon && inputs.library != Library::torch) inputs.library = library;
   }
   return inputs;
 }
 
-TensorMap named_inputs(const Executable& executable, nb::handle objects) {
-  const Inputs inputs = import_inputs(executable, objects);
+TensorMap named_inputs(const PyExecutable& executable, nb::handle objects) {
+  const Inputs inputs = import_inputs(executable, objects, false);
   TensorMap named;
   for (std::size_t i = 0; i < inputs.tensors.size(); ++i) {
     named.emplace(executable.inputs()[i].name, inputs.tensors[i]);
@@ -115,9 +162,10 @@ TensorMap named_inputs(const Executable& executable, nb::handle objects) {
   return named;
 }
 
-nb::list run(const Executable& executable, nb::handle input_objects, nb::handle output_objects,
-             bool as_torch) {
-  const Inputs inputs = import_inputs(executable, input_objects);
+nb::list run(const PyExecutable& executable, nb::handle input_objects, nb::handle output_objects,
+             bool as_torch, nb::handle given_sizes) {
+  const Inputs inputs = import_inputs(executable, input_objects, true);
+  const SizeValues sizes = to_sizes(given_sizes);
   const std::vector<Port>& ports = executable.outputs();
   std::vector<Tensor> outputs(ports.size());
   const nb::tuple given =
@@ -127,7 +175,7 @@ nb::list run(const Executable& executable, nb::handle input_objects, nb::handle 
     if (is_given(i)) outputs[i] = import_for(given[i], ports[i], "output", import_output);
   }
 
-  without_gil([&] { executable.run(inputs.tensors, outputs); });
+  without_gil([&] { executable.run(inputs.tensors, outputs, sizes); });
 
   const Library library = as_torch ? Library::torch : inputs.library;
   nb::list results;
@@ -143,10 +191,12 @@ nb::tuple text_and_json(const Summary& summary) {
   return nb::make_tuple(to_text(summary), to_json(summary));
 }
 
-nb::tuple run_profile(const Executable& executable, nb::handle objects, double min_seconds,
-                      int min_calls, bool kernels, bool ceiling, nb::handle progress) {
+nb::tuple run_profile(const PyExecutable& executable, nb::handle objects, double min_seconds,
+                      int min_calls, bool kernels, bool ceiling, nb::handle progress,
+                      nb::handle sizes) {
   const TensorMap inputs = named_inputs(executable, objects);
   ProfileOptions options{min_seconds, min_calls, kernels, ceiling};
+  options.sizes = to_sizes(sizes);
   if (!progress.is_none()) {
     options.progress = [progress](std::string_view stage, double done) {
       const nb::gil_scoped_acquire acquired;
@@ -171,32 +221,48 @@ void bind_executable(nb::module_& module, nb::class_<Graph>& graph) {
         without_gil([&] { dump(self, target_to_describe(options), folder, options); });
       });
 
-  nb::class_<Executable>(module, "Executable")
+  nb::class_<PyExecutable>(module, "Executable")
       .def("__init__",
-           [](Executable* self, const Graph& source, nb::handle given, const nb::dict& objects) {
+           [](PyExecutable* self, const Graph& source, nb::handle given, const nb::dict& objects) {
              const Options options = to_options(given);
              const TensorMap weights = import_tensors(objects, "weight");
-             new (self) Executable(without_gil([&] { return compile(source, options, weights); }));
+             new (self)
+                 PyExecutable(without_gil([&] { return compile(source, options, weights); }));
            })
-      .def("run", run, "inputs"_a.none(), "outputs"_a = nb::none(), "as_torch"_a = false)
-      .def("inputs", [](const Executable& self) { return from_ports(self.inputs()); })
-      .def("outputs", [](const Executable& self) { return from_ports(self.outputs()); })
-      .def("device", &Executable::device)
+      .def("run", run, "inputs"_a.none(), "outputs"_a = nb::none(), "as_torch"_a = false,
+           "sizes"_a = nb::none())
+      .def("prepare",
+           [](const PyExecutable& self, const nb::dict& given) {
+             const SizeRanges ranges = to_ranges(given);
+             without_gil([&] { self.prepare(ranges); });
+           })
+      .def("updates", [](const PyExecutable& self) { return from_ports(self.updates()); })
+      .def("inputs", [](const PyExecutable& self) { return from_ports(self.inputs()); })
+      .def("outputs", [](const PyExecutable& self) { return from_ports(self.outputs()); })
+      .def("device", [](const PyExecutable& self) { return self.device(); })
       .def("reports",
-           [](const Executable& self) {
+           [](const PyExecutable& self) {
              return to_list(without_gil([&] { return self.reports(); }), from_report);
            })
-      .def("plan",
-           [](const Executable& self, nb::handle objects) {
-             const TensorMap inputs = named_inputs(self, objects);
-             return text_and_json(without_gil([&] { return describe(self, inputs); }));
-           })
+      .def(
+          "plan",
+          [](const PyExecutable& self, nb::handle objects, nb::handle given) {
+            const TensorMap inputs = named_inputs(self, objects);
+            const SizeValues sizes = to_sizes(given);
+            return text_and_json(without_gil([&] { return describe(self, inputs, sizes); }));
+          },
+          "inputs"_a, "sizes"_a = nb::none())
       .def("profile", run_profile, "inputs"_a, "min_seconds"_a, "min_calls"_a, "kernels"_a,
-           "ceiling"_a, "progress"_a.none())
-      .def("dump", [](const Executable& self, nb::handle objects, const std::string& folder) {
-        const TensorMap inputs = named_inputs(self, objects);
-        without_gil([&] { dump(self, inputs, folder); });
-      });
+           "ceiling"_a, "progress"_a.none(), "sizes"_a.none())
+      .def(
+          "dump",
+          [](const PyExecutable& self, nb::handle objects, const std::string& folder,
+             nb::handle sizes) {
+            const TensorMap inputs = named_inputs(self, objects);
+            const DumpOptions options{.sizes = to_sizes(sizes)};
+            without_gil([&] { dump(self, inputs, folder, options); });
+          },
+          "inputs"_a, "folder"_a, "sizes"_a.none());
 }
 
 }  // namespace andon::python

@@ -187,12 +187,17 @@ nb::class_<Graph> bind_graph(nb::module_& module) {
            [](Graph& self, const std::string& name, const Value& value, bool is_guarded) {
              self.output(name, value, is_guarded ? guarded : unguarded);
            })
+      .def("update",
+           [](Graph& self, const Value& input, const Value& value, bool is_guarded) {
+             self.update(input, value, is_guarded ? guarded : unguarded);
+           })
       .def("set_source",
            [](Graph& self, const std::string& op, const std::string& name, const std::string& file,
               int line) { self.set_source({op, name, file, line}); })
       .def("inputs", [](const Graph& self) { return from_ports(self.inputs()); })
       .def("weights", [](const Graph& self) { return from_ports(self.weights()); })
       .def("outputs", [](const Graph& self) { return from_ports(self.outputs()); })
+      .def("updates", [](const Graph& self) { return from_ports(self.updates()); })
       .def("weight_values",
            [](const Graph& self) { return export_tensors(self.weight_values(), true); })
       .def("to_text", &Graph::to_text)

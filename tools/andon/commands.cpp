@@ -53,7 +53,20 @@ std::string summary(const std::string& name, const Tensor& tensor) {
   return text.str();
 }
 
-void save_outputs(const Outputs& outputs, const std::string& folder) {
+using Results = std::vector<std::pair<std::string, Tensor>>;
+
+/// The outputs, and then the inputs that the call changed.
+Results results_of(const Executable& executable, const TensorMap& inputs) {
+  const Outputs outputs = executable(inputs);
+  Results results(outputs.begin(), outputs.end());
+  for (const Port& port : executable.updates()) {
+    const bool taken = std::ranges::count(results, port.name, &Results::value_type::first) != 0;
+    results.emplace_back(taken ? port.name + ".updated" : port.name, inputs.at(port.name));
+  }
+  return results;
+}
+
+void save_outputs(const Results& outputs, const std::string& folder) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error)
@@ -70,7 +83,7 @@ std::string run_command(const Arguments& arguments) {
   status.set("compiling");
   const Executable executable = compile_job(job);
   status.set("running");
-  const Outputs outputs = executable(job.inputs);
+  const Results outputs = results_of(executable, job.inputs);
   std::string text;
   if (arguments.folder) {
     status.set("writing");
