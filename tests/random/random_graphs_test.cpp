@@ -43,7 +43,13 @@ TEST_P(RandomGraphs, StayWithinTheirErrorBounds) {
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     const std::string name = "seed " + std::to_string(seed);
     if (!environment("ANDON_RANDOM_SEEDS").empty()) std::fprintf(stderr, "%s\n", name.c_str());
-    Sample sample = generate(seed);
+    Sample sample;
+    try {
+      sample = generate(seed);
+    } catch (const Error& error) {
+      ADD_FAILURE() << name << " can't be built: " << error.what();
+      continue;
+    }
     if (count == 1) std::fputs(to_text(sample).c_str(), stderr);
     const std::string fault = find_fault(sample, path());
     if (fault.empty()) continue;
@@ -53,6 +59,17 @@ TEST_P(RandomGraphs, StayWithinTheirErrorBounds) {
     }
     sample = reduce(sample, path());
     ADD_FAILURE() << name << ": " << find_fault(sample, path()) << "\n" << to_text(sample);
+  }
+}
+
+TEST_P(RandomGraphs, NestedQuotientsOfSmallOffsetsAreRight) {
+  ANDON_FULL_ONLY();
+  // NVIDIA's driver miscompiled this graph's product, whose operand is a long chain of views.
+  const Sample sample = generate(505043);
+  ASSERT_NE(to_text(sample).find("y0: f32[6, 2, 2, 32, b]"), std::string::npos)
+      << "the generator has changed, so this seed gives another graph";
+  if (!path().is_cooperative()) {
+    EXPECT_EQ(find_fault(sample, path()), "");
   }
 }
 
