@@ -19,6 +19,8 @@ from onnx_sweep.sample import DRAWS, Sample
 def opsets(op):
     """Those that Andon claims, that the installed onnx knows, and that have the op."""
     last = min(LAST_OPSET, onnx.defs.onnx_opset_version())
+    if op == "Scatter":
+        last = 10  # ScatterElements took its place, and the checker refuses it from then on.
     return [opset for opset in range(FIRST_OPSET, last + 1) if onnx.defs.has(op, opset)]
 
 

@@ -247,3 +247,51 @@ def _affine_grid(s):
     s.data([batch, rank, rank + 1], np.float32)
     s.constant([batch, 2, *s.shape(rank, rank, least=1)])
     s.vary(align_corners=[0, 1])
+
+
+def _distinct(s, length, count):
+    """ONNX leaves the result of equal indices open, unless they are added."""
+    picks = s.numbers.permutation(length)[:count]
+    return picks - length * s.numbers.integers(0, 1 + (s.opset >= 11), count)
+
+
+@draws("Scatter ScatterElements")
+def _scatter_elements(s):
+    shape = s.shape(1, 3, least=1)
+    dtype = s.data(shape, s.dtype(0, "fi"))
+    s.vary(axis=[s.axis(len(shape))] * 3, reduction=["none", *["add"] * (dtype != np.float16)])
+    axis = s.attributes.get("axis", 0)
+    picks = [s.pick(size, s.between(1, size)) for size in shape]
+    indices = _indices(s, shape[axis], picks)
+    if s.attributes.get("reduction") != "add":
+        indices = np.apply_along_axis(
+            lambda row: _distinct(s, shape[axis], len(row)), axis, indices
+        )
+    s.add(indices.astype(s.dtype(1)))
+    s.data(picks, dtype)
+
+
+@draws("ScatterND")
+def _scatter_nd(s):
+    shape = s.shape(1, 3, least=1)
+    dtype = s.data(shape, s.dtype(0, "fi"))
+    s.vary(reduction=["none", *["add"] * (dtype != np.float16)])
+    depth = s.between(1, len(shape))
+    flat = s.numbers.permutation(int(np.prod(shape[:depth])))[: s.between(1, 4)]
+    if s.attributes.get("reduction") == "add":
+        flat = s.numbers.choice(flat, 5)
+    s.constant(np.stack(np.unravel_index(flat, shape[:depth]), -1))
+    s.data([len(flat), *shape[depth:]], dtype)
+
+
+@draws("TopK")
+def _top_k(s):
+    shape = s.shape(1, 3, least=1)
+    s.data(shape)
+    s.vary(axis=[s.axis(len(shape))] * 3, largest=[0, 1], sorted=[1])
+    count = s.between(1, shape[s.attributes.get("axis", -1)])
+    if s.version < 10:
+        s.set(k=count)
+    else:
+        s.constant([count])
+    s.output_count = 2

@@ -8,6 +8,7 @@ from andon.onnx.ops import (
     indexing,
     layers,
     reductions,
+    scatters,
     shapes,
     windows,
 )
