@@ -99,6 +99,39 @@ TEST_F(CApi, BuildsAGraphFromOpsNumbersSizesAndAttributes) {
   EXPECT_EQ(y.data, (Floats{13, 31}));
 }
 
+TEST_F(CApi, UpdatesAnInputAtAPositionThatComesWithTheCall) {
+  ASSERT_OK(andon_graph_create(&graph_));
+  std::array<const andon_value*, 2> pair{};
+  const andon_value* longer = nullptr;
+  const std::array<andon_attribute, 2> where{{{"axis", "0"}, {"start", "past"}}};
+  ASSERT_OK(andon_graph_input(graph_, "cache", ANDON_F32, "[4]", &pair[0]));
+  ASSERT_OK(andon_graph_input(graph_, "x", ANDON_F32, "[1]", &pair[1]));
+  ASSERT_OK(andon_graph_apply(graph_, "update_slice", pair.data(), 2, where.data(), 2, &longer));
+  ASSERT_OK(andon_graph_update(graph_, pair[0], longer, 1));
+  compile();
+  const andon_port* updates = nullptr;
+  size_t count = 0;
+  ASSERT_OK(andon_executable_updates(executable_, &updates, &count));
+  ASSERT_EQ(count, 1);
+  EXPECT_STREQ(updates->name, "cache");
+  const andon_size_range range{"past", 0, 3};
+  ASSERT_OK(andon_prepare(executable_, &range, 1));
+
+  Buffer cache({1, 2, 3, 4}, {4});
+  const auto append = [&](float value, int64_t past) {
+    const Buffer x({value}, {1});
+    const std::array inputs{&std::as_const(cache).tensor, &x.tensor};
+    const andon_size size{"past", past};
+    return andon_run_with_sizes(executable_, inputs.data(), 2, nullptr, 0, &size, 1);
+  };
+  ASSERT_OK(append(7, 2));
+  EXPECT_TRUE(failed(append(8, 4), ANDON_ERROR_INPUT, "not all within axis 0"));
+  EXPECT_TRUE(failed(append(NAN, 0), ANDON_ERROR_GUARD, "cache"));
+  cache.tensor.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  EXPECT_TRUE(failed(append(9, 0), ANDON_ERROR_INPUT, "updated input 'cache' is read-only"));
+  EXPECT_EQ(cache.data, (Floats{1, 2, 7, 4}));
+}
+
 TEST_F(CApi, ASavedGraphKeepsItsWeightsSizesAndSources) {
   ASSERT_OK(andon_graph_create(&graph_));
   std::array<const andon_value*, 2> pair{};
