@@ -12,6 +12,13 @@
 #include "support/strings.hpp"
 
 namespace andon::codegen {
+namespace {
+
+bool are_all_one(const std::set<std::string>& names, const SizeValues& sizes) {
+  return std::ranges::all_of(names, [&](const std::string& name) { return sizes.at(name) == 1; });
+}
+
+}  // namespace
 
 ir::Graph prepare_graph(const ir::Graph& graph, const Options& options,
                         const PassObserver& observer) {
@@ -65,11 +72,25 @@ Compiled Compiler::compile(const std::vector<Layout>& layouts, const Sizing& siz
   return {std::make_shared<const ir::Module>(make_module(*sized, target_, source_)), sized};
 }
 
+Compiled Compiler::compile_with_room(std::shared_ptr<const ir::Plan> plan, const Sizing& sizing,
+                                     const SizeClasses& classes, const Room& room) {
+  auto sized = std::make_shared<SizedPlan>(evaluate_sizes(std::move(plan), sizing));
+  schedule_steps(*sized, target_, sizing);
+  leave_room(*sized, classes, room);
+  place_buffers(*sized, /*reuse=*/true);
+  return {std::make_shared<const ir::Module>(make_module(*sized, target_, source_)), sized};
+}
+
+bool Compiler::share_a_plan(const SizeValues& a, const SizeValues& b) const {
+  return std::ranges::all_of(one_row_conditions_, [&](const std::set<std::string>& names) {
+    return are_all_one(names, a) == are_all_one(names, b);
+  });
+}
+
 SizeValues Compiler::fixed_sizes(const SizeValues& sizes) const {
-  const auto is_one = [&](const std::string& name) { return sizes.at(name) == 1; };
   SizeValues fixed;
   for (const std::set<std::string>& names : one_row_conditions_) {
-    if (!std::ranges::all_of(names, is_one)) continue;
+    if (!are_all_one(names, sizes)) continue;
     for (const std::string& name : names) fixed[name] = 1;
   }
   return fixed;

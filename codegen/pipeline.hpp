@@ -13,6 +13,7 @@
 #include "andon/options.hpp"
 #include "codegen/lowering/layout.hpp"
 #include "codegen/sizing/build_module.hpp"
+#include "codegen/sizing/size_classes.hpp"
 #include "codegen/sizing/sized_plan.hpp"
 
 namespace andon::codegen {
@@ -57,6 +58,13 @@ class Compiler {
   Compiled compile(const std::vector<Layout>& layouts, const Sizing& sizing,
                    std::span<const ir::NodeId> more_outputs = {});
 
+  /// A module of `plan` that also serves other sizes, where its classes of steps keep their keys
+  /// and need no more than `room`.
+  Compiled compile_with_room(std::shared_ptr<const ir::Plan> plan, const Sizing& sizing,
+                             const SizeClasses& classes, const Room& room);
+
+  /// Whether two calls with the same layouts have the same plan. Thread-safe.
+  bool share_a_plan(const SizeValues& a, const SizeValues& b) const;
   /// The plan that `compile` sizes. Where named sizes of 1 leave a product with one row, it is a
   /// plan of its own in which those are constants.
   std::shared_ptr<const ir::Plan> plan_for(const std::vector<Layout>& layouts, const Sizing& sizing,

@@ -5,6 +5,7 @@
 #include "ir/types/size_algebra.hpp"
 #include "runtime/device_memory.hpp"
 #include "runtime/devices.hpp"
+#include "runtime/strided.hpp"
 #include "support/strings.hpp"
 
 namespace andon::engine {
@@ -82,6 +83,13 @@ void check_tensor(std::string_view what, const Port& port, const Tensor& tensor,
   }
 }
 
+void check_distinct_elements(std::string_view what, const Port& port, const Tensor& tensor) {
+  if (!runtime::has_distinct_elements(tensor)) {
+    fail(ErrorKind::input, what, " '", port.name, "' has the strides ", tensor.strides(),
+         ", which put several elements of ", tensor.shape(), " in one place");
+  }
+}
+
 SizeValues bind_sizes(const ir::Graph& graph, std::span<const Tensor> inputs,
                       std::span<const Tensor> weights, const SizeValues& given) {
   std::vector<Bound> ports;
@@ -98,8 +106,9 @@ SizeValues bind_sizes(const ir::Graph& graph, std::span<const Tensor> inputs,
   } catch (const Error&) {
     const std::string name = unbound_name(graph, binder.values());
     if (name.empty()) throw;
-    fail(ErrorKind::input, "no input has a dimension that is '", name, "' or '", name,
-         " + constant', so give that size a value (Options::sizes, or --size)");
+    fail(
+        ErrorKind::input, "no input has a dimension that is '", name, "' or '", name,
+        " + constant', so give that size a value (with the call, in Options::sizes, or by --size)");
   }
   return std::move(binder.values());
 }
@@ -144,20 +153,137 @@ bool is_aligned(const Tensor& tensor) {
   return tensor.on_host() || TensorAccess::address(tensor) % kAlignment == 0;
 }
 
-codegen::Layout layout_of(const Tensor& tensor, int port, SizeValues& sizes) {
-  using codegen::StrideClass;
-  codegen::Layout layout{.aligned = is_aligned(tensor)};
-  if (tensor.is_contiguous()) return layout;
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    const std::int64_t stride = tensor.strides()[axis];
-    if (stride == 0 || stride == 1) {
-      layout.strides.push_back(stride == 0 ? StrideClass::zero : StrideClass::one);
-    } else {
-      layout.strides.push_back(StrideClass::other);
-      sizes[codegen::stride_name(port, axis)] = tensor.shape()[axis] == 1 ? 0 : stride;
+SizeBinder::SizeBinder(const ir::Graph& graph, std::span<const Tensor> weights,
+                       const SizeValues& defaults)
+    : graph_(graph), weights_(weights), defaults_(defaults), checks_(graph) {
+  const auto named_dimensions = [&](const std::vector<ir::NodeId>& ports) {
+    std::vector<Dimension> dimensions;
+    for (std::size_t port = 0; port < ports.size(); ++port) {
+      for (int axis = 0; const Size& size : graph[ports[port]].shape) {
+        if (!size.is_constant()) dimensions.push_back({port, axis, size});
+        ++axis;
+      }
+    }
+    return dimensions;
+  };
+  input_dimensions_ = named_dimensions(graph.inputs);
+  weight_dimensions_ = named_dimensions(graph.weights);
+
+  Binder binder(defaults);
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    binder.bind({graph[graph.weights[i]], weights[i]});
+  const SizeValues& presets = binder.values();
+  for (const std::string& name : size_names(graph)) {
+    names_.push_back({name});
+    if (const auto found = presets.find(name); found != presets.end()) {
+      names_.back().preset = found->second;
     }
   }
-  return layout;
+  for (const Dimension& dimension : input_dimensions_) {
+    const auto shifted = ir::as_shifted_name(dimension.size);
+    if (!shifted) continue;
+    Name& name = names_[number_of(shifted->first, 0)];
+    if (name.origin) continue;
+    name.origin = dimension;
+    name.shift = shifted->second;
+  }
+}
+
+std::int64_t SizeBinder::number_of(const std::string& name, std::int64_t value) const {
+  const auto found = std::ranges::lower_bound(names_, name, {}, &Name::name);
+  if (found == names_.end() || found->name != name || value < 0) {
+    check_given_sizes(graph_, {{name, value}});
+  }
+  return found - names_.begin();
+}
+
+bool SizeBinder::agree(std::span<const Dimension> dimensions, std::span<const Tensor> tensors,
+                       const SizeValues& sizes) {
+  return std::ranges::all_of(dimensions, [&](const Dimension& dimension) {
+    return dimension.size.evaluate(sizes) == tensors[dimension.port].shape()[dimension.axis];
+  });
+}
+
+bool SizeBinder::try_bind(std::span<const Tensor> inputs, const SizeValues& given,
+                          SizeValues& sizes) const {
+  for (const Name& name : names_) {
+    std::optional<std::int64_t> value = name.preset;
+    if (const auto found = given.find(name.name); found != given.end()) value = found->second;
+    if (!value && name.origin) {
+      value = (Size(inputs[name.origin->port].shape()[name.origin->axis]) - name.shift).value();
+    }
+    if (!value || *value < 0) return false;
+    sizes[name.name] = *value;
+  }
+  return agree(weight_dimensions_, weights_, sizes) && agree(input_dimensions_, inputs, sizes);
+}
+
+void SizeBinder::bind(std::span<const Tensor> inputs, const SizeValues& given,
+                      SizeValues& sizes) const {
+  if (try_bind(inputs, given, sizes)) {
+    checks_.check(sizes);
+    return;
+  }
+  // This says what is wrong, unless it is only that a name which nothing reads has no value.
+  SizeValues all = given;
+  all.insert(defaults_.begin(), defaults_.end());
+  for (const Name& name : names_) sizes.erase(name.name);
+  sizes.merge(bind_sizes(graph_, inputs, weights_, all));
+}
+
+std::optional<SizeValues> SizeBinder::presets() const {
+  SizeValues values;
+  for (const Name& name : names_) {
+    if (!name.preset) return std::nullopt;
+    values[name.name] = *name.preset;
+  }
+  return values;
+}
+
+SizeRanges SizeBinder::complete(const SizeRanges& ranges) const {
+  for (const auto& [name, range] : ranges) {
+    number_of(name, range.first);
+    if (range.first > range.second) {
+      fail(ErrorKind::input, "prepare: the range of '", name, "', from ", range.first, " to ",
+           range.second, ", is empty");
+    }
+  }
+  SizeRanges all = ranges;
+  for (const Name& name : names_) {
+    if (all.contains(name.name)) continue;
+    if (!name.preset) fail(ErrorKind::input, "prepare: the size '", name.name, "' needs a range");
+    all[name.name] = {*name.preset, *name.preset};
+  }
+  return all;
+}
+
+bool SizeBinder::accepts(const SizeValues& sizes) const {
+  try {
+    checks_.check(sizes);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::input) throw;
+    return false;
+  }
+  return agree(weight_dimensions_, weights_, sizes);
+}
+
+void update_layout(const Tensor& tensor, int port, codegen::Layout& layout, SizeValues& sizes) {
+  using codegen::StrideClass;
+  layout.aligned = is_aligned(tensor);
+  const bool strided = !tensor.is_contiguous();
+  if (strided) layout.strides.resize(tensor.shape().size(), StrideClass::zero);
+  for (int axis = 0; axis < std::ssize(layout.strides); ++axis) {
+    const std::int64_t stride = strided ? tensor.strides()[axis] : 0;
+    StrideClass& kind = layout.strides[axis];
+    if (stride == 0 || stride == 1) {
+      if (kind == StrideClass::other) sizes.erase(codegen::stride_name(port, axis));
+      kind = stride == 0 ? StrideClass::zero : StrideClass::one;
+    } else {
+      sizes[codegen::stride_name(port, axis)] = tensor.shape()[axis] == 1 ? 0 : stride;
+      kind = StrideClass::other;
+    }
+  }
+  if (!strided) layout.strides.clear();
 }
 
 }  // namespace andon::engine

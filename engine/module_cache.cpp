@@ -4,7 +4,6 @@
 #include <mutex>
 #include <utility>
 
-#include "engine/bind.hpp"
 #include "engine/code_cache.hpp"
 #include "support/interrupt.hpp"
 #include "support/strings.hpp"
@@ -12,20 +11,8 @@
 namespace andon::engine {
 namespace {
 
-/// Each length of a growing sequence takes one entry. Past this many, the least recently used is
-/// dropped.
-constexpr std::size_t kMaxSpecialisations = 1024;
-
-/// Appends all of a tensor that a module depends on. Each port's rank is fixed, so the signature
-/// needs no separators.
-void describe(const Tensor& tensor, bool with_shape, Dims& signature) {
-  const bool strided = tensor.defined() && !tensor.is_contiguous();
-  signature.push_back((strided ? 1 : 0) + (is_aligned(tensor) ? 0 : 2));
-  if (with_shape || strided) {
-    for (const std::int64_t size : tensor.shape()) signature.push_back(size);
-  }
-  if (strided) signature.insert(signature.end(), tensor.strides().begin(), tensor.strides().end());
-}
+/// Past this many plans, the oldest is dropped.
+constexpr std::size_t kMostPlans = 64;
 
 /// Holds an executable's right to compile. The wait for it can be interrupted.
 class CompileLock {
@@ -54,14 +41,13 @@ class CompileLock {
 
 }  // namespace
 
-ModuleCache::ModuleCache(const Engine::Description& description, int device,
+ModuleCache::ModuleCache(const Engine::Description& description, ir::Graph prepared, int device,
                          std::vector<Tensor> weights)
     : description_(description),
       weights_(std::move(weights)),
       threads_(description.options.threads > 0 ? description.options.threads
                                                : runtime::default_thread_count()),
-      compiler_(*description.graph, description.options, description.target,
-                cached_code(description.target)) {
+      compiler_(std::move(prepared), description.target, cached_code(description.target)) {
   switch (description.target.backend) {
     case Backend::cpu: context_ = runtime::make_cpu_context(weights_); break;
     case Backend::vulkan:
@@ -71,89 +57,123 @@ ModuleCache::ModuleCache(const Engine::Description& description, int device,
   }
 }
 
-std::shared_ptr<const Specialisation> ModuleCache::find(std::span<const Tensor> inputs,
-                                                        std::span<const Tensor> outputs) {
-  thread_local Dims reused;
-  Dims& signature = reused;
-  signature.clear();
-  for (const Tensor& input : inputs) describe(input, true, signature);
-  for (const Tensor& output : outputs) describe(output, false, signature);
-  std::uint64_t hash = 0;
-  for (const std::int64_t word : signature) {
-    hash = (hash + static_cast<std::uint64_t>(word)) * 0x9e3779b97f4a7c15U;
-  }
-  if (auto known = look_up(signature, hash)) return known;
-
-  Dims kept = signature;
-  const CompileLock compiling(compiling_);
-  if (auto known = look_up(kept, hash)) return known;
-  auto made = specialise(inputs, outputs);
-  remember(std::move(kept), hash, made);
-  return made;
+codegen::Sizing ModuleCache::sizing(const SizeValues& sizes, bool keep_scratch) const {
+  return {sizes, threads_, description_.options.tiling, keep_scratch};
 }
 
-std::shared_ptr<const Specialisation> ModuleCache::look_up(const Dims& signature,
-                                                           std::uint64_t hash) {
+void ModuleCache::select(Selection& selection) {
+  if (!context_) return;
+  evaluate(selection, /*ahead=*/false);
+  const Demand& demand = selection.demand;
+  if (selection.module && selection.module->serves(demand)) return;
+  selection.module = selection.plan->find(demand);
+  if (selection.module && selection.module->serves(demand)) return;
+  selection.module = reserve(selection, demand.room);
+}
+
+void ModuleCache::evaluate(Selection& selection, bool ahead) {
+  const std::uint64_t generation = generation_.load(std::memory_order_relaxed);
+  if (!selection.plan || selection.generation != generation ||
+      !is_plan_for(*selection.plan, selection)) {
+    selection.module = nullptr;
+    selection.demand.classes.clear();
+    selection.plan = nullptr;
+    selection.plan = plan_for(selection);
+    selection.generation = generation;
+  }
+  selection.plan->evaluate(selection.sizes, selection.demand, ahead);
+}
+
+bool ModuleCache::is_plan_for(const PlanModules& plan, const Selection& selection) const {
+  return plan.layouts() == selection.layouts &&
+         compiler_.share_a_plan(plan.sizing().sizes, selection.sizes);
+}
+
+std::shared_ptr<PlanModules> ModuleCache::known_plan(const Selection& selection) {
   const std::scoped_lock lock(mutex_);
-  for (auto [at, end] = slots_.equal_range(hash); at != end; ++at) {
-    if (at->second.signature != signature) continue;
-    at->second.last_use = ++uses_;
-    return at->second.specialisation;
-  }
-  return nullptr;
+  const auto found =
+      std::ranges::find_if(plans_, [&](const auto& plan) { return is_plan_for(*plan, selection); });
+  return found == plans_.end() ? nullptr : *found;
 }
 
-void ModuleCache::remember(Dims signature, std::uint64_t hash,
-                           std::shared_ptr<const Specialisation> made) {
-  decltype(slots_)::node_type evicted;  // Freeing it takes other locks, so that is done last.
+std::shared_ptr<PlanModules> ModuleCache::plan_for(const Selection& selection) {
+  if (auto known = known_plan(selection)) return known;
+  const CompileLock compiling(compiling_);
+  if (auto known = known_plan(selection)) return known;
+  const codegen::Sizing first = sizing(selection.sizes);
+  auto made = std::make_shared<PlanModules>(compiler_.plan_for(selection.layouts, first),
+                                            selection.layouts, first, description_.target);
+  std::shared_ptr<PlanModules> dropped;  // Freeing it takes other locks, so that is done last.
   const ForkGate gate;
   const std::scoped_lock lock(mutex_);
-  if (slots_.size() >= kMaxSpecialisations) {
-    evicted = slots_.extract(
-        std::ranges::min_element(slots_, {}, [](const auto& s) { return s.second.last_use; }));
+  if (plans_.size() >= kMostPlans) {
+    dropped = std::move(plans_.front());
+    plans_.erase(plans_.begin());
   }
-  slots_.emplace(hash, Slot{std::move(signature), std::move(made), ++uses_});
+  return plans_.emplace_back(std::move(made));
 }
 
-std::shared_ptr<const Specialisation> ModuleCache::specialise(std::span<const Tensor> inputs,
-                                                              std::span<const Tensor> outputs) {
-  auto call = std::make_shared<Specialisation>();
-  call->sizes = bind_sizes(*description_.graph, inputs, weights_, description_.options.sizes);
-  for (const Port& port : description_.outputs) {
-    call->output_shapes.push_back(ir::concrete(port.shape, call->sizes));
-  }
-  if (!context_) {
-    call->compiled.sized =
-        std::make_shared<const codegen::SizedPlan>(codegen::SizedPlan{.sizes = call->sizes});
-    return call;
-  }
-  for (const auto tensors : {inputs, outputs}) {
-    for (const Tensor& tensor : tensors) {
-      call->layouts.push_back(
-          layout_of(tensor, static_cast<int>(call->layouts.size()), call->sizes));
-    }
-  }
-  compile_and_load(*call, false, {});
-  dump_if_asked(description_, call->compiled);
-  return call;
-}
-
-void ModuleCache::compile_and_load(Specialisation& call, bool keep_scratch,
-                                   std::span<const ir::NodeId> more_outputs) {
-  call.compiled = compiler_.compile(
-      call.layouts, {call.sizes, threads_, description_.options.tiling, keep_scratch},
-      more_outputs);
-  call.loaded = context_->load(call.compiled.module);
-}
-
-Specialisation ModuleCache::for_trace(const Specialisation& call,
-                                      std::span<const ir::NodeId> also) {
-  Specialisation trace{.sizes = call.sizes, .layouts = call.layouts};
-  trace.layouts.resize(prepared().inputs.size());
-  trace.layouts.resize(call.layouts.size() + also.size());
+std::shared_ptr<const ReusableModule> ModuleCache::reserve(const Selection& selection,
+                                                           const codegen::Room& room) {
   const CompileLock compiling(compiling_);
-  compile_and_load(trace, true, also);
-  return trace;
+  // A plan's first module with these keys gets no spare room, since the sizes may never change.
+  codegen::Room grown = room;
+  const auto known = selection.plan->find(selection.demand);
+  if (known) {
+    if (known->capacity.room.holds(room)) return known;
+    grown = known->capacity.room;
+    grown.grow_to(room);
+  }
+  std::shared_ptr<const ReusableModule> module;
+  try {
+    module = build(selection, grown);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::limit || grown == selection.demand.room) throw;
+    module = build(selection, selection.demand.room);
+  }
+  selection.plan->add(module);
+  if (known) ++generation_;
+  return module;
+}
+
+std::shared_ptr<const ReusableModule> ModuleCache::build(const Selection& selection,
+                                                         codegen::Room room) {
+  const codegen::Compiled compiled = compiler_.compile_with_room(
+      selection.plan->plan(), sizing(selection.sizes), selection.plan->classes(), room);
+  auto module = std::make_shared<ReusableModule>(
+      ReusableModule{selection.demand, context_->load(compiled.module)});
+  module->capacity.room = std::move(room);
+  // A dump is of the user's graph, which the graph that commits its writes is not.
+  if (!prepared().outputs.empty()) dump_if_asked(description_, compiled);
+  return module;
+}
+
+void ModuleCache::forget_modules() {
+  decltype(plans_) dropped;  // Freeing them takes other locks, so that is done last.
+  const ForkGate gate;
+  const std::scoped_lock lock(mutex_);
+  dropped.swap(plans_);
+  ++generation_;
+}
+
+codegen::Compiled ModuleCache::exact_module(const Selection& selection) {
+  if (!context_) {
+    return {nullptr, std::make_shared<const codegen::SizedPlan>(
+                         codegen::SizedPlan{.sizes = selection.sizes})};
+  }
+  const CompileLock compiling(compiling_);
+  return compiler_.compile(selection.layouts, sizing(selection.sizes));
+}
+
+ModuleCache::TraceModule ModuleCache::for_trace(const Selection& selection,
+                                                std::span<const ir::NodeId> also) {
+  std::vector<codegen::Layout> layouts = selection.layouts;
+  layouts.resize(prepared().inputs.size());
+  layouts.resize(selection.layouts.size() + also.size());
+  const CompileLock compiling(compiling_);
+  const codegen::Compiled compiled =
+      compiler_.compile(layouts, sizing(selection.sizes, /*keep_scratch=*/true), also);
+  return {compiled, context_->load(compiled.module)};
 }
 
 }  // namespace andon::engine

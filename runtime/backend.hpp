@@ -21,9 +21,17 @@ struct Timings {
   std::vector<double> steps;  ///< Seconds for each of the module's steps.
 };
 
+/// Lets a caller undo what a run has written to its updated inputs, if the run throws.
+struct InPlaceWrites {
+  int first_step = 0;  ///< The first step that writes to an input.
+  /// The last step whose results an undo needs. Once writing has begun, interrupts wait for it.
+  int last_saving_step = -1;
+  bool begun = false;  ///< Set by the run, once it may have written.
+};
+
 /// The arguments of one run. The tensors must have the layouts that the module was compiled for,
 /// and no output may overlap another tensor. On Vulkan, each tensor is either on that device, or
-/// row-major on the host, in which case the run copies it.
+/// row-major on the host, in which case the run copies it. An updated input must be on the device.
 struct Call {
   std::span<const Tensor> inputs;
   std::span<const Tensor> outputs;
@@ -33,6 +41,10 @@ struct Call {
   /// If not null, the arena's contents are copied here after the run.
   std::byte* scratch_copy = nullptr;
   Timings* timings = nullptr;
+  /// For each class of the module's dispatches, its work at this call's sizes. A loaded module must
+  /// be given these on every call or on none.
+  std::span<const ir::Work* const> work{};
+  InPlaceWrites* writes = nullptr;
 };
 
 /// A module that is ready to run. Many threads may run it at once. `run` returns when the outputs
@@ -41,6 +53,9 @@ class LoadedModule {
  public:
   virtual ~LoadedModule() = default;
   virtual void run(const Call& call) const = 0;
+  /// Allocates and records what a run would need, and runs nothing. It reads no tensor's elements,
+  /// and an undefined tensor stands for one that is on the device.
+  virtual void prepare(const Call& call) const = 0;
 };
 
 /// What the modules of one executable share on a device: their loaded code, the weights and

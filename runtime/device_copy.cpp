@@ -3,6 +3,7 @@
 #include "runtime/device_copy.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -68,7 +69,7 @@ struct RegionShape {
   std::int64_t bytes = 0;
 };
 
-void copy_regions(const Tensor& to, const Tensor& from) {
+void copy_on_device(const Tensor& to, const Tensor& from) {
   const RegionShape shape(to, from);
   // The regions of one submit must not write to the same bytes.
   const std::size_t batch = has_distinct_elements(to) ? kRegionsPerSubmit : 1;
@@ -92,7 +93,7 @@ void copy_regions(const Tensor& to, const Tensor& from) {
 void upload_view(const Tensor& to, const Tensor& from) {
   const Tensor dense = to.is_contiguous() ? to : dense_like(to);
   TensorAccess::memory(dense)->upload(byte_offset(dense), dense_bytes(from.contiguous()));
-  if (!to.is_contiguous()) copy_regions(to, dense);
+  if (!to.is_contiguous()) copy_on_device(to, dense);
 }
 
 /// `from` must be in memory order.
@@ -107,7 +108,7 @@ void download_view(const Tensor& to, const Tensor& from) {
   Tensor source = from;
   if (gap_bytes > RegionShape(from, from).count * kBytesWorthARegion) {
     source = dense_like(from);
-    copy_regions(source, from);
+    copy_on_device(source, from);
   }
   const Tensor staged = Tensor::empty(from.dtype(), {reach(source.shape(), source.strides()).high});
   TensorAccess::memory(source)->download(byte_offset(source), dense_bytes(staged));
@@ -131,9 +132,24 @@ void copy_with_device(const Tensor& to, const Tensor& from) {
   if (target.on_host()) {
     download_view(target, source);
   } else if (!source.on_host() && stays_on_device(target, source)) {
-    copy_regions(target, source);
+    copy_on_device(target, source);
   } else {
     upload_view(target, source.to("cpu"));
+  }
+}
+
+void copy_regions(const Tensor& to, const Tensor& from, std::span<const CopyRegion> regions) {
+  if (to.on_host()) {
+    for (const CopyRegion& region : regions) {
+      std::memcpy(static_cast<std::byte*>(to.data()) + (region.to - byte_offset(to)),
+                  static_cast<const std::byte*>(from.data()) + (region.from - byte_offset(from)),
+                  static_cast<std::size_t>(region.bytes));
+    }
+    return;
+  }
+  for (std::size_t done = 0; done < regions.size(); done += kRegionsPerSubmit) {
+    const std::size_t count = std::min(kRegionsPerSubmit, regions.size() - done);
+    TensorAccess::memory(to)->copy(*TensorAccess::memory(from), regions.subspan(done, count));
   }
 }
 

@@ -41,6 +41,9 @@ struct TensorAccess {
   /// A new row-major tensor, uninitialised, on the Vulkan device of that number, or on the host if
   /// `device` is -1.
   static Tensor allocate(DType dtype, Dims shape, int device);
+  /// Makes a row-major tensor one of another shape of the same rank, without allocating. Its memory
+  /// must be large enough.
+  static void resize(Tensor& tensor, const Dims& shape);
 };
 
 }  // namespace andon::runtime

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <numeric>
 #include <span>
 
 #include "ir/types/number.hpp"
@@ -71,6 +72,17 @@ struct SortedAxis {
   std::int64_t inner_reach = 0;  ///< How far the axes before it can move, together.
 };
 
+/// Sorts the axes and sets their `inner_reach`. Returns how far all of them can move together.
+std::int64_t sort_by_stride(std::span<SortedAxis> axes) {
+  std::ranges::sort(axes, {}, &SortedAxis::stride);
+  std::int64_t covered = 0;
+  for (SortedAxis& axis : axes) {
+    axis.inner_reach = covered;
+    covered += axis.stride * axis.max_steps;
+  }
+  return covered;
+}
+
 /// Whether steps along `axes`, forwards or backwards, can add up to `distance` elements.
 bool can_move_by(std::span<const SortedAxis> axes, std::int64_t distance) {
   if (axes.empty()) return distance == 0;
@@ -79,6 +91,22 @@ bool can_move_by(std::span<const SortedAxis> axes, std::int64_t distance) {
   const std::int64_t most = std::min(axis.max_steps, (distance + axis.inner_reach) / axis.stride);
   for (std::int64_t steps = least; steps <= most; ++steps) {
     if (can_move_by(axes.first(axes.size() - 1), distance - steps * axis.stride)) return true;
+  }
+  return false;
+}
+
+/// Whether steps forwards along `axes` can add up to `distance`.
+bool can_advance_by(std::span<const SortedAxis> axes, std::int64_t distance) {
+  if (axes.empty()) return distance == 0;
+  std::int64_t divisor = 0;
+  for (const SortedAxis& axis : axes) divisor = std::gcd(divisor, axis.stride);
+  if (distance % divisor != 0) return false;
+  const SortedAxis& axis = axes.back();
+  const std::int64_t least =
+      ceil_div(std::max<std::int64_t>(distance - axis.inner_reach, 0), axis.stride);
+  const std::int64_t most = std::min(axis.max_steps, distance / axis.stride);
+  for (std::int64_t steps = least; steps <= most; ++steps) {
+    if (can_advance_by(axes.first(axes.size() - 1), distance - steps * axis.stride)) return true;
   }
   return false;
 }
@@ -103,17 +131,49 @@ Reach reach(const Dims& shape, const Dims& strides) {
   return reach;
 }
 
+Reach byte_span(const Tensor& tensor) {
+  const Reach elements = reach(tensor.shape(), tensor.strides());
+  const auto first = static_cast<std::int64_t>(TensorAccess::address(tensor));
+  const int size = size_of(tensor.dtype());
+  return {first + elements.low * size, first + elements.high * size};
+}
+
 bool overlap(const Tensor& a, const Tensor& b) {
   if (TensorAccess::memory(a) != TensorAccess::memory(b)) return false;
-  const auto bytes = [](const Tensor& tensor) {
-    const Reach elements = reach(tensor.shape(), tensor.strides());
-    const auto first = static_cast<std::int64_t>(TensorAccess::address(tensor));
-    const int size = size_of(tensor.dtype());
-    return Reach{first + elements.low * size, first + elements.high * size};
-  };
-  const Reach x = bytes(a);
-  const Reach y = bytes(b);
+  const Reach x = byte_span(a);
+  const Reach y = byte_span(b);
   return std::max(x.low, y.low) < std::min(x.high, y.high);
+}
+
+bool share_bytes(const Tensor& a, const Tensor& b) {
+  if (!overlap(a, b)) return false;
+  // A byte is shared if steps up from a's lowest byte and steps down from b's highest can meet.
+  // Counting in the largest unit that both are aligned to leaves the fewest steps to try.
+  const std::int64_t bytes = byte_span(b).high - byte_span(a).low;
+  const std::int64_t unit = std::gcd(bytes, std::gcd(size_of(a.dtype()), size_of(b.dtype())));
+  std::array<SortedAxis, 2 * kMaxRank + 1> storage{};
+  std::size_t count = 0;
+  const auto add_axis = [&](std::int64_t stride, std::int64_t max_steps) {
+    if (stride == 0 || max_steps == 0) return;
+    const std::span known(storage.data(), count);
+    if (const auto same = std::ranges::find(known, stride, &SortedAxis::stride);
+        same != known.end()) {
+      same->max_steps += max_steps;
+    } else {
+      storage[count++] = {stride, max_steps};
+    }
+  };
+  for (const Tensor* tensor : {&a, &b}) {
+    const std::int64_t width = size_of(tensor->dtype()) / unit;
+    add_axis(1, width - 1);
+    for (int i = 0; i < tensor->rank(); ++i) {
+      if (tensor->shape()[i] > 1)
+        add_axis(std::abs(tensor->strides()[i]) * width, tensor->shape()[i] - 1);
+    }
+  }
+  const std::span axes(storage.data(), count);
+  sort_by_stride(axes);
+  return can_advance_by(axes, bytes / unit - 1);
 }
 
 bool has_distinct_elements(const Tensor& tensor) {
@@ -126,13 +186,7 @@ bool has_distinct_elements(const Tensor& tensor) {
     storage[count++] = {std::abs(tensor.strides()[i]), tensor.shape()[i] - 1};
   }
   const std::span axes(storage.data(), count);
-  std::ranges::sort(axes, {}, &SortedAxis::stride);
-  std::int64_t covered = 0;
-  for (SortedAxis& axis : axes) {
-    axis.inner_reach = covered;
-    covered += axis.stride * axis.max_steps;
-  }
-  if (tensor.size() > covered + 1) return false;
+  if (tensor.size() > sort_by_stride(axes) + 1) return false;
   // Two indices collide if the inner axes can undo some steps along the outermost in which they
   // differ. In the usual layouts, one step already goes beyond their reach.
   for (std::size_t outer = 0; outer < count; ++outer) {

@@ -17,8 +17,12 @@ struct Reach {
 };
 Reach reach(const Dims& shape, const Dims& strides);
 
+/// The bytes that a tensor spans, as addresses on the host or as offsets in its device allocation.
+Reach byte_span(const Tensor& tensor);
 /// Whether the two spans of memory meet. Interleaved views count as overlapping.
 bool overlap(const Tensor& a, const Tensor& b);
+/// Whether some byte belongs to an element of each. Interleaved views need not share any.
+bool share_bytes(const Tensor& a, const Tensor& b);
 /// Whether every index names a different element in memory.
 bool has_distinct_elements(const Tensor& tensor);
 

@@ -116,6 +116,15 @@ Tensor TensorAccess::allocate(DType dtype, Dims shape, int device) {
   return tensor;
 }
 
+void TensorAccess::resize(Tensor& tensor, const Dims& shape) {
+  tensor.shape_ = shape;
+  std::int64_t stride = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    tensor.strides_[axis] = stride;
+    stride = checked_mul(stride, std::max<std::int64_t>(shape[axis], 1));
+  }
+}
+
 Tensor Tensor::empty(DType dtype, Dims shape, std::string_view device) {
   return TensorAccess::allocate(dtype, std::move(shape), runtime::find_device(device).index);
 }

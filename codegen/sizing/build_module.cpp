@@ -22,7 +22,7 @@ ir::ModuleBuffer module_buffer(const ir::Graph& graph, const ir::Buffer& buffer,
     case ir::BufferKind::output:
       return {ir::Memory::output, buffer.port, 0, sized.bytes, graph.outputs[buffer.port].name};
     case ir::BufferKind::scratch:
-      return {.memory = ir::Memory::arena, .offset = sized.offset, .bytes = sized.bytes};
+      return {.memory = ir::Memory::arena, .offset = sized.offset, .bytes = sized.placed_bytes()};
   }
   unhandled_enumerator();
 }
@@ -34,7 +34,8 @@ ir::Dispatch dispatch_of(const SizedPlan& sized, int number, const Target& targe
                         .first_status = step.first_status,
                         .status_words = step.kernel->guards,
                         .workspace_offset = at_size.workspace_offset,
-                        .workspace_bytes = at_size.schedule.workspace_bytes};
+                        .workspace_bytes = at_size.placed_workspace_bytes(),
+                        .size_class = at_size.size_class};
   dispatch.buffers.reserve(step.buffers.size());
   for (std::size_t slot = 0; slot < step.buffers.size(); ++slot) {
     dispatch.buffers.push_back({step.buffers[slot], step.kernel->buffers[slot].written});

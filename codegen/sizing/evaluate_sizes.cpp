@@ -5,28 +5,30 @@
 #include "support/strings.hpp"
 
 namespace andon::codegen {
-namespace {
 
-SizedBuffer size_buffer(const ir::Graph& graph, const ir::Buffer& buffer, const SizeValues& sizes) {
+std::int64_t buffer_bytes(const ir::Graph& graph, const ir::Buffer& buffer,
+                          const SizeValues& sizes) {
   const ir::Node& node = graph[buffer.node];
-  SizedBuffer sized{ir::concrete(node.shape, sizes), ir::concrete(buffer.strides, sizes)};
-  sized.bytes = checked_mul(checked_product(sized.shape), size_of(node.dtype));
-  if (sized.bytes > kMaxTensorBytes) {
+  std::int64_t count = 1;
+  for (const Size& size : node.shape) count = checked_mul(count, size.evaluate(sizes));
+  const std::int64_t bytes = checked_mul(count, size_of(node.dtype));
+  if (bytes > kMaxTensorBytes) {
     ir::refuse(graph, node.source,
-               cat(node.dtype, sized.shape, " is past the limit of ", kMaxTensorBytes,
-                   " bytes for a tensor"),
+               cat(node.dtype, ir::concrete(node.shape, sizes), " is past the limit of ",
+                   kMaxTensorBytes, " bytes for a tensor"),
                ErrorKind::limit);
   }
-  return sized;
+  return bytes;
 }
-
-}  // namespace
 
 SizedPlan evaluate_sizes(std::shared_ptr<const ir::Plan> plan, const Sizing& sizing) {
   SizedPlan sized{.plan = std::move(plan), .sizes = sizing.sizes, .threads = sizing.threads};
   sized.buffers.reserve(sized.plan->buffers.size());
   for (const ir::Buffer& buffer : sized.plan->buffers) {
-    sized.buffers.push_back(size_buffer(sized.plan->graph, buffer, sizing.sizes));
+    const ir::Graph& graph = sized.plan->graph;
+    sized.buffers.push_back({ir::concrete(graph[buffer.node].shape, sizing.sizes),
+                             ir::concrete(buffer.strides, sizing.sizes),
+                             buffer_bytes(graph, buffer, sizing.sizes)});
   }
   sized.steps.reserve(sized.plan->steps.size());
   for (const ir::Step& step : sized.plan->steps) {

@@ -29,7 +29,8 @@ void list_uses(const ir::Module& module, const ir::Dispatch& dispatch, std::vect
     if (buffer.memory == ir::Memory::arena) {
       uses.push_back({kArena, buffer.offset, buffer.offset + buffer.bytes, written});
     } else if (buffer.memory == ir::Memory::output || buffer.updated) {
-      uses.push_back({number, 0, buffer.bytes, written});
+      // Any two uses meet, even if the buffer is empty now, since the module may serve other sizes.
+      uses.push_back({number, 0, 1, written});
     }
   }
   if (dispatch.workspace_bytes > 0) {

@@ -77,15 +77,15 @@ void place_buffers(SizedPlan& sized, bool reuse) {
     };
     for (const int id : plan.steps[i].buffers) {
       if (is_scratch(id) && plan.buffers[id].first_step == i) {
-        sized.buffers[id].offset = arena.take(sized.buffers[id].bytes);
+        sized.buffers[id].offset = arena.take(sized.buffers[id].placed_bytes());
       }
     }
-    step.workspace_offset = arena.take(step.schedule.workspace_bytes);
+    step.workspace_offset = arena.take(step.placed_workspace_bytes());
     if (!reuse) continue;
-    arena.give_back(step.workspace_offset, step.schedule.workspace_bytes);
+    arena.give_back(step.workspace_offset, step.placed_workspace_bytes());
     for (const int id : plan.steps[i].buffers) {
       if (is_scratch(id) && plan.buffers[id].last_step == i) {
-        arena.give_back(sized.buffers[id].offset, sized.buffers[id].bytes);
+        arena.give_back(sized.buffers[id].offset, sized.buffers[id].placed_bytes());
       }
     }
   }

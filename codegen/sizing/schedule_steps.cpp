@@ -111,16 +111,17 @@ bool needs_wide_offsets(const Kernel& kernel, Parameters parameters) {
   return largest >= kNarrowLimit;
 }
 
-Schedule schedule(const Target& target, const Kernel& kernel, Parameters parameters,
-                  const Sizing& sizing) {
+}  // namespace
+
+std::optional<Schedule> schedule_step(const Kernel& kernel, Parameters parameters,
+                                      const Target& target, const Sizing& sizing) {
+  if (is_idle(kernel, parameters)) return std::nullopt;
   const bool is_matmul = std::holds_alternative<ir::MatmulBody>(kernel.body);
   const ScheduleRequest request{target,         kernel,
                                 parameters,     needs_wide_offsets(kernel, parameters),
                                 sizing.threads, is_matmul ? sizing.tiling : std::nullopt};
   return backend_for(target).schedule(request);
 }
-
-}  // namespace
 
 void schedule_steps(SizedPlan& sized, const Target& target, const Sizing& sizing) {
   // Equal layers have the same kernel and parameters, so they are scheduled once.
@@ -134,8 +135,9 @@ void schedule_steps(SizedPlan& sized, const Target& target, const Sizing& sizing
       step = *first;
       continue;
     }
-    step.skipped = is_idle(kernel, step.parameters);
-    if (!step.skipped) step.schedule = schedule(target, kernel, step.parameters, sizing);
+    std::optional<Schedule> schedule = schedule_step(kernel, step.parameters, target, sizing);
+    step.skipped = !schedule;
+    if (schedule) step.schedule = *std::move(schedule);
   }
 }
 

@@ -1,6 +1,7 @@
 // A plan at concrete sizes on one Target, and the steps that make it. pipeline.cpp runs them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -16,6 +17,13 @@ struct SizedStep {
   bool skipped = false;  ///< It has nothing to do at these sizes, and no schedule.
   Schedule schedule;
   std::int64_t workspace_offset = 0;  ///< In the arena.
+  // For a module that also serves other sizes; see size_classes.hpp.
+  int size_class = -1;
+  std::int64_t workspace_room = 0;
+
+  std::int64_t placed_workspace_bytes() const {
+    return std::max(schedule.workspace_bytes, workspace_room);
+  }
 };
 
 struct SizedBuffer {
@@ -23,6 +31,9 @@ struct SizedBuffer {
   Dims strides;
   std::int64_t bytes = 0;   ///< Of its elements.
   std::int64_t offset = 0;  ///< In the arena, for scratch; a multiple of 256.
+  std::int64_t room = 0;    ///< Bytes to set aside for it, if the module also serves larger sizes.
+
+  std::int64_t placed_bytes() const { return std::max(bytes, room); }
 };
 
 struct SizedPlan {
@@ -48,6 +59,13 @@ struct Sizing {
 /// Evaluates the shapes of the buffers and the parameters of the steps.
 SizedPlan evaluate_sizes(std::shared_ptr<const ir::Plan> plan, const Sizing& sizing);
 
+/// The bytes of a buffer's elements. It is a limit error if they are too many for a tensor.
+std::int64_t buffer_bytes(const ir::Graph& graph, const ir::Buffer& buffer,
+                          const SizeValues& sizes);
+
+/// Nothing if the kernel has no work to do. It doesn't read `sizing.sizes`.
+std::optional<Schedule> schedule_step(const ir::Kernel& kernel, ir::Parameters parameters,
+                                      const Target& target, const Sizing& sizing);
 /// Gives a schedule to each step that has work to do.
 void schedule_steps(SizedPlan& sized, const Target& target, const Sizing& sizing);
 

@@ -67,11 +67,24 @@ struct Grid {
   std::array<std::uint32_t, 3> groups{1, 1, 1};
   std::int64_t first = 0;
   std::int64_t end = 0;
+
+  /// Whether it starts at 0 and has no idle workgroup, so that `groups` alone gives its size.
+  bool is_resizable() const {
+    return first == 0 && end == std::int64_t{groups[0]} * groups[1] * groups[2];
+  }
 };
 
 /// The work of a dispatch on a GPU, in order.
 struct VulkanWork {
   std::vector<Grid> grids;
+};
+
+/// What a call may put in place of a dispatch's `arguments` and `work`, to run the module at other
+/// sizes. It must have as many arguments, the same packing, the same grids but for the sizes of
+/// resizable ones, and a workspace that fits.
+struct Work {
+  std::vector<std::int64_t> arguments{};
+  std::variant<CpuWork, VulkanWork> work{};
 };
 
 /// One run of one kernel.
@@ -91,6 +104,8 @@ struct Dispatch {
   /// came since the last wait.
   bool waits = true;
   std::variant<CpuWork, VulkanWork> work{};
+  /// Which of a call's Works it takes, or -1 if it is the same at all sizes.
+  int size_class = -1;
 };
 
 struct Module {

@@ -30,7 +30,8 @@ struct BoundStep {
   const std::int64_t* arguments = nullptr;
   std::size_t first_binding = 0;
   std::size_t bindings = 0;
-  std::int64_t locals = 0;  ///< Where the threads' own memory starts in the arena.
+  std::int64_t workspace = 0;  ///< Its offset in the arena.
+  int size_class = -1;
 };
 
 class CpuLaunch final : public LoadedModule {
@@ -52,7 +53,7 @@ class CpuLaunch final : public LoadedModule {
         bindings_.push_back(bind(module_->buffers[use.buffer], weights));
       }
       steps_.push_back({dispatch.step, kernels[i].code, &work, dispatch.arguments.data(), first,
-                        bindings_.size() - first, dispatch.workspace_offset + work.shared_bytes});
+                        bindings_.size() - first, dispatch.workspace_offset, dispatch.size_class});
       most_bindings_ = std::max(most_bindings_, bindings_.size() - first);
     }
   }
@@ -64,17 +65,25 @@ class CpuLaunch final : public LoadedModule {
       run_steps(call, nullptr, pointers.data());
       return;
     }
-    const auto table_bytes = static_cast<std::int64_t>(most_bindings_ * sizeof(void*));
-    const std::int64_t table = round_up(module_->arena_bytes, 64);
-    const ArenaPool::Lease arena(arenas_, table + table_bytes);
-    run_steps(call, arena.data(), reinterpret_cast<void**>(arena.data() + table));
+    const ArenaPool::Lease arena(arenas_, bytes_with_table());
+    run_steps(call, arena.data(), reinterpret_cast<void**>(arena.data() + table_offset()));
     if (call.scratch_copy != nullptr) {
       std::memcpy(call.scratch_copy, arena.data(), module_->arena_bytes);
     }
   }
 
+  void prepare(const Call& /*call*/) const override {
+    const ArenaPool::Lease arena(arenas_, bytes_with_table());
+  }
+
  private:
   static constexpr std::size_t kPointersOnStack = 32;
+
+  /// The table of a step's pointers follows the module's own part of the arena.
+  std::int64_t table_offset() const { return round_up(module_->arena_bytes, 64); }
+  std::int64_t bytes_with_table() const {
+    return table_offset() + static_cast<std::int64_t>(most_bindings_ * sizeof(void*));
+  }
 
   static Binding bind(const ir::ModuleBuffer& buffer, const std::vector<Tensor>& weights) {
     switch (buffer.memory) {
@@ -103,15 +112,23 @@ class CpuLaunch final : public LoadedModule {
   }
 
   void run_step(const BoundStep& step, const Call& call, std::byte* arena, void** pointers) const {
-    if (&step != steps_.data()) check_interrupt();  // So a call of one kernel pays nothing.
+    InPlaceWrites* const writes = call.writes;
+    const bool can_stop =
+        writes == nullptr || !writes->begun || step.number > writes->last_saving_step;
+    // The first step has no check, so that a call of one kernel pays nothing.
+    if (can_stop && &step != steps_.data()) check_interrupt();
+    if (writes != nullptr && step.number >= writes->first_step) writes->begun = true;
     for (std::size_t i = 0; i < step.bindings; ++i) {
       pointers[i] = resolve(bindings_[step.first_binding + i], call, arena);
     }
-    const ir::CpuWork& work = *step.work;
+    const ir::Work* given =
+        step.size_class < 0 || call.work.empty() ? nullptr : call.work[step.size_class];
+    const ir::CpuWork& work = given != nullptr ? std::get<ir::CpuWork>(given->work) : *step.work;
+    const std::int64_t* arguments = given != nullptr ? given->arguments.data() : step.arguments;
+    std::byte* const locals = arena + step.workspace + work.shared_bytes;
     for (const ir::cpu_abi::Entry phase : step.code->phases) {
       parallel_for(work.tasks, work.threads, [&](int thread, std::int64_t first, std::int64_t end) {
-        phase(pointers, step.arguments, arena + step.locals + thread * work.local_bytes, first,
-              end);
+        phase(pointers, arguments, locals + thread * work.local_bytes, first, end);
       });
     }
   }

@@ -47,12 +47,8 @@ Block::~Block() {
   }
 }
 
-ArenaPool::Lease::Lease(ArenaPool& pool, std::int64_t bytes) : pool_(pool) {
-  for (std::atomic<Block*>& slot : pool.idle_) {
-    if (slot.load(std::memory_order_relaxed) == nullptr) continue;
-    block_.reset(slot.exchange(nullptr, std::memory_order_acquire));
-    if (block_) break;
-  }
+ArenaPool::Lease::Lease(ArenaPool& pool, std::int64_t bytes)
+    : pool_(pool), block_(pool.idle_.take()) {
   if (block_ && block_->size() >= bytes) return;
   // A sequence that grows by one token a call shouldn't need a new arena each time.
   const std::int64_t roomy = block_ ? block_->size() + block_->size() / 4 : 0;
@@ -60,19 +56,6 @@ ArenaPool::Lease::Lease(ArenaPool& pool, std::int64_t bytes) : pool_(pool) {
   block_ = std::make_unique<Block>(std::max(bytes, roomy));
 }
 
-ArenaPool::Lease::~Lease() {
-  for (std::atomic<Block*>& slot : pool_.idle_) {
-    Block* empty = nullptr;
-    if (slot.compare_exchange_strong(empty, block_.get(), std::memory_order_release)) {
-      static_cast<void>(
-          block_.release());  // NOLINT(bugprone-unused-return-value): the slot owns it.
-      return;
-    }
-  }
-}
-
-ArenaPool::~ArenaPool() {
-  for (std::atomic<Block*>& slot : idle_) delete slot.load();
-}
+ArenaPool::Lease::~Lease() { pool_.idle_.give(std::move(block_)); }
 
 }  // namespace andon::runtime

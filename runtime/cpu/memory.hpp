@@ -1,11 +1,11 @@
 // Memory for packed weights and arenas.
 #pragma once
 
-#include <array>
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+
+#include "runtime/idle_pool.hpp"
 
 namespace andon::runtime {
 
@@ -26,7 +26,7 @@ class Block {
   std::size_t mapped_ = 0;
 };
 
-/// The arenas that no call is using. It takes no lock, so a fork can't leave one held.
+/// The arenas that no call is using.
 class ArenaPool {
  public:
   /// An arena of at least `bytes`, for as long as this lives.
@@ -43,13 +43,8 @@ class ArenaPool {
     std::unique_ptr<Block> block_;
   };
 
-  ArenaPool() = default;
-  ArenaPool(const ArenaPool&) = delete;
-  ArenaPool& operator=(const ArenaPool&) = delete;
-  ~ArenaPool();
-
  private:
-  std::array<std::atomic<Block*>, 256> idle_{};
+  IdlePool<Block> idle_;
 };
 
 }  // namespace andon::runtime

@@ -49,7 +49,8 @@ Buffer::Buffer(Device& device, std::int64_t bytes, Placement placement, std::str
       .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
       .size = static_cast<VkDeviceSize>(std::max<std::int64_t>(bytes, 16)),  // 0 is not allowed.
       .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
-               VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+               VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+               VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT};
   const VmaAllocationCreateInfo request = request_for(placement);
   VmaAllocationInfo granted{};
   const VkResult result =

@@ -59,6 +59,14 @@ void Recorder::dispatch(VkPipelineLayout layout, const ir::vulkan_abi::PushConst
   driver_.vkCmdDispatch(commands_, groups[0], groups[1], groups[2]);
 }
 
+void Recorder::dispatch_indirect(VkPipelineLayout layout,
+                                 const ir::vulkan_abi::PushConstants& constants,
+                                 const Buffer& groups, std::int64_t offset) const {
+  driver_.vkCmdPushConstants(commands_, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof constants,
+                             &constants);
+  driver_.vkCmdDispatchIndirect(commands_, groups.handle(), static_cast<VkDeviceSize>(offset));
+}
+
 void Recorder::reset_timestamps(VkQueryPool pool, std::uint32_t count) const {
   driver_.vkCmdResetQueryPool(commands_, pool, 0, count);
 }

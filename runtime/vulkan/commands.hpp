@@ -38,6 +38,9 @@ class Recorder {
   void bind(VkPipeline pipeline) const;
   void dispatch(VkPipelineLayout layout, const ir::vulkan_abi::PushConstants& constants,
                 const std::array<std::uint32_t, 3>& groups) const;
+  /// The device reads the three counts of workgroups from `groups`, at `offset`, when it runs.
+  void dispatch_indirect(VkPipelineLayout layout, const ir::vulkan_abi::PushConstants& constants,
+                         const Buffer& groups, std::int64_t offset) const;
   void reset_timestamps(VkQueryPool pool, std::uint32_t count) const;
   /// Writes a timestamp once all earlier commands have finished.
   void timestamp(VkQueryPool pool, std::uint32_t index) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <limits>
 #include <optional>
 
 #include "runtime/vulkan/argument_tables.hpp"
@@ -29,6 +30,7 @@ struct Recording {
   explicit Recording(Device& device) : commands(device) {}
   std::optional<Timer> timer;
   CommandBuffer commands;
+  int indirect_grids = 0;
 };
 
 /// What a module needs for each submission slot that runs it.
@@ -36,11 +38,15 @@ struct Binding {
   explicit Binding(const LaunchSetup& setup)
       : status(setup.device, setup.module->status_words * std::int64_t{sizeof(std::uint32_t)},
                Placement::host, "the guards' status"),
-        tables(setup.device, *setup.module, setup.resident, status.address()) {}
+        tables(setup.device, *setup.module, setup.resident, status.address()),
+        grids(setup.device, *setup.module) {}
   /// On the host, where reading it costs no copy. Kernels write it only when a guard trips.
   Buffer status;
   ArgumentTables tables;
-  std::array<std::unique_ptr<Recording>, 3> recordings;  ///< By Timing.
+  IndirectGrids grids;
+  /// Each by Timing: for calls with the module's own grids, and for all others.
+  std::array<std::unique_ptr<Recording>, 3> direct;
+  std::array<std::unique_ptr<Recording>, 3> indirect;
 };
 
 class VulkanLaunch final : public LoadedModule {
@@ -51,31 +57,53 @@ class VulkanLaunch final : public LoadedModule {
     setup_.device.require_usable();
     const auto [index, lock] = take_slot();
     SubmissionSlot& slot = setup_.slots[index];
-    if (bindings_[index] == nullptr) bindings_[index] = std::make_unique<Binding>(setup_);
+    Recording& recording = set_up(call, index);
     Binding& binding = *bindings_[index];
-    const Timing timing = timing_of(call);
-    std::unique_ptr<Recording>& recording = binding.recordings[static_cast<std::size_t>(timing)];
-    if (recording == nullptr) recording = record(binding.tables, timing);
-
-    slot.begin();
-    bind_ports(call, slot, binding.tables);
-    const std::int64_t scratch_bytes = setup_.module->arena_bytes;
-    const Buffer& arena = slot.arena(scratch_bytes);
-    binding.tables.set_base(binding.tables.arena_base(), arena.address());
     const auto status = std::as_writable_bytes(call.status);
     std::copy(status.begin(), status.end(), binding.status.mapped());
 
-    slot.execute(recording->commands.handle());
+    slot.execute(recording.commands.handle());
+    if (call.writes != nullptr) call.writes->begun = true;
 
+    slot.finish_downloads();
     std::copy_n(binding.status.mapped(), status.size(), status.begin());
     if (call.scratch_copy != nullptr) {
-      setup_.device.stager().download(arena, 0,
-                                      {call.scratch_copy, static_cast<std::size_t>(scratch_bytes)});
+      const std::int64_t bytes = setup_.module->arena_bytes;
+      setup_.device.stager().download(slot.arena(bytes), 0,
+                                      {call.scratch_copy, static_cast<std::size_t>(bytes)});
     }
-    if (recording->timer) report(*recording->timer, *call.timings);
+    if (recording.timer) report(*recording.timer, *call.timings);
+  }
+
+  void prepare(const Call& call) const override {
+    setup_.device.require_usable();
+    const auto [index, lock] = take_slot();
+    set_up(call, index);
   }
 
  private:
+  /// Makes the slot numbered `index` ready for the call, and gives the commands to submit.
+  Recording& set_up(const Call& call, std::size_t index) const {
+    if (bindings_[index] == nullptr) bindings_[index] = std::make_unique<Binding>(setup_);
+    Binding& binding = *bindings_[index];
+    binding.tables.set_arguments(call.work);
+    const bool resized = binding.grids.set_counts(call.work);
+    const Timing timing = timing_of(call);
+    std::unique_ptr<Recording>& recording =
+        (resized ? binding.indirect : binding.direct)[static_cast<std::size_t>(timing)];
+    if (recording == nullptr || (resized && recording->indirect_grids != binding.grids.count())) {
+      recording = record(binding.tables, resized ? &binding.grids : nullptr, timing);
+    }
+
+    SubmissionSlot& slot = setup_.slots[index];
+    slot.begin();
+    bind_ports(call, slot, binding.tables);
+    binding.tables.set_base(binding.tables.arena_base(),
+                            slot.arena(setup_.module->arena_bytes).address());
+    slot.record_transfers();
+    return *recording;
+  }
+
   std::pair<std::size_t, std::unique_lock<std::mutex>> take_slot() const {
     for (std::size_t i = 0; i < setup_.slots.size(); ++i) {
       std::unique_lock lock(setup_.slots[i].mutex(), std::try_to_lock);
@@ -99,9 +127,12 @@ class VulkanLaunch final : public LoadedModule {
     }
   }
 
-  std::unique_ptr<Recording> record(const ArgumentTables& tables, Timing timing) const {
+  /// Without `grids`, every dispatch is direct.
+  std::unique_ptr<Recording> record(const ArgumentTables& tables, const IndirectGrids* grids,
+                                    Timing timing) const {
     const std::vector<ir::Dispatch>& dispatches = setup_.module->dispatches;
     auto recording = std::make_unique<Recording>(setup_.device);
+    if (grids != nullptr) recording->indirect_grids = grids->count();
     std::optional<Timer>& timer = recording->timer;
     const bool per_step = timing == Timing::per_step;
     if (timing != Timing::none) timer.emplace(setup_.device, per_step ? dispatches.size() + 1 : 2);
@@ -113,7 +144,7 @@ class VulkanLaunch final : public LoadedModule {
       for (std::size_t i = 0; i < dispatches.size(); ++i) {
         // Dispatches that overlapped could not be timed apart.
         if (dispatches[i].waits || (per_step && i > 0)) recorder.barrier(Hazard::kernel_to_kernel);
-        record_grids(recorder, i, tables.address(i));
+        record_grids(recorder, i, tables.address(i), grids);
         if (timer && per_step) timer->mark(recorder, i + 1);
       }
       if (timer && !per_step) timer->mark(recorder, 1);
@@ -122,13 +153,20 @@ class VulkanLaunch final : public LoadedModule {
     return recording;
   }
 
-  void record_grids(const Recorder& recorder, std::size_t dispatch, std::uint64_t table) const {
-    const auto& work = std::get<ir::VulkanWork>(setup_.module->dispatches[dispatch].work);
-    for (const ir::Grid& grid : work.grids) {
+  void record_grids(const Recorder& recorder, std::size_t number, std::uint64_t table,
+                    const IndirectGrids* grids) const {
+    const ir::Dispatch& dispatch = setup_.module->dispatches[number];
+    VkPipelineLayout layout = setup_.device.pipelines().layout();
+    for (std::size_t i = 0; const ir::Grid& grid : std::get<ir::VulkanWork>(dispatch.work).grids) {
       if (grid.waits) recorder.barrier(Hazard::kernel_to_kernel);
-      recorder.bind(setup_.pipelines[dispatch]->pipeline(grid.shader));
-      recorder.dispatch(setup_.device.pipelines().layout(),
-                        {table, grid.first, grid.end, grid.pass}, grid.groups);
+      recorder.bind(setup_.pipelines[number]->pipeline(grid.shader));
+      if (const auto offset = grids != nullptr ? grids->offset(dispatch, i++) : std::nullopt) {
+        // A resizable grid has no idle workgroup, so its end only has to be beyond them all.
+        constexpr std::int64_t kNoEnd = std::numeric_limits<std::int32_t>::max();
+        recorder.dispatch_indirect(layout, {table, 0, kNoEnd, grid.pass}, grids->memory(), *offset);
+      } else {
+        recorder.dispatch(layout, {table, grid.first, grid.end, grid.pass}, grid.groups);
+      }
     }
   }
 

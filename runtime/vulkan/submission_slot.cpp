@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "runtime/vulkan/stager.hpp"
@@ -14,6 +15,9 @@ namespace {
 /// and the Stager overlaps the host's copying with the device's.
 constexpr std::int64_t kMostStagedBytes = 4 << 20;
 constexpr std::int64_t kStagingAlignment = 256;
+/// A copy of up to this much takes hardly longer than an empty one. So a port's buffer of this size
+/// is copied whole, and the same commands serve a tensor of any length that fits it.
+constexpr std::int64_t kMostBytesCopiedWhole = 16 << 10;
 
 }  // namespace
 
@@ -21,13 +25,15 @@ SubmissionSlot::SubmissionSlot(Device& device, std::int64_t max_allocation_bytes
     : device_(device),
       max_allocation_bytes_(max_allocation_bytes),
       fence_(device.make_fence()),
-      upload_commands_(device),
-      download_commands_(device) {}
+      uploads_(device),
+      downloads_(device) {}
 
 void SubmissionSlot::begin() {
   staged_bytes_ = 0;
-  uploads_.clear();
-  downloads_.clear();
+  uploads_.tensors.clear();
+  uploads_.copies.clear();
+  downloads_.tensors.clear();
+  downloads_.copies.clear();
 }
 
 void SubmissionSlot::grow(Buffer& buffer, std::int64_t bytes, Placement placement,
@@ -36,6 +42,10 @@ void SubmissionSlot::grow(Buffer& buffer, std::int64_t bytes, Placement placemen
   check_allocation(bytes, max_allocation_bytes_, what);
   // A margin, so that a size that creeps up doesn't allocate on every call.
   const std::int64_t roomy = std::min(buffer.bytes() + buffer.bytes() / 4, max_allocation_bytes_);
+  if (&buffer != &arena_) {  // The recorded copies may name it.
+    uploads_.recorded.clear();
+    downloads_.recorded.clear();
+  }
   buffer = {};  // Free the old buffer first, since there may not be room for both.
   buffer = Buffer(device_, std::max(bytes, roomy), placement, what);
 }
@@ -45,86 +55,90 @@ const Buffer& SubmissionSlot::arena(std::int64_t bytes) {
   return arena_;
 }
 
-const Buffer& SubmissionSlot::port_copy(std::size_t port, std::size_t bytes,
-                                        std::string_view what) {
+template <typename Byte>
+std::uint64_t SubmissionSlot::stage(Transfers<Byte>& transfers, std::size_t port,
+                                    std::span<Byte> host, std::string_view what) {
   if (port >= port_copies_.size()) port_copies_.resize(port + 1);
-  grow(port_copies_[port], static_cast<std::int64_t>(bytes), Placement::device, what);
-  return port_copies_[port];
-}
+  Buffer& copy = port_copies_[port];
+  if (host.empty()) return copy.address();
+  const std::int64_t small = std::min(kMostBytesCopiedWhole, max_allocation_bytes_);
+  std::int64_t bytes = std::ssize(host);
+  if (bytes <= small) {
+    const auto rounded = static_cast<std::int64_t>(std::bit_ceil(host.size()));
+    bytes = std::min(small, std::max({rounded, kStagingAlignment, copy.bytes()}));
+  }
+  grow(copy, bytes, Placement::device, what);
+  if (copy.bytes() <= small) bytes = copy.bytes();
 
-std::int64_t SubmissionSlot::reserve_staging(std::size_t bytes) {
-  const std::int64_t end =
-      staged_bytes_ + round_up(static_cast<std::int64_t>(bytes), kStagingAlignment);
-  if (end > std::min(kMostStagedBytes, max_allocation_bytes_)) return -1;
-  return std::exchange(staged_bytes_, end);
+  const std::int64_t end = staged_bytes_ + round_up(bytes, kStagingAlignment);
+  if (end > std::min(kMostStagedBytes, max_allocation_bytes_)) {
+    transfers.tensors.push_back({port, host, -1});
+  } else {
+    transfers.tensors.push_back({port, host, staged_bytes_});
+    transfers.copies.push_back({port, std::exchange(staged_bytes_, end), bytes});
+  }
+  return copy.address();
 }
 
 std::uint64_t SubmissionSlot::stage_input(std::size_t port, std::span<const std::byte> bytes) {
-  if (!bytes.empty()) uploads_.push_back({port, bytes, reserve_staging(bytes.size())});
-  return port_copy(port, bytes.size(), "an input").address();
+  return stage(uploads_, port, bytes, "an input");
 }
 
 std::uint64_t SubmissionSlot::stage_output(std::size_t port, std::span<std::byte> bytes) {
-  if (!bytes.empty()) downloads_.push_back({port, bytes, reserve_staging(bytes.size())});
-  return port_copy(port, bytes.size(), "an output").address();
+  return stage(downloads_, port, bytes, "an output");
 }
 
-VkCommandBuffer SubmissionSlot::stage_uploads() {
-  bool any_staged = false;
-  for (const auto& [port, host, staged_at] : uploads_) {
+template <typename Byte, typename Write>
+void SubmissionSlot::record_if_new(Transfers<Byte>& transfers, const Write& write) {
+  if (transfers.copies.empty() || transfers.copies == transfers.recorded) return;
+  transfers.recorded.clear();
+  transfers.commands.record(write);
+  transfers.recorded = transfers.copies;
+}
+
+void SubmissionSlot::record_transfers() {
+  grow(staging_, staged_bytes_, Placement::host, "staging");
+  record_if_new(uploads_, [&](const Recorder& recorder) {
+    for (const auto& [port, staged_at, bytes] : uploads_.copies) {
+      recorder.copy({staging_.handle(), staged_at, port_copies_[port].handle(), 0, bytes});
+    }
+    recorder.barrier(Hazard::copy_to_kernel);
+  });
+  record_if_new(downloads_, [&](const Recorder& recorder) {
+    recorder.barrier(Hazard::kernel_to_copy);
+    for (const auto& [port, staged_at, bytes] : downloads_.copies) {
+      recorder.copy({port_copies_[port].handle(), 0, staging_.handle(), staged_at, bytes});
+    }
+    recorder.barrier(Hazard::copy_to_host);
+  });
+}
+
+void SubmissionSlot::execute(VkCommandBuffer kernels) {
+  for (const auto& [port, host, staged_at] : uploads_.tensors) {
     if (staged_at < 0) {
       device_.stager().upload(port_copies_[port], 0, host);
     } else {
       std::memcpy(staging_.mapped() + staged_at, host.data(), host.size());
       device_.counts().uploaded_bytes += std::ssize(host);
-      any_staged = true;
     }
   }
-  if (!any_staged) return VK_NULL_HANDLE;
-  upload_commands_.record([&](const Recorder& recorder) {
-    for (const auto& [port, host, staged_at] : uploads_) {
-      if (staged_at < 0) continue;
-      recorder.copy(
-          {staging_.handle(), staged_at, port_copies_[port].handle(), 0, std::ssize(host)});
-    }
-    recorder.barrier(Hazard::copy_to_kernel);
-  });
-  return upload_commands_.handle();
-}
-
-VkCommandBuffer SubmissionSlot::stage_downloads() {
-  if (std::ranges::all_of(downloads_, [](const auto& each) { return each.staged_at < 0; })) {
-    return VK_NULL_HANDLE;
-  }
-  download_commands_.record([&](const Recorder& recorder) {
-    recorder.barrier(Hazard::kernel_to_copy);
-    for (const auto& [port, host, staged_at] : downloads_) {
-      if (staged_at < 0) continue;
-      recorder.copy(
-          {port_copies_[port].handle(), 0, staging_.handle(), staged_at, std::ssize(host)});
-    }
-    recorder.barrier(Hazard::copy_to_host);
-  });
-  return download_commands_.handle();
+  std::array<VkCommandBuffer, 3> batch{};
+  std::size_t count = 0;
+  if (!uploads_.copies.empty()) batch[count++] = uploads_.commands.handle();
+  batch[count++] = kernels;
+  if (!downloads_.copies.empty()) batch[count++] = downloads_.commands.handle();
+  device_.submit({batch.data(), count}, fence_.get());
+  device_.wait(fence_.get());
 }
 
 void SubmissionSlot::finish_downloads() {
-  for (const auto& [port, host, staged_at] : downloads_) {
+  for (const auto& [port, host, staged_at] : downloads_.tensors) {
     if (staged_at < 0) {
       device_.stager().download(port_copies_[port], 0, host);
     } else {
       std::memcpy(host.data(), staging_.mapped() + staged_at, host.size());
     }
   }
-}
-
-void SubmissionSlot::execute(VkCommandBuffer kernels) {
-  grow(staging_, staged_bytes_, Placement::host, "staging");
-  std::array batch{stage_uploads(), kernels, stage_downloads()};
-  const auto end = std::remove(batch.begin(), batch.end(), VK_NULL_HANDLE);
-  device_.submit({batch.begin(), end}, fence_.get());
-  device_.wait(fence_.get());
-  finish_downloads();
 }
 
 }  // namespace andon::runtime::vulkan

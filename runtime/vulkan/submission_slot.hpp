@@ -12,8 +12,9 @@
 namespace andon::runtime::vulkan {
 
 /// Hold the slot's mutex while using it. A call starts with `begin`, uses `arena`, `stage_input`
-/// and `stage_output` as needed, and ends with `execute`. The slot's memory only grows, so a
-/// repeated call allocates nothing.
+/// and `stage_output` as needed, and ends with `record_transfers`, `execute` and
+/// `finish_downloads`. The slot's memory only grows and its commands are kept, so a repeated call
+/// allocates and records nothing.
 class SubmissionSlot {
  public:
   SubmissionSlot(Device& device, std::int64_t max_allocation_bytes);
@@ -25,8 +26,12 @@ class SubmissionSlot {
   /// then the outputs.
   std::uint64_t stage_input(std::size_t port, std::span<const std::byte> bytes);
   std::uint64_t stage_output(std::size_t port, std::span<std::byte> bytes);
+  /// Records the copies through staging memory, unless the last call's commands serve.
+  void record_transfers();
   /// Runs the uploads, `kernels` and the downloads, and waits for them.
   void execute(VkCommandBuffer kernels);
+  /// Copies the outputs to the host's tensors.
+  void finish_downloads();
 
  private:
   template <typename Byte>
@@ -36,14 +41,29 @@ class SubmissionSlot {
     /// The offset in `staging_`, or -1 for a tensor so large that the Stager copies it instead.
     std::int64_t staged_at = -1;
   };
+  /// One copy between `staging_` and a port's buffer.
+  struct StagedCopy {
+    std::size_t port = 0;
+    std::int64_t staged_at = 0;
+    std::int64_t bytes = 0;
+    bool operator==(const StagedCopy&) const = default;
+  };
+  /// The transfers in one direction.
+  template <typename Byte>
+  struct Transfers {
+    explicit Transfers(Device& device) : commands(device) {}
+    std::vector<Transfer<Byte>> tensors;
+    std::vector<StagedCopy> copies;
+    std::vector<StagedCopy> recorded;  ///< Those that `commands` makes.
+    CommandBuffer commands;
+  };
 
   void grow(Buffer& buffer, std::int64_t bytes, Placement placement, std::string_view what);
-  const Buffer& port_copy(std::size_t port, std::size_t bytes, std::string_view what);
-  std::int64_t reserve_staging(std::size_t bytes);
-  /// The commands that copy through `staging_`; null when there is nothing to copy.
-  VkCommandBuffer stage_uploads();
-  VkCommandBuffer stage_downloads();
-  void finish_downloads();
+  template <typename Byte>
+  std::uint64_t stage(Transfers<Byte>& transfers, std::size_t port, std::span<Byte> host,
+                      std::string_view what);
+  template <typename Byte, typename Write>
+  void record_if_new(Transfers<Byte>& transfers, const Write& write);
 
   Device& device_;
   std::int64_t max_allocation_bytes_;
@@ -53,10 +73,8 @@ class SubmissionSlot {
   std::vector<Buffer> port_copies_;
   Buffer staging_;
   std::int64_t staged_bytes_ = 0;
-  std::vector<Transfer<const std::byte>> uploads_;
-  std::vector<Transfer<std::byte>> downloads_;
-  CommandBuffer upload_commands_;
-  CommandBuffer download_commands_;
+  Transfers<const std::byte> uploads_;
+  Transfers<std::byte> downloads_;
 };
 
 }  // namespace andon::runtime::vulkan
