@@ -59,7 +59,9 @@ bool forwards_mask(const ir::Graph& graph, const Node& node, std::size_t operand
     case NodeKind::permute:
     case NodeKind::broadcast:
     case NodeKind::slice:
-    case NodeKind::concat: return true;
+    case NodeKind::concat:
+    case NodeKind::update_slice: return true;
+    case NodeKind::scatter: return operand != 1;
     case NodeKind::gather:
     case NodeKind::guard: return operand == 0;
     case NodeKind::reduce: return node.reduction != ir::Reduction::sum;
@@ -69,6 +71,7 @@ bool forwards_mask(const ir::Graph& graph, const Node& node, std::size_t operand
     case NodeKind::constant:
     case NodeKind::size:
     case NodeKind::iota:
+    case NodeKind::argsort:
     case NodeKind::scan:
     case NodeKind::contract: return false;
   }
@@ -78,7 +81,8 @@ bool forwards_mask(const ir::Graph& graph, const Node& node, std::size_t operand
 /// Whether each element of the node is a copy of an element of an operand.
 bool only_selects(const Node& node) {
   return is_map_of(node, {ScalarOp::where, ScalarOp::minimum}) || ir::is_view(node.kind) ||
-         node.kind == NodeKind::concat || node.kind == NodeKind::gather;
+         node.kind == NodeKind::concat || node.kind == NodeKind::gather ||
+         (ir::changes_a_copy(node.kind) && !node.adds);
 }
 
 bool is_bounded_below(const Node& node) {

@@ -54,7 +54,8 @@ bool lets_nan_win(const ir::Graph& graph, const Node& node) {
 
 /// Whether the node may leave some elements of its first operand unread.
 bool may_drop_elements(const Node& node) {
-  return node.kind == NodeKind::slice || node.kind == NodeKind::gather;
+  return node.kind == NodeKind::slice || node.kind == NodeKind::gather ||
+         node.kind == NodeKind::update_slice;
 }
 
 bool is_never_nan(const Node& node) {
@@ -68,7 +69,8 @@ bool is_never_nan(const Node& node) {
 
 std::vector<NodeId> nans_lost_by(const ir::Graph& graph, const Node& node) {
   if (const NodeId row = searched_for_extreme(graph, node); row != kNoNode) return {row};
-  const bool loses = is_ordering(node) || (is_map(node, ScalarOp::cast) && is_integer(node.dtype));
+  const bool loses = is_ordering(node) || node.kind == NodeKind::argsort ||
+                     (is_map(node, ScalarOp::cast) && is_integer(node.dtype));
   return loses ? node.operands : std::vector<NodeId>{};
 }
 
@@ -76,7 +78,7 @@ std::span<const NodeId> nan_sources(const ir::Graph& graph, const Node& node) {
   using enum ScalarOp;
   const std::span<const NodeId> operands(node.operands);
   if (!is_float(node.dtype)) return {};
-  if (node.kind == NodeKind::concat) return operands;
+  if (node.kind == NodeKind::concat || node.kind == NodeKind::update_slice) return operands;
   if (ir::is_view(node.kind) || node.kind == NodeKind::gather ||
       is_map_of(node, {cast, abs, neg, floor, ceil, trunc, round})) {
     return operands.first(1);
@@ -120,9 +122,10 @@ void NanTests::find_uses() {
   for (NodeId id = graph_.size(); id-- > 0;) {
     const Node& node = graph_[id];
     if (node.kind == NodeKind::guard && node.guard.reason != ir::GuardReason::user) continue;
-    // The elements of a product or a scan share their terms, so all of those count as used.
+    // The elements of a product, a scan, a scatter or a sort share their terms, so all of those
+    // count as used.
     const bool uses_all = used_in_full_[id] || node.kind == NodeKind::guard ||
-                          node.kind == NodeKind::contract || node.kind == NodeKind::scan;
+                          (ir::starts_kernel(node.kind) && node.kind != NodeKind::reduce);
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       const NodeId operand = node.operands[i];
       if (uses_all && (i > 0 || !may_drop_elements(node))) used_in_full_[operand] = true;
@@ -160,7 +163,8 @@ NodeId NanTests::behind_maps(NodeId id) const {
 }
 
 bool NanTests::covers(NodeId value, NodeId reader) const {
-  return covered_[value] || std::ranges::any_of(tests_, [&](const Test& test) {
+  if (covered_[value]) return true;
+  return graph_[reader].kind == NodeKind::map && std::ranges::any_of(tests_, [&](const Test& test) {
            return last_map_[test.node] == last_map_[reader] &&
                   behind_maps(test.subject) == behind_maps(value);
          });

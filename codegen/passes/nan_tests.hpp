@@ -33,7 +33,7 @@ class NanTests {
   std::span<const Test> tests() const { return tests_; }
   /// False if slices or gathers may drop some of a node's elements on every way to the outputs.
   bool is_used_in_full(ir::NodeId id) const { return used_in_full_[id]; }
-  /// Whether every NaN that the map `reader` may find in its operand `value` is surely tested.
+  /// Whether every NaN that `reader` may find in its operand `value` is surely tested.
   bool covers(ir::NodeId value, ir::NodeId reader) const;
 
  private:

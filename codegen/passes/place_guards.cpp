@@ -9,6 +9,7 @@
 #include "codegen/passes/masked_rows.hpp"
 #include "codegen/passes/nan_tests.hpp"
 #include "codegen/passes/patterns.hpp"
+#include "support/strings.hpp"
 
 namespace andon::codegen {
 namespace {
@@ -29,7 +30,10 @@ class Placer {
 
   void guard_indices() {
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (graph_[id].kind == NodeKind::gather) add({.reason = GuardReason::index}, {id});
+      const NodeKind kind = graph_[id].kind;
+      if (kind == NodeKind::gather || kind == NodeKind::scatter) {
+        add({.reason = GuardReason::index}, {id});
+      }
     }
   }
 
@@ -52,9 +56,9 @@ class Placer {
     }
   }
 
-  /// Guards each value whose NaNs would vanish in a comparison or an integer cast, unless the graph
-  /// is sure to test each of those elements for NaN. Where it tests only some, the diagnosis
-  /// dismisses those.
+  /// Guards each value whose NaNs would vanish in a comparison, a sort or an integer cast, unless
+  /// the graph is sure to test each of those elements for NaN. Where it tests only some, the
+  /// diagnosis dismisses those.
   void guard_lost_nans() {
     const NanTests tests(graph_);
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -117,7 +121,7 @@ class Placer {
   bool can_overflow(const Node& node) const {
     using enum ScalarOp;
     if (is_map(node, cast)) return node.dtype != f32;
-    return is_map_of(node, {add, sub, mul, div});
+    return is_map_of(node, {add, sub, mul, div}) || (node.kind == NodeKind::scatter && node.adds);
   }
 
   /// Whether `node` is a `where` whose condition tests `branch` for infinity. Then the branch needs
@@ -168,6 +172,16 @@ ir::Graph place_guards(ir::Graph graph, GuardMode mode) {
   }
   std::ranges::move(placer.take(), std::back_inserter(graph.nodes));
   return graph;
+}
+
+const std::string& output_name(const ir::Graph& graph, int output) {
+  const ir::Output& port = graph.outputs[output];
+  return port.write < 0 ? port.name : graph[graph.inputs[graph.writes[port.write].input]].name;
+}
+
+std::string output_text(const ir::Graph& graph, int output) {
+  const bool is_hidden = graph.outputs[output].write >= 0;
+  return cat(is_hidden ? "the update of '" : "output '", output_name(graph, output), "'");
 }
 
 }  // namespace andon::codegen

@@ -94,6 +94,9 @@ std::string operation_text(const ir::Node& node, const ChainLink& link) {
     case NodeKind::scan:
       return cat(ir::primitive_name(node), " of ", link.terms, " terms, the largest ",
                  joined(link.operands, ""));
+    case NodeKind::scatter:
+      if (!node.adds) break;
+      return cat("a sum of ", link.terms, " terms, the largest ", joined(link.operands, ""));
     case NodeKind::map:
       if (!infix(node.op).empty()) return joined(link.operands, infix(node.op));
       break;
@@ -108,6 +111,8 @@ std::string operation_text(const ir::Node& node, const ChainLink& link) {
     case NodeKind::slice:
     case NodeKind::gather:
     case NodeKind::concat:
+    case NodeKind::update_slice:
+    case NodeKind::argsort:
     case NodeKind::guard: break;
   }
   return cat(ir::primitive_name(node), "(", joined(link.operands, ", "), ")");

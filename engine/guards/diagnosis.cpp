@@ -16,6 +16,7 @@ using ir::ScalarOp;
 
 bool sums(const ir::Node& node) {
   return node.kind == NodeKind::contract || node.kind == NodeKind::scan ||
+         (node.kind == NodeKind::scatter && node.adds) ||
          (node.kind == NodeKind::reduce && node.reduction == ir::Reduction::sum);
 }
 
@@ -56,6 +57,9 @@ std::size_t term_width(const ir::Node& node) {
     case NodeKind::slice:
     case NodeKind::gather:
     case NodeKind::concat:
+    case NodeKind::update_slice:
+    case NodeKind::scatter:
+    case NodeKind::argsort:
     case NodeKind::reduce:
     case NodeKind::scan:
     case NodeKind::guard: return 1;

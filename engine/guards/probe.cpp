@@ -127,7 +127,8 @@ std::int64_t row_length(const SizedGraph& sized_graph, NodeId id) {
 
 bool has_long_rows(const SizedGraph& sized_graph, NodeId id) {
   const ir::Node& node = sized_graph.graph()[id];
-  if (!ir::starts_kernel(node.kind) || !is_float(node.dtype)) return false;
+  if (!ir::starts_kernel(node.kind) || node.kind == NodeKind::scatter || !is_float(node.dtype))
+    return false;
   const std::int64_t length = row_length(sized_graph, id);
   if (length < kLongRow) return false;
   const std::int64_t rows = sized_graph.count(id) / (node.kind == NodeKind::scan ? length : 1);

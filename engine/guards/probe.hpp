@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "andon/executable.hpp"
-#include "engine/guards/element_interpreter.hpp"
+#include "engine/guards/elements/element_interpreter.hpp"
 
 namespace andon::engine::guards {
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "engine/guards/element_interpreter.hpp"
+#include "engine/guards/elements/element_interpreter.hpp"
 #include "engine/guards/monitor.hpp"
 #include "engine/guards/probe.hpp"
 

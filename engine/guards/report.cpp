@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "codegen/passes/patterns.hpp"
+#include "codegen/passes/place_guards.hpp"
 #include "engine/guards/causes.hpp"
+#include "engine/guards/written_elements.hpp"
 #include "support/strings.hpp"
 
 namespace andon {
@@ -82,13 +84,24 @@ std::string step_text(const FaultStep& step) {
   return cat(within ? step.primitive + " in " : "", ir::describe(step.source));
 }
 
+bool guards_output(const ir::Node& node) {
+  return node.kind == NodeKind::guard && node.guard.reason == ir::GuardReason::output;
+}
+
+/// Whether `guard` is on the gather that reads a scatter's results back, which the user didn't
+/// write.
+bool guards_scattered_write(const ir::Graph& graph, const ir::Node& guard) {
+  const int write = guards_output(guard) ? graph.outputs[guard.guard.output].write : -1;
+  return write >= 0 && graph.writes[write].indices >= 0;
+}
+
 std::string guard_text(const ir::Graph& graph, NodeId guard) {
   const ir::Node& node = graph[guard];
   if (node.kind != NodeKind::guard) {
     return cat("in ", ir::primitive_name(node), " '", node.name, "'");
   }
   if (node.guard.reason == ir::GuardReason::output) {
-    return cat("in output '", graph.outputs[node.guard.output].name, "'");
+    return cat("in ", codegen::output_text(graph, node.guard.output));
   }
   if (node.guard.reason == ir::GuardReason::made_inf) {
     return cat("about to pass for a fully masked row in ", ir::describe(graph.source_of(guard)));
@@ -102,15 +115,16 @@ GuardReport headline(const Replay& replay, NodeId guard, const std::optional<Ele
   const ir::Graph& graph = replay.call().prepared;
   const ir::Node& node = graph[guard];
   GuardReport report;
-  if (node.kind == NodeKind::guard && node.guard.reason == ir::GuardReason::output) {
-    report.output = graph.outputs[node.guard.output].name;
-  }
+  if (guards_output(node)) report.output = codegen::output_name(graph, node.guard.output);
   if (!found) {
     report.message = cat("guard: NaN or Inf ", guard_text(graph, guard));
     return report;
   }
   report.kind = kind_of(found->value);
-  report.index = reference::unflatten(found->element.position, replay.sized_graph().shape(guard));
+  const std::int64_t position = found->element.position;
+  report.index = guards_output(node)
+                     ? WrittenElements(replay.call(), node.guard.output).index(position)
+                     : reference::unflatten(position, replay.sized_graph().shape(guard));
   report.message =
       cat("guard: ", to_string(report.kind), " ", guard_text(graph, guard), " at ", report.index);
   return report;
@@ -146,6 +160,8 @@ GuardReport report_fault(const Replay& replay, NodeId guard, const ElementValue&
                          std::span<const ChainLink> chain) {
   const ir::Graph& graph = replay.call().prepared;
   const Namer namer(replay);
+  if (chain.size() > 1 && guards_scattered_write(graph, graph[guard]))
+    chain = chain.first(chain.size() - 1);
   const ChainLink& origin = chain.front();
   const ir::Node& node = graph[origin.element.node];
 
@@ -195,7 +211,8 @@ GuardReport report_deviation(const Replay& replay, const Deviation& deviation) {
   report.chain = {report.origin};
   report.index = report.origin.index;
   for (const ir::Output& output : graph.outputs) {
-    if (output.node == deviation.element.node && report.output.empty()) report.output = output.name;
+    if (output.node == deviation.element.node && output.write < 0 && report.output.empty())
+      report.output = output.name;
   }
   report.cause = cat("the ", ir::skeleton_name(*deviation.step->kernel), " kernel gave ",
                      number_text(deviation.value), ", and the reference gives ",

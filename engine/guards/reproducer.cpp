@@ -9,6 +9,7 @@
 
 #include "andon/files.hpp"
 #include "andon/reproducer.hpp"
+#include "engine/bind.hpp"
 #include "support/file_io.hpp"
 #include "support/strings.hpp"
 
@@ -77,12 +78,15 @@ void write_contents(const fs::path& folder, const engine::FinishedCall& call,
   save_safetensors(folder / kTensors, tensors);
   write_file(folder / kReport, message + '\n');
 
+  // The call's sizes also hold its tensors' strides, which the saved copies don't keep.
+  SizeValues sizes;
+  for (const std::string& name : engine::size_names(graph)) sizes[name] = call.sizes.at(name);
   const Json manifest{{"version", kVersion},
                       {"guard", to_string(options.guard)},
                       {"precision", to_string(options.precision)},
                       {"epsilon", options.epsilon},
                       {"sample_rate", options.sample_rate},
-                      {"sizes", options.sizes},
+                      {"sizes", sizes},
                       {"device", options.device},
                       {"target", options.target}};
   // The manifest is written last, and so marks the folder as complete.

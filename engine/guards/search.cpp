@@ -13,6 +13,7 @@
 
 #include "codegen/passes/masked_rows.hpp"
 #include "engine/guards/tested_elements.hpp"
+#include "engine/guards/written_elements.hpp"
 
 namespace andon::engine::guards {
 namespace {
@@ -134,7 +135,9 @@ std::int64_t finite_prefix(const std::byte* data, std::int64_t count, DType dtyp
 std::optional<ElementValue> search_output(Replay& replay, const codegen::MaskPaths& masks,
                                           const ir::Node& guard) {
   const Tensor& output = replay.call().outputs[guard.guard.output];
+  const WrittenElements written(replay.call(), guard.guard.output);
   return first_non_finite(guard.operands[0], output, [&](const ElementValue& found) {
+    if (written.is_overwritten(found.element.position)) return false;
     return (failed_check(found.value) & guard.guard.checks) != 0 ||
            !is_masked(*replay.interpreter(), masks, found.element);
   });

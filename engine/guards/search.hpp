@@ -36,7 +36,7 @@ bool is_masked(ElementInterpreter& interpreter, const codegen::MaskPaths& masks,
 std::optional<ElementValue> search(Replay& replay, const codegen::MaskPaths& masks,
                                    ir::NodeId guard);
 
-/// Throws the index error of an `index` guard's gather, if it has one.
+/// Throws the index error of an `index` guard's gather or scatter, if it has one.
 void check_indices(Replay& replay, ir::NodeId guard);
 
 }  // namespace andon::engine::guards

@@ -50,6 +50,9 @@ std::vector<ElementValue> scan_ports(const ir::Graph& graph, std::span<const Nod
   for (const ir::Node& node : graph.nodes) {
     for (const NodeId operand : node.operands) read[operand] = true;
   }
+  for (const ir::Write& write : graph.writes) {
+    if (!write.is_whole()) read[graph.inputs[write.input]] = false;
+  }
   std::vector<ElementValue> found;
   for (std::size_t i = 0; i < ports.size(); ++i) {
     if (!read[ports[i]] || !is_float(tensors[i].dtype())) continue;

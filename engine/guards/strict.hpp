@@ -11,7 +11,8 @@
 namespace andon::engine::guards {
 
 /// The first NaN or +Inf in each of `ports` that the graph reads. A -Inf is allowed, since it may
-/// be a mask.
+/// be a mask. An input that is updated in part is left out, since a cache's unused part may hold
+/// anything.
 std::vector<ElementValue> scan_ports(const ir::Graph& graph, std::span<const ir::NodeId> ports,
                                      std::span<const Tensor> tensors);
 

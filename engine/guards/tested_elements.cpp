@@ -45,6 +45,10 @@ TestedElements::TestedElements(Replay& replay, NodeId guard) : graph_(replay.cal
 
   Marks used = find_used(analysis, std::move(wanted));
   compared_ = used[reader];
+  // Each position that a sort gives depends on a whole line.
+  if (graph_[reader].kind == NodeKind::argsort) {
+    compared_.assign(interpreter_->sized_graph().count(guard), true);
+  }
   for (const codegen::NanTests::Test& test : tests) {
     const std::vector<bool>& flags = used[test.node];
     std::vector<bool>& tested = tested_[test.subject];
@@ -100,7 +104,8 @@ void TestedElements::mark_operands(Marks& marks, NodeId id, const std::vector<bo
 
 std::vector<ElementRange> TestedElements::operands_of(const ElementRange& range) const {
   const ir::Node& node = graph_[range.node];
-  if (ir::is_view(node.kind) || node.kind == NodeKind::concat) {
+  if (ir::is_view(node.kind) || node.kind == NodeKind::concat ||
+      node.kind == NodeKind::update_slice) {
     return interpreter_->sized_graph().copied_from(range);
   }
   std::vector<ElementRange> ranges;

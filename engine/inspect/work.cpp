@@ -1,5 +1,7 @@
 // How much arithmetic and memory traffic a kernel needs, however it is scheduled.
 #include <algorithm>
+#include <cmath>
+#include <vector>
 
 #include "engine/inspect/inspection.hpp"
 #include "support/match.hpp"
@@ -46,25 +48,102 @@ double attention_operations(const ir::Kernel& kernel, const ir::AttentionBody& b
          (2 * depths + kSoftmaxOperations);
 }
 
+double matvec_operations(const ir::Kernel& kernel, const ir::MatvecBody& body) {
+  auto rows = static_cast<double>(body.stages.size());
+  for (const ir::MatvecBody::Segment& segment : body.segments) {
+    rows += 2 * static_cast<double>(segment.columns * std::ssize(segment.products));
+  }
+  return rows * static_cast<double>(kernel.extents.back().value);
+}
+
+double extent_of(const ir::Kernel& kernel, ir::Parameters parameters, int axis) {
+  return points(kernel, parameters, 1U << axis);
+}
+
+/// How many elements a scatter or a sort takes in.
+double source_count(const ir::Kernel& kernel, ir::Parameters parameters) {
+  return points(kernel, parameters, ~(1U << ir::SourceTargetAxes(kernel).target));
+}
+
+/// Each key meets about log2(n) others on its way to a place among the first n.
+double sort_comparisons(const ir::Kernel& kernel, ir::Parameters parameters) {
+  const double kept = extent_of(kernel, parameters, ir::SourceTargetAxes(kernel).target);
+  return source_count(kernel, parameters) * std::ceil(std::log2(std::max(kept, 2.0)));
+}
+
+/// For each instruction of a matvec, the most columns of any segment that uses it.
+std::vector<std::int64_t> columns_served(const ir::Kernel& kernel, const ir::MatvecBody& body) {
+  std::vector<std::int64_t> columns(kernel.expr.instrs.size());
+  for (const ir::MatvecBody::Segment& segment : body.segments) {
+    const auto serve = [&](ir::ExprId id) {
+      if (id != ir::kNoExpr) columns[id] = std::max(columns[id], segment.columns);
+    };
+    const auto serve_hook = [&](const ir::Hook& hook) {
+      serve(hook.value);
+      for (const ir::ExprId effect : hook.effects) serve(effect);
+    };
+    serve_hook(segment.store);
+    for (const ir::MatvecBody::Product& product : segment.products) serve_hook(product.b);
+  }
+  for (std::size_t id = columns.size(); id-- > 0;) {
+    for (const ir::ExprId operand : kernel.expr.instrs[id].args) {
+      if (operand != ir::kNoExpr) columns[operand] = std::max(columns[operand], columns[id]);
+    }
+  }
+  return columns;
+}
+
+/// How many times each instruction is needed: once for each point of the axes that it varies along,
+/// except where a skeleton visits only a part of an axis.
+std::vector<double> evaluations(const ir::Kernel& kernel, ir::Parameters parameters) {
+  std::vector<double> counts;
+  for (const ir::Instr& instr : kernel.expr.instrs) {
+    counts.push_back(points(kernel, parameters, instr.axes));
+  }
+  const auto limit = [&](std::size_t id, int axis, double visited) {
+    const std::uint32_t axes = kernel.expr.instrs[id].axes;
+    if ((axes >> axis & 1U) == 0) return;
+    counts[id] = std::min(counts[id], visited * points(kernel, parameters, axes & ~(1U << axis)));
+  };
+  if (const auto* body = std::get_if<ir::MatvecBody>(&kernel.body)) {
+    const std::vector<std::int64_t> columns = columns_served(kernel, *body);
+    for (std::size_t id = 0; id < counts.size(); ++id)
+      limit(id, 0, static_cast<double>(columns[id]));
+  }
+  const auto* scatter = std::get_if<ir::ScatterBody>(&kernel.body);
+  if (scatter != nullptr && scatter->initial.value == ir::kNoExpr) {
+    const ir::SourceTargetAxes axes(kernel);
+    for (std::size_t id = 0; id < counts.size(); ++id) {
+      limit(id, axes.target, extent_of(kernel, parameters, axes.source));
+    }
+  }
+  return counts;
+}
+
 double skeleton_operations(const ir::Kernel& kernel, ir::Parameters parameters) {
   const double all = points(kernel, parameters, kAllAxes);
   return match(
       kernel.body, [](const ir::MapBody&) { return 0.0; },
       [&](const ir::ReduceBody& body) { return all * static_cast<double>(body.stages.size()); },
       [&](const ir::ScanBody&) { return all; }, [&](const ir::MatmulBody&) { return 2 * all; },
-      [&](const ir::AttentionBody& body) {
-        return attention_operations(kernel, body, parameters);
-      });
+      [&](const ir::AttentionBody& body) { return attention_operations(kernel, body, parameters); },
+      [&](const ir::MatvecBody& body) { return matvec_operations(kernel, body); },
+      [&](const ir::ScatterBody& body) {
+        return body.current.value == ir::kNoExpr ? 0 : source_count(kernel, parameters);
+      },
+      [&](const ir::SortBody&) { return sort_comparisons(kernel, parameters); });
 }
 
 }  // namespace
 
 double count_operations(const ir::Kernel& kernel, ir::Parameters parameters) {
   double count = skeleton_operations(kernel, parameters);
-  for (const ir::Instr& instr : kernel.expr.instrs) {
+  const std::vector<double> times = evaluations(kernel, parameters);
+  for (std::size_t id = 0; id < times.size(); ++id) {
+    const ir::Instr& instr = kernel.expr.instrs[id];
     if (instr.form == ir::Form::scalar && instr.type == ir::Type::f32 &&
         instr.op != ir::ScalarOp::cast) {
-      count += points(kernel, parameters, instr.axes);
+      count += times[id];
     }
   }
   return count;
@@ -74,12 +153,13 @@ std::int64_t count_bytes(const codegen::SizedPlan& sized, std::size_t step) {
   const ir::Step& planned = sized.plan->steps[step];
   const ir::Kernel& kernel = *planned.kernel;
   std::vector<double> touched(kernel.buffers.size());
-  for (const ir::Instr& instr : kernel.expr.instrs) {
+  const std::vector<double> times = evaluations(kernel, sized.steps[step].parameters);
+  for (std::size_t id = 0; id < times.size(); ++id) {
+    const ir::Instr& instr = kernel.expr.instrs[id];
     if (instr.form != ir::Form::load && instr.form != ir::Form::store) continue;
     const auto buffer =
         static_cast<std::size_t>(kernel.accesses[static_cast<std::size_t>(instr.slot)].buffer);
-    touched[buffer] += points(kernel, sized.steps[step].parameters, instr.axes) *
-                       size_of(kernel.buffers[buffer].dtype);
+    touched[buffer] += times[id] * size_of(kernel.buffers[buffer].dtype);
   }
   std::int64_t bytes = 0;
   for (std::size_t i = 0; i < touched.size(); ++i) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <memory>
+#include <numeric>
 #include <utility>
 
 #include "engine/reference/indexing.hpp"
@@ -188,6 +189,9 @@ class Interpreter {
       case NodeKind::map: return map(node, Array::dense(node.dtype, shape));
       case NodeKind::gather: return gather(id, Array::dense(node.dtype, shape));
       case NodeKind::concat: return concat(node, Array::dense(node.dtype, shape));
+      case NodeKind::update_slice: return update_slice(node, Array::dense(node.dtype, shape));
+      case NodeKind::scatter: return scatter(id, Array::dense(node.dtype, shape));
+      case NodeKind::argsort: return argsort(node, Array::dense(node.dtype, shape));
       case NodeKind::reduce: return reduce(node, Array::dense(node.dtype, shape));
       case NodeKind::scan: return scan(node, Array::dense(node.dtype, shape));
       case NodeKind::contract:
@@ -237,6 +241,59 @@ class Interpreter {
       const Array& part = values_[id];
       copy(part, result, {part.shape, to});
       to.offset += part.shape[axis] * to.strides[axis];
+    }
+    return result;
+  }
+
+  Array update_slice(const Node& node, Array result) const {
+    const Array& values = operand(node, 1);
+    copy(operand(node, 0), result, result.cursor());
+    StridedLayout to = result.layout;
+    to.offset += node.sizes[0].evaluate(sizes_) * to.strides[node.axes[0]];
+    copy(values, result, {values.shape, to});
+    return result;
+  }
+
+  Array scatter(NodeId id, Array result) const {
+    const Node& node = graph_[id];
+    const Array& indices = operand(node, 1);
+    const Array& values = operand(node, 2);
+    const int axis = node.axes[0];
+    copy(operand(node, 0), result, result.cursor());
+    StridedLayout first = result.layout;
+    const std::int64_t stride = std::exchange(first.strides[axis], 0);
+    Cursor to(indices.shape, first);
+    Cursor from_indices = indices.cursor();
+    Cursor from_values = values.cursor();
+    for (std::int64_t i = 0, count = indices.size(); i < count; ++i) {
+      const std::int64_t index = indices.get(from_indices.next()).integer;
+      const std::optional<std::int64_t> along = resolve_index(node, index, result.shape[axis]);
+      if (!along) raise_index_error(graph_, sizes_, id, i, index);
+      const std::int64_t target = to.next() + *along * stride;
+      Number value = values.get(from_values.next());
+      if (node.adds) {
+        value = ir::evaluate(ir::ScalarOp::add, node.dtype, node.dtype,
+                             std::array{result.get(target), value});
+      }
+      result.set(target, value);
+    }
+    return result;
+  }
+
+  Array argsort(const Node& node, Array result) const {
+    const Array& x = operand(node, 0);
+    const std::int64_t kept = result.shape[node.axes[0]];
+    Cursor from = x.cursor_along(node.axes);
+    Cursor to = result.cursor_along(node.axes);
+    for (std::int64_t left = result.size(); left > 0; left -= kept) {
+      std::vector<Number> row(x.shape[node.axes[0]]);
+      for (Number& value : row) value = x.get(from.next());
+      std::vector<std::int64_t> order(row.size());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, [&](std::int64_t a, std::int64_t b) {
+        return sorts_before(node, x.dtype, row[a], row[b]);
+      });
+      for (std::int64_t i = 0; i < kept; ++i) result.set(to.next(), {.integer = order[i]});
     }
     return result;
   }

@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/reference/indexing.hpp"
@@ -92,6 +93,14 @@ void Accumulator::add(ir::Number term) {
 
 ir::Number Accumulator::result() const {
   return is_float(dtype_) ? ir::Number{.real = state_.real} : ir::convert(state_, i64, dtype_);
+}
+
+bool sorts_before(const ir::Node& argsort, DType dtype, ir::Number a, ir::Number b) {
+  if (argsort.descending) std::swap(a, b);
+  if (!is_float(dtype)) return a.integer < b.integer;
+  // A device sorts the values as they would be stored.
+  return !std::isnan(a.real) &&
+         (std::isnan(b.real) || ir::round_to(dtype, a.real) < ir::round_to(dtype, b.real));
 }
 
 std::optional<std::int64_t> resolve_index(const ir::Node& gather, std::int64_t index,

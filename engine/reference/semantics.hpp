@@ -47,13 +47,17 @@ class Accumulator {
   ir::Number state_;
 };
 
-/// The position that `index` selects along a gather's axis of size `extent`, or nothing if it is
-/// out of range.
+/// Whether `a` belongs strictly before `b` in the result of `argsort`, whose operand has type
+/// `dtype`.
+bool sorts_before(const ir::Node& argsort, DType dtype, ir::Number a, ir::Number b);
+
+/// The position that `index` selects along a gather's or a scatter's axis of size `extent`, or
+/// nothing if it is out of range.
 std::optional<std::int64_t> resolve_index(const ir::Node& gather, std::int64_t index,
                                           std::int64_t extent);
 
 /// Throws the error for an out-of-range `index`, which is at `position` among the indices of
-/// `gather`.
+/// `gather`, which may also be a scatter.
 [[noreturn]] void raise_index_error(const ir::Graph& graph, const SizeValues& sizes,
                                     ir::NodeId gather, std::int64_t position, std::int64_t index);
 

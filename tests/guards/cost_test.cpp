@@ -5,7 +5,7 @@
 
 #include "codegen/pipeline.hpp"
 #include "engine/code_cache.hpp"
-#include "engine/guards/element_interpreter.hpp"
+#include "engine/guards/elements/element_interpreter.hpp"
 #include "tests/guards/checks.hpp"
 
 namespace andon::test {

@@ -76,6 +76,31 @@ class Folder {
   RangeSum sum_;
 };
 
+/// Where a dense tensor's lines along one axis lie.
+struct Lines {
+  Lines(Dims shape, int axis) {
+    const Dims strides = dense_strides(shape);
+    step = strides[axis];
+    length = std::exchange(shape[axis], 1);
+    starts = element_offsets(shape, strides);
+  }
+  std::int64_t at(std::size_t line, std::int64_t i) const { return starts[line] + i * step; }
+
+  std::vector<std::int64_t> starts;
+  std::int64_t step = 0;
+  std::int64_t length = 0;
+};
+
+/// Whether `a` is surely below `b`, with NaN as the largest.
+bool is_below(const Range& a, const Range& b, DType dtype) {
+  if (!is_float(dtype)) return a.is_known() && b.is_known() && a.integer < b.integer;
+  return !a.nan && (b.only_nan() || a.high < b.low);
+}
+
+bool is_tied(const Range& a, const Range& b) {
+  return a.is_known() && b.is_known() && a.low == b.low && a.integer == b.integer && a.nan == b.nan;
+}
+
 }  // namespace
 
 Dims Bounds::shape(NodeId id) const {
@@ -126,6 +151,9 @@ Bounds::Ranges Bounds::compute(NodeId id) {
     case NodeKind::map: return map(node);
     case NodeKind::gather: return gather(id);
     case NodeKind::concat: return concat(id);
+    case NodeKind::update_slice: return update_slice(id);
+    case NodeKind::scatter: return scatter(id);
+    case NodeKind::argsort: return argsort(id);
     case NodeKind::reduce:
     case NodeKind::scan: return fold(id);
     case NodeKind::contract: return contract(id);
@@ -227,6 +255,74 @@ Bounds::Ranges Bounds::concat(NodeId id) {
       ranges.at(start + offset) = *next++;
     }
     start += shape(part)[node.axes[0]] * strides[node.axes[0]];
+  }
+  return ranges;
+}
+
+Bounds::Ranges Bounds::update_slice(NodeId id) {
+  const ir::Node& node = graph_[id];
+  const Dims strides = dense_strides(shape(id));
+  const std::int64_t start = node.sizes[0].evaluate(options_.sizes) * strides[node.axes[0]];
+  Ranges ranges = of(node.operands[0]);
+  auto next = of(node.operands[1]).begin();
+  for (const std::int64_t offset : element_offsets(shape(node.operands[1]), strides)) {
+    ranges.at(start + offset) = *next++;
+  }
+  return ranges;
+}
+
+Bounds::Ranges Bounds::scatter(NodeId id) {
+  const ir::Node& node = graph_[id];
+  Ranges ranges = of(node.operands[0]);
+  const Ranges& indices = of(node.operands[1]);
+  const Ranges& values = of(node.operands[2]);
+  const Lines targets(shape(id), node.axes[0]);
+  const Lines sources(shape(node.operands[1]), node.axes[0]);
+  for (std::size_t line = 0; line < sources.starts.size(); ++line) {
+    for (std::int64_t i = 0; i < sources.length; ++i) {
+      const Range& index = indices[sources.at(line, i)];
+      if (!index.is_known()) {
+        for (std::int64_t j = 0; j < targets.length; ++j) {
+          ranges[targets.at(line, j)] = Range::anything(node.dtype);
+        }
+        continue;
+      }
+      Range& target =
+          ranges.at(targets.at(line, (index.integer + targets.length) % targets.length));
+      const Range& value = values[sources.at(line, i)];
+      target = node.adds
+                   ? map_ranges(ScalarOp::add, node.dtype, node.dtype, std::array{target, value})
+                   : value;
+    }
+  }
+  return ranges;
+}
+
+// A position's rank is known if its key surely comes before or after each of the others.
+Bounds::Ranges Bounds::argsort(NodeId id) {
+  const ir::Node& node = graph_[id];
+  const DType dtype = graph_[node.operands[0]].dtype;
+  const Ranges& keys = of(node.operands[0]);
+  const Lines sources(shape(node.operands[0]), node.axes[0]);
+  const Lines ranks(shape(id), node.axes[0]);
+  Ranges ranges(product(shape(id)), Range::anything(i64));
+  for (std::size_t line = 0; line < sources.starts.size(); ++line) {
+    const auto precedes = [&](std::int64_t i, std::int64_t j) {
+      const Range& a = keys[sources.at(line, i)];
+      const Range& b = keys[sources.at(line, j)];
+      if (is_tied(a, b)) return i < j;
+      return node.descending ? is_below(b, a, dtype) : is_below(a, b, dtype);
+    };
+    for (std::int64_t i = 0; i < sources.length; ++i) {
+      std::int64_t before = 0;
+      std::int64_t after = 0;
+      for (std::int64_t j = 0; j < sources.length; ++j) {
+        before += precedes(j, i) ? 1 : 0;
+        after += precedes(i, j) ? 1 : 0;
+      }
+      if (before + after + 1 < sources.length || before >= ranks.length) continue;
+      ranges[ranks.at(line, before)] = Range::of({.integer = i}, i64);
+    }
   }
   return ranges;
 }

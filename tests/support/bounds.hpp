@@ -36,6 +36,9 @@ class Bounds {
   Ranges map(const ir::Node& node);
   Ranges gather(ir::NodeId id);
   Ranges concat(ir::NodeId id);
+  Ranges update_slice(ir::NodeId id);
+  Ranges scatter(ir::NodeId id);
+  Ranges argsort(ir::NodeId id);
   Ranges fold(ir::NodeId id);
   Ranges contract(ir::NodeId id);
 

@@ -54,7 +54,11 @@ TensorMap run_once(const Executable& executable, const TensorMap& inputs, const 
     const auto entry = fenced_inputs.try_emplace(name, tensor, fence, placing.shifted).first;
     given_inputs[name] = entry->second.tensor();
   }
+  const auto is_updated = [&](const std::string& name) {
+    return std::ranges::count(executable.updates(), name, &Port::name) > 0;
+  };
   for (const auto& [name, tensor] : like) {
+    if (is_updated(name)) continue;
     const auto strides = placing.output_strides.find(name);
     const Fenced fenced(tensor.dtype(), tensor.shape(),
                         strides != placing.output_strides.end() ? strides->second : Dims{}, fence,
@@ -62,12 +66,16 @@ TensorMap run_once(const Executable& executable, const TensorMap& inputs, const 
     given_outputs[name] = fenced.tensor();
     fenced_outputs.emplace(name, fenced);
   }
-  executable(given_inputs, given_outputs);
+  executable(given_inputs, given_outputs, placing.sizes);
 
-  for (const auto& [name, fenced] : fenced_inputs) {
-    EXPECT_TRUE(fenced.untouched()) << "input '" << name << "' was written";
-  }
   TensorMap results;
+  for (const auto& [name, fenced] : fenced_inputs) {
+    if (is_updated(name)) {
+      results[name] = fenced.result(name);
+    } else {
+      EXPECT_TRUE(fenced.untouched()) << "input '" << name << "' was written";
+    }
+  }
   for (const auto& [name, fenced] : fenced_outputs) results[name] = fenced.result(name);
   return results;
 }
@@ -94,6 +102,7 @@ Fenced::Fenced(const Tensor& source, Fence fence, bool shifted) {
 void Fenced::place(DType dtype, const Dims& shape, const Dims& strides, const Tensor* source,
                    Fence fence, bool shifted) {
   const std::int64_t width = size_of(dtype);
+  poisoned_ = source == nullptr;
   offsets_ = element_offsets(shape, strides);
   const std::int64_t below = offsets_.empty() ? 0 : -std::ranges::min(offsets_) * width;
   const std::int64_t above = offsets_.empty() ? 0 : (std::ranges::max(offsets_) + 1) * width;
@@ -140,7 +149,7 @@ Tensor Fenced::result(const std::string& name) const {
   std::int64_t unwritten = 0;
   std::int64_t bad_bools = 0;
   for (const std::int64_t offset : offsets_) {
-    if (std::memcmp(&now[offset], &image_[offset], width) == 0) ++unwritten;
+    if (poisoned_ && std::memcmp(&now[offset], &image_[offset], width) == 0) ++unwritten;
     if (dense.dtype() == boolean && now[offset] > std::byte{1}) ++bad_bools;
     to = std::copy_n(&now[offset], width, to);
     std::copy_n(&image_[offset], width, &now[offset]);

@@ -40,18 +40,21 @@ class Fenced {
 
   Tensor whole_;
   Tensor tensor_;
-  std::vector<std::byte> image_;       // Of `whole_`, as it was made.
+  std::vector<std::byte> image_;  // Of `whole_`, as it was made.
+  bool poisoned_ = false;
   std::vector<std::int64_t> offsets_;  // In bytes, of each element within it.
 };
 
 struct Placing {
   bool shifted = false;                          ///< Every input and output.
   std::map<std::string, Dims> output_strides{};  ///< The others are row-major.
+  SizeValues sizes{};  ///< The call's own sizes, such as a position in a cache.
 };
 
 /// Runs with fenced inputs and poisoned outputs of the types and shapes in `like`, once for each
-/// kind of fence that the device has, and returns the outputs. The test fails if an input or a
-/// sentinel changed, an element was not written, or the runs disagree.
+/// kind of fence that the device has, and returns the outputs, and the new values of the updated
+/// inputs, which are copies of the caller's. The test fails if another input or a sentinel changed,
+/// an element was not written, or the runs disagree.
 TensorMap run_fenced(const Executable& executable, const TensorMap& inputs, const TensorMap& like,
                      const Placing& placing = {});
 

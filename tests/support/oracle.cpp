@@ -25,6 +25,14 @@ ir::Graph oracle_graph(const Graph& graph, Precision precision) {
   return codegen::apply_precision(*ir::GraphAccess::graph(graph), precision);
 }
 
+std::vector<ir::Output> outputs_and_updates(const ir::Graph& graph) {
+  std::vector<ir::Output> outputs = graph.outputs;
+  for (const ir::Update& update : graph.updates) {
+    outputs.push_back({graph[graph.inputs[update.input]].name, update.node});
+  }
+  return outputs;
+}
+
 TensorMap reference_outputs(const Graph& graph, const TensorMap& inputs, const Options& options,
                             const TensorMap& weights) {
   const DefaultFloatState float_state;
@@ -34,7 +42,8 @@ TensorMap reference_outputs(const Graph& graph, const TensorMap& inputs, const O
   const std::vector<Tensor> input_list = on_host(graph.inputs(), inputs);
   const std::vector<Tensor> weight_list = on_host(graph.weights(), all_weights);
 
-  const ir::Graph written = oracle_graph(graph, options.precision);
+  ir::Graph written = oracle_graph(graph, options.precision);
+  written.outputs = outputs_and_updates(written);
   const SizeValues sizes = engine::bind_sizes(written, input_list, weight_list, options.sizes);
   std::vector<Tensor> output_list;
   TensorMap outputs;

@@ -3,6 +3,8 @@
 // the simplifier with the kernels under test.
 #pragma once
 
+#include <vector>
+
 #include "andon/graph.hpp"
 #include "andon/options.hpp"
 #include "ir/graph/graph.hpp"
@@ -13,8 +15,12 @@ namespace andon::test {
 /// which is part of what the graph means.
 ir::Graph oracle_graph(const Graph& graph, Precision precision);
 
-/// The graph's outputs, with no guards. Of the options, only `precision` and `sizes` matter.
-/// `weights` take the place of the graph's own values, as they do for `compile`.
+/// The graph's outputs, and then its updates under their inputs' names.
+std::vector<ir::Output> outputs_and_updates(const ir::Graph& graph);
+
+/// The graph's outputs, with no guards, and each updated input's new value under its name. The
+/// inputs stay as they are. Of the options, only `precision` and `sizes` matter. `weights` take the
+/// place of the graph's own values, as they do for `compile`.
 TensorMap reference_outputs(const Graph& graph, const TensorMap& inputs,
                             const Options& options = {}, const TensorMap& weights = {});
 

@@ -14,6 +14,10 @@ function problemOf({skeleton, extents}) {
     const [m, n, k] = extents.slice(-3);
     return {m, n, k, count: product(extents.slice(0, -3)), note: "m × n × k"};
   }
+  if (skeleton === "matvec") return {m: 1, n: extents[0], k: extents[1], count: 1, note: "m × n × k"};
+  if (skeleton === "scatter" || skeleton === "sort") {
+    return {m: product(extents.slice(0, -2)), n: extents.at(-2), count: 1, note: "rows × sources"};
+  }
   if (skeleton === "attention") {
     const [m, n, k] = extents.slice(-4);
     return {m, n, k, count: product(extents.slice(0, -4)), note: "queries × keys × depth"};

@@ -9,8 +9,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/guards/error_bounds.hpp"
-#include "engine/guards/sized_graph.hpp"
+#include "engine/guards/elements/error_bounds.hpp"
+#include "engine/guards/elements/sized_graph.hpp"
 
 namespace andon::engine::guards {
 
@@ -72,7 +72,8 @@ class ElementInterpreter {
   Values round_and_cache(const ElementRange& range, std::vector<BoundedValue> values);
   void cache(const ElementRange& range, const Values& values);
   std::vector<BoundedValue> evaluate(const ElementRange& range);
-  Task start(const ElementRange& range) const;
+  Task start(const ElementRange& range);
+  BoundedValue sorted(Element element);
   void resume_scan(Task& task) const;
   void finish_reduction(Task& task);
   /// Hands a task the values of its next part.

@@ -1,4 +1,4 @@
-#include "engine/guards/error_bounds.hpp"
+#include "engine/guards/elements/error_bounds.hpp"
 
 #include <algorithm>
 #include <array>

@@ -33,6 +33,7 @@ struct ElementRange {
 inline constexpr std::int64_t kMaxRangeLength = 4096;
 /// Appends `range`, in pieces of at most kMaxRangeLength elements.
 void append_in_pieces(std::vector<ElementRange>& ranges, const ElementRange& range);
+std::vector<ElementRange> in_pieces(const ElementRange& range);
 
 class SizedGraph {
  public:
@@ -46,18 +47,25 @@ class SizedGraph {
   /// The memory offsets of a range's elements in an array with that layout, as ranges, in order.
   std::vector<ElementRange> offsets(const ElementRange& range,
                                     const reference::StridedLayout& layout) const;
-  /// For a range of a view or a concat: the operands' elements that it copies, in order.
+  /// For a range of a view, a concat or an update_slice: the operands' elements that it copies, in
+  /// order.
   std::vector<ElementRange> copied_from(const ElementRange& range) const;
   /// The element that a gather copies when its index selects position `along` of the gathered axis.
   Element gathered(Element element, std::int64_t along) const;
+  /// The line of `operand` through `element`, along the axis of that element's node. It is a single
+  /// range, which may exceed kMaxRangeLength.
+  ElementRange line(Element element, ir::NodeId operand) const;
+  /// The position of `element` along the axis of its node.
+  std::int64_t along_axis(Element element) const;
   /// The terms that one element of a scan sums, as a single range that may exceed kMaxRangeLength.
   ElementRange prefix(Element element) const;
-  /// The terms of one element of a reduction, a scan or a product, in order. For a product the
-  /// ranges alternate between the left operand and the right.
+  /// The terms of one element of a reduction, a scan, a sort or a product, in order. For a product
+  /// the ranges alternate between the left operand and the right.
   std::vector<ElementRange> terms(Element element) const;
 
  private:
   std::vector<ElementRange> concatenated(const ElementRange& range) const;
+  std::vector<ElementRange> updated(const ElementRange& range) const;
   std::vector<ElementRange> product_terms(Element element) const;
   std::vector<ElementRange> reduction_terms(Element element) const;
 

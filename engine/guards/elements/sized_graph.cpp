@@ -1,4 +1,4 @@
-#include "engine/guards/sized_graph.hpp"
+#include "engine/guards/elements/sized_graph.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -40,6 +40,12 @@ ElementRange part_of(const ElementRange& range, std::int64_t first) {
 
 }  // namespace
 
+std::vector<ElementRange> in_pieces(const ElementRange& range) {
+  std::vector<ElementRange> ranges;
+  append_in_pieces(ranges, range);
+  return ranges;
+}
+
 void append_in_pieces(std::vector<ElementRange>& ranges, const ElementRange& range) {
   for (std::int64_t i = 0; i < range.count; i += kMaxRangeLength) {
     ranges.push_back(part_of(range, i));
@@ -67,6 +73,7 @@ std::vector<ElementRange> SizedGraph::copied_from(const ElementRange& range) con
   const ir::Node& node = graph_[range.node];
   const ir::NodeId operand = node.operands[0];
   if (node.kind == NodeKind::concat) return concatenated(range);
+  if (node.kind == NodeKind::update_slice) return updated(range);
   if (node.kind == NodeKind::reshape) return {{operand, range.start, range.step, range.count}};
   std::vector<ElementRange> runs = offsets(
       range, through_view(graph_, node, {runtime::row_major_strides(shape(operand))}, sizes_));
@@ -93,6 +100,42 @@ std::vector<ElementRange> SizedGraph::concatenated(const ElementRange& range) co
   return runs;
 }
 
+std::vector<ElementRange> SizedGraph::updated(const ElementRange& range) const {
+  const ir::Node& node = graph_[range.node];
+  const int axis = node.axes[0];
+  const std::int64_t start = node.sizes[0].evaluate(sizes_);
+  const std::int64_t end = start + shape(node.operands[1])[axis];
+  std::vector<ElementRange> runs;
+  for_each_run(range, shape(range.node), [&](Dims& index, const Dims& change, std::int64_t length) {
+    const std::int64_t at = index[axis];
+    // A run ends where it enters or leaves the slice.
+    for (const std::int64_t edge : {start, end}) {
+      if (change[axis] > 0 && at < edge)
+        length = std::min(length, (edge - 1 - at) / change[axis] + 1);
+      if (change[axis] < 0 && at >= edge) length = std::min(length, (edge - at) / change[axis] + 1);
+    }
+    const bool is_new = start <= at && at < end;
+    if (is_new) index[axis] -= start;
+    const ir::NodeId part = node.operands[is_new ? 1 : 0];
+    const Dims strides = runtime::row_major_strides(shape(part));
+    runs.push_back({part, dot(index, strides), length > 1 ? dot(change, strides) : 0, length});
+    return length;
+  });
+  return runs;
+}
+
+ElementRange SizedGraph::line(Element element, ir::NodeId operand) const {
+  const int axis = graph_[element.node].axes[0];
+  const Dims strides = runtime::row_major_strides(shape(operand));
+  Dims index = unflatten(element.position, shape(element.node));
+  index[axis] = 0;
+  return {operand, dot(index, strides), strides[axis], shape(operand)[axis]};
+}
+
+std::int64_t SizedGraph::along_axis(Element element) const {
+  return unflatten(element.position, shape(element.node))[graph_[element.node].axes[0]];
+}
+
 Element SizedGraph::gathered(Element element, std::int64_t along) const {
   const ir::Node& node = graph_[element.node];
   Dims index = unflatten(element.position, shape(element.node));
@@ -114,11 +157,8 @@ std::vector<ElementRange> SizedGraph::terms(Element element) const {
   switch (node.kind) {
     case NodeKind::reduce: return reduction_terms(element);
     case NodeKind::contract: return product_terms(element);
-    case NodeKind::scan: {
-      std::vector<ElementRange> ranges;
-      append_in_pieces(ranges, prefix(element));
-      return ranges;
-    }
+    case NodeKind::scan: return in_pieces(prefix(element));
+    case NodeKind::argsort: return in_pieces(line(element, node.operands[0]));
     case NodeKind::input:
     case NodeKind::weight:
     case NodeKind::constant:
@@ -131,6 +171,8 @@ std::vector<ElementRange> SizedGraph::terms(Element element) const {
     case NodeKind::map:
     case NodeKind::gather:
     case NodeKind::concat:
+    case NodeKind::update_slice:
+    case NodeKind::scatter:
     case NodeKind::guard: break;
   }
   fail(ErrorKind::internal, "internal error: ", ir::primitive_name(node), " has no terms");

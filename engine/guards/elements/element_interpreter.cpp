@@ -1,4 +1,4 @@
-#include "engine/guards/element_interpreter.hpp"
+#include "engine/guards/elements/element_interpreter.hpp"
 
 #include <array>
 #include <atomic>
@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "engine/guards/elements/moved_elements.hpp"
 #include "support/strings.hpp"
 
 namespace andon::engine::guards {
@@ -67,6 +68,7 @@ ElementInterpreter::Values ElementInterpreter::values(const ElementRange& range)
 
 std::vector<ElementRange> ElementInterpreter::parts(Element element) {
   const ir::Node& node = sized_graph_.graph()[element.node];
+  if (node.kind == NodeKind::scatter) return scattered_parts(*this, element).parts;
   if (ir::starts_kernel(node.kind)) return sized_graph_.terms(element);
   if (node.kind != NodeKind::gather) return start(ElementRange::of(element)).parts;
   return {gathered(element, value({node.operands[1], element.position}))};
@@ -171,7 +173,7 @@ std::vector<BoundedValue> ElementInterpreter::evaluate(const ElementRange& range
   }
 }
 
-ElementInterpreter::Task ElementInterpreter::start(const ElementRange& range) const {
+ElementInterpreter::Task ElementInterpreter::start(const ElementRange& range) {
   const ir::Graph& graph = sized_graph_.graph();
   const ir::Node& node = graph[range.node];
   Task task{range};
@@ -206,7 +208,17 @@ ElementInterpreter::Task ElementInterpreter::start(const ElementRange& range) co
     case NodeKind::permute:
     case NodeKind::broadcast:
     case NodeKind::slice:
-    case NodeKind::concat: task.parts = sized_graph_.copied_from(range); break;
+    case NodeKind::concat:
+    case NodeKind::update_slice: task.parts = sized_graph_.copied_from(range); break;
+    // These recurse, but not deeply: a kernel has at most one of them, and its operands are bound.
+    case NodeKind::scatter:
+      for (std::int64_t i = 0; i < range.count; ++i) {
+        task.results.push_back(scattered_value(*this, range[i], arithmetic_.epsilon));
+      }
+      break;
+    case NodeKind::argsort:
+      for (std::int64_t i = 0; i < range.count; ++i) task.results.push_back(sorted(range[i]));
+      break;
     // A leaf is read directly, and no node uses a guard.
     case NodeKind::input:
     case NodeKind::weight:
@@ -216,6 +228,18 @@ ElementInterpreter::Task ElementInterpreter::start(const ElementRange& range) co
     case NodeKind::guard: ensure(false, ir::primitive_name(node), " is not computed from parts");
   }
   return task;
+}
+
+BoundedValue ElementInterpreter::sorted(Element element) {
+  // A sorted line is cached whole, under a count of 0, which no other entry has.
+  const ElementRange key{element.node, sized_graph_.line(element, element.node).start, 0, 0};
+  const auto found = recent_.find(key);
+  Values line = found == recent_.end() ? nullptr : found->second;
+  if (!line) {
+    line = std::make_shared<const std::vector<BoundedValue>>(sorted_line(*this, element));
+    cache(key, line);
+  }
+  return (*line)[sized_graph_.along_axis(element)];
 }
 
 void ElementInterpreter::resume_scan(Task& task) const {
@@ -262,6 +286,7 @@ void ElementInterpreter::absorb(Task& task, const Values& part) const {
     case NodeKind::broadcast:
     case NodeKind::slice:
     case NodeKind::concat:
+    case NodeKind::update_slice:
       task.results.insert(task.results.end(), part->begin(), part->end());
       break;
     case NodeKind::input:
@@ -269,6 +294,8 @@ void ElementInterpreter::absorb(Task& task, const Values& part) const {
     case NodeKind::constant:
     case NodeKind::size:
     case NodeKind::iota:
+    case NodeKind::scatter:
+    case NodeKind::argsort:
     case NodeKind::guard: break;
   }
 }
