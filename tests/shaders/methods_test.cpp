@@ -5,20 +5,13 @@
 #include "andon/inspect.hpp"
 #include "codegen/vulkan/schedule/matmul_tilings.hpp"
 #include "ir/types/number.hpp"
-#include "tests/support/environment.hpp"
-#include "tests/support/trial.hpp"
+#include "tests/shaders/on_device.hpp"
 
 namespace andon::test {
 namespace {
 
-class Methods : public OnPath {
+class Methods : public OnChangedTarget {
  protected:
-  Methods() : trial(path()) {}
-  void SetUp() override {
-    OnPath::SetUp();
-    if (!IsSkipped() && !HasFailure()) trial.target = path().resolve();
-  }
-  GpuTarget& gpu() { return trial.target.value().gpu; }
   static DType operand() { return path().is_cooperative() ? f16 : f32; }
 
   // Small integers, whose products and sums are exact in any order.
@@ -31,19 +24,6 @@ class Methods : public OnPath {
     const Value b = transposed ? transpose(integers({n, k})) : integers({k, n});
     trial.check(matmul(a, b, {.dtype = f32}) + 1, 0);
   }
-  // Runs, and gives each kernel's method.
-  std::string run() {
-    trial.run();
-    std::string methods;
-    for (const KernelInfo& kernel : describe(trial.executable(), trial.inputs()).kernels) {
-      methods += kernel.method + "; ";
-    }
-    return methods;
-  }
-  void run_expecting(std::string_view words) {
-    const std::string methods = run();
-    EXPECT_NE(methods.find(words), std::string::npos) << methods;
-  }
   // A tiling with this many subgroups, each of which has `parts` fragments, or 4 x 4 blocks.
   Tiling tiling(TileSize subgroups, TileSize parts) {
     TileSize micro{4, 4, 4};
@@ -53,8 +33,6 @@ class Methods : public OnPath {
     const TileSize midi{micro.m * parts.m, micro.n * parts.n, micro.k * parts.k};
     return {{midi.m * subgroups.m, midi.n * subgroups.n, midi.k}, midi, micro};
   }
-
-  Trial trial;
 
  private:
   std::uint64_t seed_ = 0;
@@ -147,8 +125,9 @@ TEST_P(Methods, AFewQueriesSplitTheKeysAndKeepMaskedRows) {
     return i < 3 * kKeys ? kLowest : static_cast<double>(key) / 50;
   }));
   trial.options.precision = path().is_cooperative() ? Precision::f16 : Precision::exact;
-  const Value k = trial.input({4, kKeys, 8});
-  trial.check(attention(trial.input({4, 1, 8}), k, trial.input({4, kKeys, 8}), mask),
+  // An odd depth is not streamed, so this takes the tiles.
+  const Value k = trial.input({4, kKeys, 7});
+  trial.check(attention(trial.input({4, 1, 7}), k, trial.input({4, kKeys, 8}), mask),
               path().is_cooperative() ? 2e-3 : 1e-5);
   run_expecting("split keys");
 }

@@ -75,6 +75,28 @@ Graph causal_attention(DType dtype, const Size& heads, const Size& queries, cons
   return graph;
 }
 
+Graph gated_matvec(DType dtype, std::int64_t columns, std::int64_t depth) {
+  Graph graph;
+  const Value x = rms_norm(graph.input("x", dtype, {1, depth}), graph.input("w", dtype, {depth}));
+  const Value gate = matmul(x, transpose(graph.input("gate", dtype, {columns, depth})));
+  graph.output("y", silu(gate) * matmul(x, transpose(graph.input("up", dtype, {columns, depth}))));
+  return graph;
+}
+
+Graph row_scatter(DType dtype, const Size& sources, const Size& columns) {
+  Graph graph;
+  const Value x = graph.input("x", dtype, {5000, columns});
+  const Value at = graph.input("at", i64, {sources, 1});
+  graph.output("y", scatter_add(x, at, graph.input("values", dtype, {sources, columns}), 0));
+  return graph;
+}
+
+Graph first_ranks(DType dtype, const Size& rows, const Size& length, const Size& count) {
+  Graph graph;
+  graph.output("y", argsort(graph.input("x", dtype, {rows, length}), -1, true, count));
+  return graph;
+}
+
 std::int64_t shared_bytes(const std::vector<std::uint32_t>& spirv) {
   enum Opcode : std::uint8_t {
     kTypeInt = 21,

@@ -44,6 +44,12 @@ Graph product(DType dtype, const Size& m, const Size& n, const Size& k);
 Graph causal_attention(DType dtype, const Size& heads, const Size& queries, const Size& keys,
                        int depth);
 
+/// A norm of one row, and its gated product with two matrices of `columns` by `depth`.
+Graph gated_matvec(DType dtype, std::int64_t columns, std::int64_t depth);
+/// Adds `sources` rows of `columns` to those that their indices name, as an embedding's gradient.
+Graph row_scatter(DType dtype, const Size& sources, const Size& columns);
+Graph first_ranks(DType dtype, const Size& rows, const Size& length, const Size& count);
+
 /// The bytes of a module's workgroup variables, counted from its SPIR-V.
 std::int64_t shared_bytes(const std::vector<std::uint32_t>& spirv);
 

@@ -32,7 +32,11 @@ std::vector<Graph> every_method() {
           product(f16, "n", 3072, 1027),
           product(f16, 24, 24, "n"),
           causal_attention(f16, 12, "n", "n", 64),
-          causal_attention(f32, 4, 1, "n", 128)};
+          causal_attention(f32, 4, 1, "n", 128),
+          gated_matvec(f16, 300, 2048),
+          row_scatter(f32, "n", 24),
+          first_ranks(f32, 3, "n", "n"),
+          first_ranks(i64, "n", 9000, 50)};
 }
 
 TEST_P(Schedules, TheDefaultIsTheCheapestCandidateAndEveryOtherCanBeRealized) {

@@ -4,6 +4,7 @@
 
 #include "codegen/vulkan/schedule/matmul_tilings.hpp"
 #include "tests/shaders/offline.hpp"
+#include "tests/support/environment.hpp"
 #include "tests/support/tensors.hpp"
 
 namespace andon::test {
@@ -83,11 +84,30 @@ TEST_P(OtherGpus, AttentionShadersValidateAndFitAtAnyDepth) {
   expect_valid(OneKernel(causal_attention(f16, 64, 40'000, 1 << 20, 64)).shaders(target));
 }
 
+TEST_P(OtherGpus, MatvecScatterAndSortShadersValidateAndFit) {
+  std::vector graphs{gated_matvec(f16, 8192, 2048), first_ranks(i64, 64, 1 << 20, 1 << 20)};
+  if (full_run()) {
+    graphs.insert(graphs.end(),
+                  {gated_matvec(f32, 70, 32'767), row_scatter(f16, 9000, 24),
+                   row_scatter(f32, 1 << 20, 1 << 12), first_ranks(f32, 1, 9000, 50)});
+  }
+  for (const Graph& graph : graphs) {
+    for (const vulkan::Shader& shader : OneKernel(graph).shaders(target)) {
+      SCOPED_TRACE(shader.glsl.substr(0, shader.glsl.find('\n')));
+      EXPECT_LE(shared_bytes(vulkan::compile_glsl(target.gpu, shader.glsl)),
+                target.gpu.shared_bytes);
+      EXPECT_LE(shader.threads, target.gpu.max_workgroup_threads);
+    }
+  }
+}
+
 TEST_P(OtherGpus, ASweepOfSizesNeedsAtMostEightVariantsAndEachHasOneText) {
   for (const Graph& graph :
        {product(f32, "n", 768, 768), product(f16, "n", 3072, 772), product(f16, "n", "n", "n"),
         product(f16, 1, "n", 4096), product(f32, 64, 64, "n"),
-        causal_attention(f16, 12, "n", "n", 64), causal_attention(f32, "n", 1, "n", 128)}) {
+        causal_attention(f16, 12, "n", "n", 64), causal_attention(f32, "n", 1, "n", 128),
+        causal_attention(f16, 8, 4, "n", 64), row_scatter(f32, "n", 24),
+        first_ranks(f32, "n", "n", "n")}) {
     const OneKernel any(graph);
     std::map<std::string, std::vector<SizeValues>> sizes_by_variant;
     for (std::int64_t n = 1; n < 1 << 17; n += 1 + n / 8) {

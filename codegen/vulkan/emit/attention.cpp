@@ -1,6 +1,7 @@
 // Emits the shaders of an attention kernel.
 #include <algorithm>
 
+#include "codegen/vulkan/emit/prefetch.hpp"
 #include "codegen/vulkan/emit/product_writer.hpp"
 #include "codegen/vulkan/schedule/access.hpp"
 #include "codegen/vulkan/schedule/gpu_traits.hpp"
@@ -73,9 +74,6 @@ class AttentionWriter : public ProductWriter {
 
  private:
   Shader main() {
-    chunk_reader("q", body_.q, whole_side(code_.q.lines), whole_side(code_.q.run));
-    chunk_reader("k", body_.k, code_.k.lines, code_.k.run);
-    chunk_reader("v", body_.v, whole_side(code_.v.lines), whole_side(code_.v.run));
     const Operand product = result(ir::AttentionBody::kProduct, ir::Type::f32);
     function({.name = "score",
               .inputs = {product},
@@ -83,14 +81,21 @@ class AttentionWriter : public ProductWriter {
               .effects = body_.score.effects});
     write_results();
     file("shaders/attention/task.glsl");
+    match(
+        code_.layout, [&](const MatrixAttention& layout) { write_matrix_skeleton(layout); },
+        [&](const PlainAttention& layout) { write_plain_skeleton(layout); },
+        [&](const StreamedAttention& layout) { write_streamed_skeleton(layout); });
+    return finish({}, code_.product.threads);
+  }
+
+  void write_operand_tiles() {
+    chunk_reader("q", body_.q, whole_side(code_.q.lines), whole_side(code_.q.run));
+    chunk_reader("k", body_.k, code_.k.lines, code_.k.run);
+    chunk_reader("v", body_.v, whole_side(code_.v.lines), whole_side(code_.v.run));
     shared_memory();
     operand("q", code_.q, /*packed=*/false, "FragmentA", axes_.depth);
     operand("k", code_.k, /*packed=*/false, "FragmentB", axes_.key);
     operand("v", code_.v, /*packed=*/false, "FragmentB", axes_.value_depth);
-    match(
-        code_.layout, [&](const MatrixAttention& layout) { write_matrix_skeleton(layout); },
-        [&](const PlainAttention& layout) { write_plain_skeleton(layout); });
-    return finish({}, code_.product.threads);
   }
 
   Shader merge() {
@@ -110,12 +115,14 @@ class AttentionWriter : public ProductWriter {
     // The value depth is covered in steps of this many columns.
     const int unit = match(
         code_.layout, [&](const MatrixAttention&) { return static_cast<int>(tiling_.micro.n); },
-        [](const PlainAttention& layout) { return layout.threads_per_query * kFloatsInChunk; });
+        [](const PlainAttention& layout) { return layout.threads_per_query * kFloatsInChunk; },
+        [](const StreamedAttention&) { return 1; });
     results(body_.store, ir::AttentionBody::kResult, queries_, {axes_.value_depth, unit});
     file("shaders/attention/softmax.glsl");
   }
 
   void write_matrix_skeleton(const MatrixAttention& layout) {
+    write_operand_tiles();
     const MatrixShape shape = code_.product.fragment.value_or(MatrixShape{});
     accumulators(tiling_.midi.m, code_.v.size_along(axes_.value_depth));
     define("Q_STEP", code_.q.size_along(axes_.query));
@@ -152,6 +159,7 @@ class AttentionWriter : public ProductWriter {
   }
 
   void write_plain_skeleton(const PlainAttention& layout) {
+    write_operand_tiles();
     define("ROWS", tiling_.micro.m);
     define("LANES", layout.threads_per_query);
     define("DEPTH_STEP", tiling_.macro.k);
@@ -160,6 +168,28 @@ class AttentionWriter : public ProductWriter {
     file("shaders/attention/plain.comp", {{"WeightPitch", cat(layout.weight_pitch)},
                                           {"WeightChunks", cat(layout.weight_chunks)},
                                           {"ExchangeChunks", cat(layout.exchange_chunks)}});
+  }
+
+  void write_streamed_skeleton(const StreamedAttention& layout) {
+    const auto lanes = static_cast<int>(tiling_.micro.k);
+    const auto keys_each = static_cast<int>(tiling_.micro.n);
+    use_subgroups();
+    define("LANES", lanes);
+    define("KEYS_EACH", keys_each);
+    define("KEY_THREADS", layout.threads_per_key);
+    const auto reader = [&](std::string name, const ir::Hook& hook, int axis) {
+      return Function{std::move(name), {}, {value(hook.value)}, hook.effects, axis, lanes};
+    };
+    const auto stream = [&](const std::string& name, const ir::Hook& hook, int axis) {
+      const Prefetch loads(*this, name, std::span(&hook.value, 1), axis, lanes, keys_each);
+      const std::string statements = loads.use(reader(name + "_hook", hook, axis), "", ", run");
+      text(cat("void ", name, "_values(Position at, int slot, out float run[LANES]) {\n",
+               indented(statements), "}"));
+    };
+    function(reader("q_values", body_.q, axes_.depth));
+    stream("k", body_.k, axes_.depth);
+    stream("v", body_.v, axes_.value_depth);
+    file("shaders/attention/streamed.comp");
   }
 
   const ir::AttentionBody& body_;

@@ -54,7 +54,7 @@ ProductWriter::ProductWriter(const ShaderContext& context, const ProductCode& pr
   const bool compact = wants_compact_code(context.target);
   flag("COMPACT", compact);
   define("UNROLL", compact ? "[[dont_unroll]]" : "[[unroll]]");
-  define("MERGE_UNROLL", compact ? 1 : 8);
+  define("MERGE_UNROLL", compact ? 1 : product_.merged_at_once);
   flag("COMPENSATED", product_.compensated);
   flag("MAY_SPLIT", product_.may_split());
   if (product_.may_split()) {

@@ -7,6 +7,7 @@
 #include "codegen/vulkan/schedule/choices.hpp"
 #include "codegen/vulkan/schedule/extents.hpp"
 #include "codegen/vulkan/schedule/gpu_traits.hpp"
+#include "codegen/vulkan/schedule/streamed/attention.hpp"
 #include "support/strings.hpp"
 
 namespace andon::codegen::vulkan {
@@ -48,8 +49,9 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
         v_run_axis_(contiguous_axis(kernel_, body_.v, axes_.value_depth, axes_.key)) {}
 
   std::vector<AttentionCandidate> candidates() const override {
-    const AttentionCandidate best = cheapest();
-    std::vector list{best};
+    std::vector list = streamed_attention_candidates(request_);
+    const AttentionCandidate best = best_tiled();
+    list.push_back(best);
     add_if_new(list, {best.tiling, best.fragment, best.separate_v, 1});
     if (2 * best.splits <= grid(best.tiling).n) {
       add_if_new(list, {best.tiling, best.fragment, best.separate_v, 2 * best.splits});
@@ -74,17 +76,15 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
   }
 
   AttentionCandidate cheapest() const override {
-    if (shape_) {
-      if (const auto candidate = with_matrices(*shape_)) return *candidate;
-    }
-    return without_matrices();
+    const std::vector streamed = streamed_attention_candidates(request_);
+    return streamed.empty() ? best_tiled() : streamed.front();
   }
 
   Schedule realize(const AttentionCandidate& candidate) && override {
     Layout layout = lay_out(candidate);
     ProductCode& product = layout.code.product;
     const TileSize tiles = grid(candidate.tiling);
-    product.compensated = !product.fragment && is_long_sum(problem_.n);
+    product.compensated = !product.fragment && !candidate.streamed && is_long_sum(problem_.n);
     const Splits splits =
         split_blocks(gpu_, tiles.n, std::max(candidate.splits, least_splits(product)),
                      layout.iterations_per_block);
@@ -117,6 +117,13 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
   }
 
  private:
+  AttentionCandidate best_tiled() const {
+    if (shape_) {
+      if (const auto candidate = with_matrices(*shape_)) return *candidate;
+    }
+    return without_matrices();
+  }
+
   /// The tiles of queries, the blocks of keys and the steps of depth.
   TileSize grid(const Tiling& tiling) const {
     return TileCalculator(problem_, tiling).grid(TileLevel::macro);
@@ -257,6 +264,7 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
   }
 
   Layout lay_out(const AttentionCandidate& candidate) const {
+    if (candidate.streamed) return {streamed_attention_code(request_, candidate.tiling)};
     return candidate.fragment ? lay_out_matrices(candidate, *candidate.fragment)
                               : lay_out_plain(candidate.tiling);
   }
@@ -349,6 +357,7 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
   std::string method(const AttentionCode& code, bool constant_extents) const {
     const auto* matrices = std::get_if<MatrixAttention>(&code.layout);
     std::string words = matrices != nullptr ? "cooperative matrix" : "plain tiles";
+    if (std::holds_alternative<StreamedAttention>(code.layout)) words = "streamed";
     if (matrices != nullptr && matrices->nv_matrix2) words += " 2";
     if (body_.causal_offset) words += ", causal";
     if (code.product.may_split()) {

@@ -20,6 +20,7 @@ struct AttentionCandidate {
   /// Into how many parts the keys are split for speed. The schedule may use more, for accuracy or
   /// to stay within the Target's limit on loop iterations.
   std::int64_t splits = 1;
+  bool streamed = false;  ///< As streamed/attention.hpp describes.
   bool operator==(const AttentionCandidate&) const = default;
 };
 
@@ -52,6 +53,11 @@ struct PlainAttention {
   int exchange_chunks = 0;
 };
 
+/// The layout for a few queries, which has no operand tiles.
+struct StreamedAttention {
+  int threads_per_key = 1;
+};
+
 struct AttentionCode {
   /// A slot of GpuChoices::arguments: the chunk of the workspace at which the splits' softmax
   /// states start.
@@ -61,7 +67,7 @@ struct AttentionCode {
   OperandTile q;
   OperandTile k;
   OperandTile v;
-  std::variant<MatrixAttention, PlainAttention> layout;
+  std::variant<MatrixAttention, PlainAttention, StreamedAttention> layout;
 };
 
 std::unique_ptr<Scheduler<AttentionCandidate>> attention_scheduler(const ScheduleRequest& request);

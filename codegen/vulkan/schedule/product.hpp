@@ -96,6 +96,7 @@ struct ProductCode {
   /// codegen/long_sums.hpp says. Only plain arithmetic has the registers for that.
   bool compensated = false;
   int threads = 1;
+  int merged_at_once = 8;          ///< How many splits the merge shader reads at a time.
   std::int64_t shared_chunks = 0;  ///< The size of the shared array that holds the operand tiles.
   ResultRuns result;
   StagingTile staging;  ///< Only with fragments.
