@@ -89,6 +89,63 @@ TEST(Edges, AttentionOfAnyShapeIsRight) {
   });
 }
 
+TEST(Edges, DecodingOfAnyShapeIsRight) {
+  for_seeds(6, [](RandomCase& drawn) {
+    drawn.trial.options.threads = 5;
+    const Size queries = drawn.random.integer(1, 8);
+    const Size keys = drawn.size(900) + 300;
+    const std::int64_t depth = drawn.random.integer(1, 70);
+    const Value q = drawn.matrices(queries, depth, f32) * 4;
+    const Value k = drawn.matrices(keys, depth, f32);
+    drawn.check(attention(q, k, drawn.matrices(keys, drawn.random.integer(1, 140), f32)));
+  });
+}
+
+TEST(Edges, MatvecsOfAnyShapeAndLayoutAreRight) {
+  for_seeds(8, [](RandomCase& drawn) {
+    const std::int64_t depth = drawn.random.integer(16, 700);
+    Value row = drawn.trial.input({1, depth});
+    if (drawn.random.chance(0.5)) row = softmax(row) * 20;
+    const auto product = [&](std::int64_t columns) {
+      const Tensor data = random_tensor(drawn.random.pick({f32, f16, bf16}), {columns, depth},
+                                        drawn.random.integer(0, 999));
+      const bool by_columns = drawn.random.chance(0.4);
+      const Tensor matrix = by_columns ? data.view({columns, depth}, {1, columns}) : data;
+      return matmul(row, transpose(cast(drawn.trial.given(matrix), f32)));
+    };
+    const std::int64_t columns = drawn.random.integer(16, 400);
+    drawn.trial.check(product(drawn.random.integer(16, 90)), 1e-4);
+    const Value first = product(columns);
+    drawn.check(first - product(columns));
+  });
+}
+
+TEST(Edges, ScattersOfAnyShapeAreRight) {
+  for_seeds(8, [](RandomCase& drawn) {
+    const std::int64_t targets = drawn.random.integer(1, 400);
+    const Size sources = drawn.size(700);
+    const Size rows = drawn.size(70);
+    const Value x = drawn.matrices(targets, rows, f32);
+    const Size index_rows = drawn.random.chance(0.5) ? rows : 1;
+    const Value indices = drawn.trial.input({2, sources, index_rows}, i32, 0, targets - 1.0);
+    const Value values = drawn.matrices(sources, rows, f32);
+    drawn.check(drawn.random.chance(0.5) ? scatter(x, indices, values, 1)
+                                         : scatter_add(x, indices, values, 1));
+  });
+}
+
+TEST(Edges, SortsOfAnyShapeAreRight) {
+  for_seeds(8, [](RandomCase& drawn) {
+    const std::int64_t length = drawn.random.integer(1, drawn.random.pick({20, 600, 30000}));
+    const double range = drawn.random.pick({2.0, 1e3, 2e9});
+    const Value x = drawn.trial.input({drawn.random.integer(1, 2), length},
+                                      drawn.random.pick({f32, i32, i64}), -range, range);
+    const std::int64_t most = drawn.random.chance(0.5) ? length : length / 50 + 1;
+    const bool descending = drawn.random.chance(0.5);
+    drawn.check(argsort(x, 1, descending, drawn.random.integer(1, most)));
+  });
+}
+
 TEST(Edges, RowProgramsOfAnyShapeAreRight) {
   for_seeds(25, [](RandomCase& drawn) {
     const Size rows = drawn.size(70);

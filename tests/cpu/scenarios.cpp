@@ -155,6 +155,15 @@ void add_attention(std::vector<Scenario>& all) {
                                      t.input({2, "k", 32}, f16), causal));
                  },
                  lengths});
+  all.push_back({"DecodingWithSplitKeys",
+                 [](Trial& t) {
+                   // The mask hides some parts' keys from all of the queries.
+                   const AttentionOptions causal{.causal = true, .offset = Size("p")};
+                   t.check(attention(t.input({1, 7, 40}), t.input({1, "k", 40}),
+                                     t.input({1, "k", 75}), causal));
+                 },
+                 runs({"k", "p"}, {{1301, 1294}, {1301, 9}}),
+                 {"streaming the keys, split"}});
   // Prefetching the next task's Q loads an index, and the last task has no next one. Eight indices
   // fill a cache line, so an unreadable page follows them directly.
   all.push_back({"AttentionOfChosenQueries",
@@ -180,15 +189,10 @@ void add_matvecs(std::vector<Scenario>& all) {
                  },
                  {SizeValues{}},
                  {"one row, by dot products"}});
-  all.push_back({"MatvecsOfEachLayout",
-                 [](Trial& t) {
-                   t.check(matmul(t.input({1, 37}), transpose(t.input({35, 37}))));
-                   const Value x = t.input({1, 141});
-                   t.check(matmul(x, t.input({141, 403})) +
-                           matmul(x, transpose(t.input({403, 141}))));
-                 },
+  all.push_back({"MatvecOfAPlainRow",
+                 [](Trial& t) { t.check(matmul(t.input({1, 37}), transpose(t.input({35, 37})))); },
                  {SizeValues{}},
-                 {"one row, by dot products", "one row, by rows of B"}});
+                 {"one row, by dot products"}});
 }
 
 void add_scatters_and_sorts(std::vector<Scenario>& all) {

@@ -105,6 +105,8 @@ void expect_tasks_cover_tiles(const ir::Kernel& kernel, const codegen::Schedule&
           grid.extent(view.columns).literal, grid.dim(matmul->block_depth).literal);
   }
   if (const auto* attention = std::get_if<cpu::AttentionChoices>(&choices.code.body)) {
+    // The parts of a head's keys are not tiles: the code divides those that its queries can see.
+    if (choices.code.phases > 1) return;
     const ir::AttentionAxes axes(kernel);
     check({axes.query, axes.query, axes.key, axes.depth}, attention->block_keys,
           grid.extent(axes.depth).literal);

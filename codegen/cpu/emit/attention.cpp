@@ -8,6 +8,7 @@
 #include "codegen/cpu/emit/products.hpp"
 #include "codegen/cpu/emit/skeletons.hpp"
 #include "ir/kernel/approximations.hpp"
+#include "ir/module/cpu_abi.hpp"
 #include "support/strings.hpp"
 
 namespace andon::codegen::cpu {
@@ -50,11 +51,11 @@ class Attention {
         state_(fn.matrix(choices_.state)),
         minus_infinity_(fn.b.real(kMinusInfinity)) {}
 
-  void run() {
+  void run(int phase) {
     switch (choices_.scores_method) {
       case ProductMethod::tiles: return emit_tiled();
       case ProductMethod::dots:
-      case ProductMethod::axpys: return emit_decode();
+      case ProductMethod::axpys: return phase == 0 ? emit_decode() : merge_parts();
     }
   }
 
@@ -140,7 +141,7 @@ class Attention {
   }
 
   void for_key_blocks(const Range& keys, const std::function<void(const Range&)>& body) {
-    b_.loop(0, keys.end, choices_.block_keys, [&](const Reg& start) {
+    b_.loop(keys.begin, keys.end, choices_.block_keys, [&](const Reg& start) {
       body(keys.subrange(start, choices_.block_keys, choices_.block_keys));
     });
   }
@@ -346,32 +347,22 @@ class Attention {
     rescale_and_add(sum_of_weights(row), change.scale, reduce_lanes(ir::Reduction::sum, sum.get()));
   }
 
-  /// For a few queries: both products are skinny, and read K and V through their hooks.
-  void emit_decode() {
-    const Reg rows = queries_.size();
-    const int most = choices_.tile.rows;
-    const Matrix block_sums = fn_.matrix(choices_.temporary);
-    const auto for_sums = [&](const std::function<void(const Reg& row, const Reg& column)>& body) {
-      b_.loop(0, rows, 1, [&](const Reg& row) {
-        b_.loop(0, value_depth_.end, fn_.lanes, [&](const Reg& column) { body(row, column); });
-      });
-    };
-    pack_block(fn_, body_.q, origin_, queries_, depth_, q_);
-    store(state_.at(kMax, 0), b_.as(minus_infinity_, b_.vector()));
-    clear(sum_of_weights(0));
-    for_sums([&](const Reg& row, const Reg& column) { clear(sum_of_values(row, column)); });
-    for_key_blocks(visible_keys(), [&](const Range& keys) {
-      multiply_skinny(
-          fn_, {choices_.scores_method, most, rows, q_, &body_.k, origin_, depth_, keys, scores_});
-      b_.loop(0, rows, 1, [&](const Reg& row) { softmax_row(row, keys); });
-      multiply_skinny(fn_, {choices_.values_method, most, rows, scores_, &body_.v, origin_, keys,
-                            value_depth_, block_sums});
-      for_sums([&](const Reg& row, const Reg& column) {
-        const Reg scale = load(state_.at(kScale, row), {Kind::f32});
-        rescale_and_add(sum_of_values(row, column), scale,
-                        load(block_sums.at(row, column), b_.vector()));
-      });
+  /// Emits `body` for each of a few queries, and each vector of its sums.
+  void for_sums(const std::function<void(const Reg& row, const Reg& column)>& body) {
+    b_.loop(0, queries_.size(), 1, [&](const Reg& row) {
+      b_.loop(0, value_depth_.end, fn_.lanes, [&](const Reg& column) { body(row, column); });
     });
+  }
+
+  void start_decode() {
+    for_query_vectors([&](const Reg& row) {
+      store(state_.at(kMax, row), b_.as(minus_infinity_, b_.vector()));
+      clear(sum_of_weights(row));
+    });
+    for_sums([&](const Reg& row, const Reg& column) { clear(sum_of_values(row, column)); });
+  }
+
+  void finish_decode() {
     for_sums([&](const Reg& row, const Reg& column) {
       const Reg total = load(state_.at(kSum, row), {Kind::f32});
       const Reg reciprocal = 1 / total;
@@ -380,6 +371,75 @@ class Attention {
     });
     store_block(fn_, body_.store, ir::AttentionBody::kResult, origin_, queries_, value_depth_,
                 sums_);
+  }
+
+  /// For a few queries: both products are skinny, and read K and V through their hooks. Each
+  /// prefetches the other's next block, so that memory is kept busy throughout.
+  void emit_decode() {
+    const Reg rows = queries_.size();
+    const int most = choices_.tile.rows;
+    const Matrix block_sums = fn_.matrix(choices_.temporary);
+    const auto prefetching = [&](const ir::Hook& hook, const Reg& first, const Range& columns) {
+      return [this, &hook, first, &columns](const Reg& done, int count) {
+        const Reg key = first + done;
+        prefetch_block(fn_, hook, origin_, {axes_.key, key, key + count}, columns);
+      };
+    };
+    pack_block(fn_, body_.q, origin_, queries_, depth_, q_);
+    start_decode();
+    for_key_blocks(fn_.tasks().part_of(visible_keys(), task_, kLineWords), [&](const Range& keys) {
+      multiply_skinny(fn_, {choices_.scores_method, most, rows, q_, &body_.k, origin_, depth_, keys,
+                            scores_, false, prefetching(body_.v, keys.begin, value_depth_)});
+      b_.loop(0, rows, 1, [&](const Reg& row) { softmax_row(row, keys); });
+      multiply_skinny(
+          fn_, {choices_.values_method, most, rows, scores_, &body_.v, origin_, keys, value_depth_,
+                block_sums, true, prefetching(body_.k, keys.end, depth_)});
+      for_sums([&](const Reg& row, const Reg& column) {
+        const Reg scale = load(state_.at(kScale, row), {Kind::f32});
+        rescale_and_add(sum_of_values(row, column), scale,
+                        load(block_sums.at(row, column), b_.vector()));
+      });
+    });
+    if (fn_.code.phases == 1) return finish_decode();
+    const Matrix part = part_results(task_.index);
+    for_sums([&](const Reg& row, const Reg& column) {
+      store(part.at(row, kLineWords + column), load(sums_.at(row, column), b_.vector()));
+    });
+    b_.loop(0, rows, 1, [&](const Reg& row) {
+      for (const int entry : {kMax, kSum}) {
+        store(part.at(row, entry), load(state_.at(entry, row), {Kind::f32}));
+      }
+    });
+  }
+
+  /// Where a task leaves its results when the keys are split.
+  Matrix part_results(const Reg& task) const {
+    const Matrix all{fn_.pointer(ir::cpu_abi::kSharedSlot), choices_.part_words};
+    return all.from(task * choices_.tile.rows, 0);
+  }
+
+  /// The first task of each head adds up the parts in order, as it would further blocks of keys.
+  void merge_parts() {
+    b_.if_then(equal(task_.part, 0), [&] {
+      start_decode();
+      b_.loop(task_.index, task_.index + fn_.dim(fn_.code.parts), 1, [&](const Reg& task) {
+        const Matrix part = part_results(task);
+        b_.loop(0, queries_.size(), 1, [&](const Reg& row) {
+          const Reg own_max = load(part.at(row, kMax), {Kind::f32});
+          const Reg address = state_.at(kMax, row);
+          const Rescaling change =
+              update_max(address, max_ignoring_nan(own_max, load(address, {Kind::f32})));
+          const Reg weight = exp_nonpositive({own_max - change.shift})[0];
+          rescale_and_add(sum_of_weights(row), change.scale,
+                          load(part.at(row, kSum), {Kind::f32}) * weight);
+          b_.loop(0, value_depth_.end, fn_.lanes, [&](const Reg& column) {
+            rescale_and_add(sum_of_values(row, column), change.scale,
+                            load(part.at(row, kLineWords + column), b_.vector()) * weight);
+          });
+        });
+      });
+      finish_decode();
+    });
   }
 
   FunctionBuilder& fn_;
@@ -401,8 +461,8 @@ class Attention {
 
 }  // namespace
 
-void emit_attention(FunctionBuilder& fn) {
-  fn.for_tasks([&](const Task& task) { Attention(fn, task).run(); });
+void emit_attention(FunctionBuilder& fn, int phase) {
+  fn.for_tasks([&](const Task& task) { Attention(fn, task).run(phase); });
 }
 
 }  // namespace andon::codegen::cpu

@@ -230,13 +230,6 @@ Reg count_lanes(const Reg& mask) {
   return b.math("llvm.ctpop", {{&b, LLVMBuildZExt(b.cursor(), bits, b.lower({}), ""), {}}});
 }
 
-Reg compress_lanes(const Reg& vector, const Reg& mask) {
-  IrBuilder& b = *vector.builder;
-  const Reg rest{&b, LLVMGetUndef(b.lower(vector.type)), vector.type};
-  return b.intrinsic("llvm.experimental.vector.compress", {vector.type}, {vector, mask, rest},
-                     vector.type);
-}
-
 Reg insert_lane(const Reg& vector, int lane, const Reg& scalar) {
   IrBuilder& b = *vector.builder;
   return {&b, LLVMBuildInsertElement(b.cursor(), vector.ref, scalar.ref, b.as(lane, {}).ref, ""),
@@ -302,6 +295,22 @@ void store_masked(const Reg& pointer, const Reg& value, const Reg& mask) {
   const Regs operands{value, pointer, b.as(mask, {Kind::i1, value.type.lanes})};
   b.intrinsic(pointer.type.lanes == 1 ? "llvm.masked.store" : "llvm.masked.scatter",
               {value.type, pointer.type}, with_alignment(operands, 2, value.type.kind));
+}
+
+void store_compressed(const Reg& pointer, const Reg& value, const Reg& mask) {
+  IrBuilder& b = *pointer.builder;
+  // One register is compressed at a time. LLVM 21 would join the halves of a wider vector with a
+  // store that wrongly assumes an aligned address.
+  const int lanes = std::min(value.type.lanes, b.target().vector_bytes / bytes_of(value.type.kind));
+  const Type type{value.type.kind, lanes};
+  const Reg rest{&b, LLVMGetUndef(b.lower(type)), type};
+  Reg next = pointer;
+  for (int first = 0; first < value.type.lanes; first += lanes) {
+    const Reg kept = extract_lanes(mask, first, lanes);
+    const Regs operands{extract_lanes(value, first, lanes), kept, rest};
+    store(next, b.intrinsic("llvm.experimental.vector.compress", {type}, operands, type));
+    next = gep(next, type.kind, count_lanes(kept));
+  }
 }
 
 void prefetch(const Reg& pointer) {

@@ -90,8 +90,6 @@ Reg extract_lanes(const Reg& a, int first, int count);
 Reg any_lane(const Reg& mask);
 /// How many lanes of `mask` are true, as an i64.
 Reg count_lanes(const Reg& mask);
-/// The lanes of `vector` where `mask` is true, in order from lane 0. The rest are unspecified.
-Reg compress_lanes(const Reg& vector, const Reg& mask);
 Reg insert_lane(const Reg& vector, int lane, const Reg& scalar);
 
 /// LLVM's getelementptr: the address of element `index`. A vector of indices gives a vector of
@@ -116,6 +114,9 @@ void store_atomic(const Reg& pointer, const Reg& value);
 /// These gather and scatter when `pointer` is a vector. Lanes that are masked off read as 0.
 Reg load_masked(const Reg& pointer, Type type, const Reg& mask);
 void store_masked(const Reg& pointer, const Reg& value, const Reg& mask);
+/// Stores the lanes of `value` where `mask` is true next to each other, in order. What follows them
+/// may be overwritten too, up to the length of `value`.
+void store_compressed(const Reg& pointer, const Reg& value, const Reg& mask);
 void prefetch(const Reg& pointer);
 
 /// A mutable value. It lives in a stack slot, which LLVM then promotes to a register.

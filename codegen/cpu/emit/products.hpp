@@ -95,6 +95,12 @@ struct SkinnyProduct {
   Range depth{};
   Range columns{};
   Matrix c{};
+  /// For axpys: B is narrow and its block stays in a cache, so it is read in panels whose sums stay
+  /// in registers.
+  bool by_panels = false;
+  /// Emits code that is spread evenly over the product, such as prefetches. It is called for each
+  /// few positions of the axis along which B is not contiguous, with their distance from the first.
+  std::function<void(const Reg& done, int count)> alongside{};
 };
 void multiply_skinny(FunctionBuilder& fn, const SkinnyProduct& product);
 

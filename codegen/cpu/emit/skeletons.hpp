@@ -9,7 +9,7 @@ void emit_map(FunctionBuilder& fn);
 void emit_reduce(FunctionBuilder& fn, int phase);
 void emit_scan(FunctionBuilder& fn);
 void emit_matmul(FunctionBuilder& fn, int phase);
-void emit_attention(FunctionBuilder& fn);
+void emit_attention(FunctionBuilder& fn, int phase);
 void emit_matvec(FunctionBuilder& fn);
 void emit_scatter(FunctionBuilder& fn);
 void emit_sort(FunctionBuilder& fn, int phase);

@@ -1,6 +1,7 @@
 // The CPU's scheduler for attention. With a few queries, as in decoding, both products are skinny.
 // With more, they use register tiles.
 #include <algorithm>
+#include <numeric>
 
 #include "codegen/cpu/schedule/distance.hpp"
 #include "codegen/cpu/schedule/lane_strides.hpp"
@@ -15,9 +16,12 @@ namespace {
 /// A block of scores of this size, with either Q or the sums beside it, about fills a small L1.
 constexpr std::int64_t kQueries = 64;
 constexpr std::int64_t kKeys = 48;
-/// In decoding, K and V are read once, so a block needn't fit in a cache. A long one spreads the
-/// cost of updating the online softmax over more keys.
-constexpr std::int64_t kDecodeKeys = 512;
+/// In decoding, a longer block spreads the cost of updating the online softmax over more keys, but
+/// the first block of K is read with no prefetching, and a block of V is read again for each panel.
+constexpr std::int64_t kDecodeKeys = 128;
+/// A constant number of queries up to this is decoded too, as the heads that share their keys are.
+/// With a query in each lane they would leave a wide vector mostly empty.
+constexpr std::int64_t kDecodeQueries = 8;
 
 /// Takes the memory for the sums over the keys, and for the online softmax's state.
 void allocate_sums(ScheduleBuilder& builder, AttentionChoices& attention, std::int64_t keys,
@@ -45,6 +49,17 @@ int AttentionScheduler::threads(bool is_decode) const {
   return sized_.threads_for(sized_.volume(axes_.depth) * cycles / sized_.lanes);
 }
 
+/// Splits each head's keys into as many parts as give every thread an equal share. Where each
+/// thread has several heads, evening them out is not worth a second phase.
+std::int64_t AttentionScheduler::key_parts() const {
+  const std::int64_t heads = std::max<std::int64_t>(sized_.positions(axes_.query), 1);
+  const std::int64_t count = threads(true);
+  if (heads >= 4 * count) return 1;
+  const std::int64_t most = std::max<std::int64_t>(sized_.extent(axes_.key) / kDecodeKeys, 1);
+  const std::int64_t even = count / std::gcd(heads, count);
+  return even <= most ? even : std::clamp<std::int64_t>(count / heads, 1, most);
+}
+
 AttentionCandidate AttentionScheduler::tiled(std::int64_t tile_vectors,
                                              std::int64_t most_queries) const {
   const std::int64_t width = tile_vectors * sized_.lanes;
@@ -58,14 +73,17 @@ AttentionCandidate AttentionScheduler::tiled(std::int64_t tile_vectors,
 }
 
 AttentionCandidate AttentionScheduler::preferred() const {
-  if (queries_ > kSkinnyRows) {
+  const bool has_few_keys = sized_.is_constant(axes_.key) && sized_.extent(axes_.key) < kDecodeKeys;
+  if (queries_ >
+      (sized_.is_constant(axes_.query) && !has_few_keys ? kDecodeQueries : kSkinnyRows)) {
     const std::int64_t known_queries = sized_.is_constant(axes_.query) ? queries_ : 0;
     return tiled(register_tile(sized_.target, known_queries).vectors, kQueries);
   }
   return {.scores_method = skinny_method(sized_, body_.k, axes_.depth, axes_.key),
           .values_method = skinny_method(sized_, body_.v, axes_.key, axes_.value_depth),
           .queries = skinny_rows(sized_, axes_.query),
-          .block_keys = is_long_sum(sized_.extent(axes_.key)) ? kChainTerms : kDecodeKeys};
+          .block_keys = is_long_sum(sized_.extent(axes_.key)) ? kChainTerms : kDecodeKeys,
+          .parts = key_parts()};
 }
 
 std::vector<AttentionCandidate> AttentionScheduler::alternatives() const {
@@ -81,6 +99,7 @@ std::vector<AttentionCandidate> AttentionScheduler::alternatives() const {
     return all;
   }
   all.emplace_back(base).block_keys /= 2;
+  all.emplace_back(base).parts = base.parts > 1 ? 1 : 2;
   for (const ProductMethod method : {ProductMethod::dots, ProductMethod::axpys}) {
     all.emplace_back(base).scores_method = method;
     all.emplace_back(base).values_method = method;
@@ -98,7 +117,7 @@ Schedule AttentionScheduler::realize(const AttentionCandidate& candidate) const 
                                                          : realize_decode(candidate);
 }
 
-/// A task takes all the queries of one head.
+/// A task takes all the queries of one head, and a part of its keys.
 Schedule AttentionScheduler::realize_decode(const AttentionCandidate& candidate) const {
   const std::int64_t rows = candidate.queries;
   AttentionChoices attention{.scores_method = candidate.scores_method,
@@ -111,9 +130,18 @@ Schedule AttentionScheduler::realize_decode(const AttentionCandidate& candidate)
   attention.scores = builder.matrix(rows, candidate.block_keys, true);
   allocate_sums(builder, attention, sized_.extent(axes_.key), rows, value_depth_, rows);
   attention.temporary = builder.matrix(rows, value_depth_, true);
+  std::string method = "a few queries, streaming the keys";
+  if (candidate.parts > 1) {
+    method += ", split";
+    builder.share(candidate.parts);
+    builder.choices.code.phases = 2;
+    attention.part_words = kLineWords + round_up(value_depth_, kLineWords);
+    builder.choices.shared_bytes =
+        checked_mul(builder.choices.tasks, 4 * rows * attention.part_words);
+  }
   builder.choices.code.body = std::move(attention);
   const TileSize task{rows, candidate.block_keys, depth_};
-  return builder.finish("a few queries, streaming the keys", {task, task, {rows, sized_.lanes, 1}});
+  return builder.finish(std::move(method), {task, task, {rows, sized_.lanes, 1}});
 }
 
 /// A task takes one row of the macro tiles of the scores: a block of queries, and all the keys.

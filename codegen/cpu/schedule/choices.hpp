@@ -149,6 +149,10 @@ struct AttentionChoices {
   /// The online softmax's four rows: each query's max, its sum, the factor that rescales what its
   /// earlier blocks gave, and the remainder of a compensated sum.
   ScratchMatrix state{};
+  /// When a few queries' keys are split into parts, each task leaves a row of this many words for
+  /// each query in the shared workspace: its max and its sum, and from the second cache line on its
+  /// sums. A second phase merges them.
+  std::int64_t part_words = 0;
   std::vector<StagedLoad> staged{};
 };
 

@@ -111,6 +111,7 @@ class AttentionScheduler {
 
  private:
   int threads(bool is_decode) const;
+  std::int64_t key_parts() const;
   AttentionCandidate tiled(std::int64_t tile_vectors, std::int64_t most_queries) const;
   Schedule realize_decode(const AttentionCandidate& candidate) const;
   Schedule realize_tiled(const AttentionCandidate& candidate) const;

@@ -32,9 +32,9 @@ Entries EntryList::pair(const Reg& second) const {
 
 void EntryList::append(const Reg& keys, const Reg& positions, const Reg& mask) const {
   const Reg end = size();
-  const Reg kept_keys = compress_lanes(keys, mask);
-  const Reg kept_positions = compress_lanes(positions, mask);
-  entries().set(end, kept_keys, kept_positions);
+  const Entries free = entries().from(end);
+  store_compressed(free.keys, keys, mask);
+  store_compressed(free.positions, positions, mask);
   resize(end + count_lanes(mask));
 }
 

@@ -110,7 +110,7 @@ class Scatter {
         const Reg own = fn_.padded(run, is_own(index), 0);
         const Reg end = listed.get();
         const auto append = [&](const Reg& array, const Reg& vector) {
-          store(gep(array, vector.type.kind, end), compress_lanes(vector, own));
+          store_compressed(gep(array, vector.type.kind, end), vector, own);
         };
         append(indices, index);
         append(values, value);
