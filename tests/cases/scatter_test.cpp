@@ -7,14 +7,14 @@ namespace {
 class Scatter : public OnPath {};
 ANDON_ON_PATHS(Scatter, all_paths());
 
-Value integers(Trial& trial, const std::vector<std::int64_t>& values, const Dims& shape) {
+Value positions_in(Trial& trial, const std::vector<std::int64_t>& values, const Dims& shape) {
   return trial.given(Tensor::from_integers(values, shape));
 }
 
 TEST_P(Scatter, TheLastOfEqualIndicesWinsAndSumsTakeThemAll) {
   Trial trial(path());
   const Value x = trial.given(Tensor::from({1, 2, 3, 4, 5}, {5}));
-  const Value at = integers(trial, {3, 0, 3, -1}, {4});
+  const Value at = positions_in(trial, {3, 0, 3, -1}, {4});
   const Value values = trial.given(Tensor::from({10, 20, 30, 40}, {4}));
   trial.expect(scatter(x, at, values, 0), {20, 2, 3, 30, 40});
   trial.expect(scatter_add(x, at, values, 0), {21, 2, 3, 44, 45});
@@ -69,7 +69,7 @@ TEST_P(Scatter, AnIndexOutOfRangeIsAnErrorInEveryGuardMode) {
 TEST_P(Scatter, ANanThatIsOverwrittenIsNoFault) {
   Trial trial(path());
   const Value x = trial.given(Tensor::from({1, kNan, 3}, {3}));
-  trial.expect(scatter(x, integers(trial, {1}, {1}), 0, 0), {1, 0, 3});
+  trial.expect(scatter(x, positions_in(trial, {1}, {1}), 0, 0), {1, 0, 3});
   trial.run();
 }
 
@@ -78,7 +78,8 @@ TEST_P(Scatter, ASliceIsReplacedFromASizeOrFromATensor) {
   const Value x = trial.given(tabulate(f32, {2, 4}, [](std::int64_t i) { return i; }));
   const Value values = trial.given(Tensor::from({10, 11, 12, 13}, {2, 2}));
   trial.expect(update_slice(x, values, 1, 1), {0, 10, 11, 3, 4, 12, 13, 7});
-  trial.expect(update_slice(x, values, -1, integers(trial, {2}, {})), {0, 1, 10, 11, 4, 5, 12, 13});
+  trial.expect(update_slice(x, values, -1, positions_in(trial, {2}, {})),
+               {0, 1, 10, 11, 4, 5, 12, 13});
   const Value longer = trial.input({3, "n", 5});
   const Value part = trial.input({3, "m", 5});
   trial.check(softmax(update_slice(longer, part * 2, 1, Size("n - m"))));

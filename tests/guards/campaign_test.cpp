@@ -20,7 +20,12 @@ void run_campaign(Options options, std::uint64_t short_run) {
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + made.graph.to_text());
     options.guard = GuardMode::on;
     const Executable executable = compile(made.graph, options);
+    TensorMap state;
+    for (const Port& port : executable.updates())
+      state[port.name] = copy_of(made.faulty.at(port.name));
     std::optional<GuardReport> found = stop_report(executable, made.faulty);
+    for (const auto& [name, before] : state)
+      EXPECT_TRUE(same_bits(made.faulty.at(name), before)) << name;
     if (made.fills_row && found && !found->origin.index.empty()) found->origin.index.back() = 0;
     EXPECT_TRUE(names(found, made.planted));
 

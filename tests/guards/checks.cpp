@@ -15,6 +15,12 @@ Options on_reference(Options options) {
 
 }  // namespace
 
+Tensor copy_of(const Tensor& tensor) {
+  Tensor copy = Tensor::empty(tensor.dtype(), tensor.shape());
+  copy.copy_from(tensor);
+  return copy;
+}
+
 void poke(const Tensor& tensor, const Dims& index, double value) {
   const std::int64_t offset = engine::reference::dot(index, tensor.strides());
   ir::store_number(static_cast<std::byte*>(tensor.data()) + offset * size_of(tensor.dtype()),
@@ -27,9 +33,9 @@ Tensor planted(Tensor tensor, const std::vector<std::pair<Dims, double>>& elemen
 }
 
 std::optional<GuardReport> stop_report(const Executable& executable, const TensorMap& inputs,
-                                       const TensorMap& outputs) {
+                                       const TensorMap& outputs, const SizeValues& sizes) {
   try {
-    executable(inputs, outputs);
+    executable(inputs, outputs, sizes);
   } catch (const GuardError& error) {
     return error.report();
   }

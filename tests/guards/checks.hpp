@@ -18,6 +18,7 @@ namespace andon::test {
 
 inline constexpr float kLowest = std::numeric_limits<float>::lowest();
 
+Tensor copy_of(const Tensor& tensor);
 /// Overwrites one element of a host tensor.
 void poke(const Tensor& tensor, const Dims& index, double value);
 /// `tensor`, with those elements overwritten.
@@ -25,7 +26,7 @@ Tensor planted(Tensor tensor, const std::vector<std::pair<Dims, double>>& elemen
 
 /// The report of the GuardError that the call throws, if it throws one.
 std::optional<GuardReport> stop_report(const Executable& executable, const TensorMap& inputs,
-                                       const TensorMap& outputs = {});
+                                       const TensorMap& outputs = {}, const SizeValues& sizes = {});
 
 struct Origin {
   FaultKind kind = FaultKind::nan;

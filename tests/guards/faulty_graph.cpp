@@ -50,8 +50,7 @@ class Builder {
   Value input(const Tensor& data) {
     last_ = cat("in", made_.healthy.size());
     made_.healthy[last_] = data;
-    made_.faulty[last_] = Tensor::empty(data.dtype(), data.shape());
-    made_.faulty[last_].copy_from(data);
+    made_.faulty[last_] = copy_of(data);
     return made_.graph.input(last_, data.dtype(), shape_of(data.shape()));
   }
 
@@ -79,7 +78,7 @@ class Builder {
   Value propagating() {
     const Dims shape = dims();
     const std::int64_t columns = shape.back();
-    switch (random_.integer(0, 13)) {
+    switch (random_.integer(0, 19)) {
       case 0: return x_ + random_input(shape);
       case 1: return x_ * random_input({columns}, 0.5, 1.5);
       case 2: return random_input(shape) - x_;
@@ -93,11 +92,75 @@ class Builder {
       case 10: return slice(x_, -1, {}, {}, -1);
       case 11: return cumsum(x_, random_.pick({-1, -2})) * 0.125;
       case 12: return x_ - mean(x_, random_.pick({-1, -2}), keepdims);
+      case 13: return sort(x_, random_.pick({-1, -2}), /*descending=*/columns % 2 == 0);
+      case 14: return placed_in(random_input(with_last(shape, columns + 3)));
+      case 15:
+      case 16: return one_row_layer();
+      case 17:
+      case 18: return through_state();
       default: {
         const auto rotated = [&](std::int64_t i) { return (i + 1) % columns; };
         return take(x_, input(tabulate(i64, {columns}, rotated)), -1);
       }
     }
+  }
+
+  /// `into`, whose rows are longer by three, with all of the value somewhere in it.
+  Value placed_in(const Value& into) {
+    const Dims shape = dims();
+    const std::int64_t start = random_.integer(0, 3);
+    const std::int64_t form = random_.integer(0, 3);
+    if (form == 0) return update_slice(into, x_, -1, start);
+    if (form == 1) {
+      return update_slice(into, x_, -1, input(Tensor::from_integers({start}, {})));
+    }
+    const Value indices = input(tabulate(
+        i64, shape, [&](std::int64_t i) { return -1 - (form == 2 ? i % shape.back() : i % 2); }));
+    return form == 2 ? scatter(into, indices, x_, -1) : scatter_add(into, indices, x_ * 0.25, -1);
+  }
+
+  /// Writes the value to an updated input, and gives what is read back from that.
+  Value through_state() {
+    const Dims shape = dims();
+    const std::int64_t columns = shape.back();
+    const std::int64_t form = random_.integer(0, 4);
+    if (form == 0) {
+      const Value average = random_input(shape);
+      const Value next = (average + x_) * 0.5;
+      made_.graph.update(average, next);
+      return next;
+    }
+    const Dims longer = with_last(shape, columns + 3);
+    if (form == 1) {
+      // A cache, whose unused part holds NaNs.
+      const Value cache = input(tabulate(
+          dtype_, longer, [&](std::int64_t i) { return i % longer.back() == 0 ? 0.25 : kNan; }));
+      const Value next = update_slice(cache, x_, -1, 1);
+      made_.graph.update(cache, next);
+      return slice(next, -1, 0, columns + 1);
+    }
+    const Value state = random_input(longer);
+    const Value next = placed_in(state);
+    made_.graph.update(state, next);
+    // A read of the old value makes the write wait. The new value need not be read at all.
+    if (form == 2) return next + state;
+    return form == 3 ? next : x_;
+  }
+
+  /// The value as one row, through a norm, products, and a gate or a rotation.
+  Value one_row_layer() {
+    Value row = reshape(x_, {1, -1});
+    if (row.size(1).value() < 16) row = concat({row, random_input({1, 16})}, 1);
+    const std::int64_t depth = row.size(1).value();
+    if (random_.chance(0.6)) row = rms_norm(row, random_input({depth}, 0.5, 1));
+    const auto linear = [&] {
+      return reshape(matmul(row, transpose(random_input({24, depth}, -0.1, 0.1))), {3, 8});
+    };
+    const Value first = linear();
+    if (random_.chance(0.5)) return silu(first) * linear();
+    const Value turned = concat({-slice(first, 1, 4), slice(first, 1, 0, 4)}, 1);
+    const Value cosines = random_input({8});
+    return first * cosines + turned * random_input({8});
   }
 
   /// An op of the same shape that hands every NaN on, and may turn an infinity finite.
@@ -279,6 +342,12 @@ class Builder {
     if ((choice == 3 || choice == 4) && is_nan) x_ = partly_tested();
     if (choice == 5) x_ = long_sum();
     if (choice >= 6 && choice <= 8 && is_nan) x_ = sampled_logits();
+    if (choice == 9 && is_nan) x_ = argsort(x_, -1, /*descending=*/false, 1);
+    if (choice == 10 || choice == 11) {
+      const Value state = random_input(with_last(dims(), dims().back() + 3));
+      made_.graph.update(state, placed_in(state));
+      x_ = tanh(random_input({2}));
+    }
     made_.graph.output("y", x_);
   }
 

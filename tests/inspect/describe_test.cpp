@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "andon/inspect.hpp"
 #include "tests/support/trial.hpp"
 
@@ -35,6 +37,34 @@ TEST(Describe, ABroadcastOperandAndASliceCountOnlyWhatIsRead) {
   const KernelInfo kernel = plan_of(graph).kernels.at(0);
   EXPECT_EQ(kernel.bytes, 2 * (640 + 64 + 640));
   EXPECT_EQ(kernel.operations, 640);
+}
+
+TEST(Describe, OneRowCountsEachMatrixOnceAndAnUpdateIsNamedAfterItsInput) {
+  Graph graph;
+  const Value x = graph.input("x", f32, {"seq", 32});
+  const Value cache = graph.input("cache", f32, {1000, 16});
+  graph.output("q", matmul(x, transpose(graph.input("a", f32, {64, 32}))));
+  const Value keys = matmul(x, transpose(graph.input("b", f32, {16, 32})));
+  graph.update(cache, update_slice(cache, keys, 0, Size("past")));
+  const PlanInfo plan = plan_of(graph, {.sizes = {{"seq", 1}, {"past", 5}}});
+  ASSERT_EQ(plan.kernels.size(), 1);
+  const KernelInfo& kernel = plan.kernels[0];
+  EXPECT_EQ(kernel.skeleton, "matvec");
+  EXPECT_EQ(kernel.operations, 2 * 32 * (64 + 16));
+  // The cache's row is read, saved, written, and kept as a hidden output.
+  EXPECT_EQ(kernel.bytes, 4 * (32 + 32 * (64 + 16) + 64 + 4 * 16));
+  EXPECT_EQ(std::ranges::count(kernel.writes, "cache (old elements): f32[1, 16]"), 1);
+  EXPECT_EQ(std::ranges::count(kernel.guards, "NaN or Inf in the update of 'cache'"), 1);
+}
+
+TEST(Describe, AScatterInPlaceMovesOnlyItsValues) {
+  Graph graph;
+  const Value counts = graph.input("counts", i32, {100'000});
+  graph.update(counts, scatter_add(counts, graph.input("at", i32, {10}), 1, 0));
+  std::int64_t bytes = 0;
+  for (const KernelInfo& kernel : plan_of(graph).kernels) bytes += kernel.bytes;
+  EXPECT_GE(bytes, 3 * 4 * 10);
+  EXPECT_LT(bytes, 1000);
 }
 
 TEST(Describe, CausalAttentionCountsOnlyTheKeysThatEachQuerySees) {

@@ -118,9 +118,9 @@ Dims Builder::odd_strides(const Dims& shape, bool repeats) {
   return strides;
 }
 
-Tensor Builder::restrided(const Tensor& data) {
+Tensor Builder::restrided(const Tensor& data, bool repeats) {
   if (data.size() == 0 || data.rank() == 0) return data;
-  const Dims strides = odd_strides(data.shape(), true);
+  const Dims strides = odd_strides(data.shape(), repeats);
   const Tensor copy = Fenced(data.dtype(), data.shape(), strides, Fence::after, false).tensor();
   const std::int64_t width = size_of(data.dtype());
   const auto* from = static_cast<const std::byte*>(data.data());
@@ -131,21 +131,31 @@ Tensor Builder::restrided(const Tensor& data) {
   return copy;
 }
 
-Value Builder::leaf(const Shape& shape, DType dtype, bool benign) {
+Tensor Builder::random_data(const Shape& shape, DType dtype, bool benign) {
   if (is_integer(dtype) && has_extreme_integers_ && !benign) {
     const double share = pick({0.0, 0.02, 0.3, 1.0});
-    return leaf(shape,
-                tensor_with_extremes(*this, dtype, dims(shape), [&](auto) { return share; }));
+    return tensor_with_extremes(*this, dtype, dims(shape), [&](auto) { return share; });
   }
   const double specials = has_specials_ && !benign ? pick({0.0, 0.002, 0.02, 0.3}) : 0;
   const double special = pick<double>({kNan, kInf, -kInf, -kInf, 0, -0.0, 100, -100});
   const double scale = pick({1.0, 1.0, 3.0});
-  return leaf(shape, tabulate(dtype, dims(shape), [&](std::int64_t) {
-                if (dtype == boolean) return chance(0.6) ? 1.0 : 0.0;
-                if (is_integer(dtype)) return std::round(real(-9, 9));
-                if (chance(specials)) return special;
-                return whole_numbers_ ? std::round(real(-3, 3)) : real(-scale, scale);
-              }));
+  return tabulate(dtype, dims(shape), [&](std::int64_t) {
+    if (dtype == boolean) return chance(0.6) ? 1.0 : 0.0;
+    if (is_integer(dtype)) return std::round(real(-9, 9));
+    if (chance(specials)) return special;
+    return whole_numbers_ ? std::round(real(-3, 3)) : real(-scale, scale);
+  });
+}
+
+Value Builder::leaf(const Shape& shape, DType dtype, bool benign) {
+  return leaf(shape, random_data(shape, dtype, benign));
+}
+
+Value Builder::state(const Shape& shape, DType dtype) {
+  const std::string name = cat("s", leaves_++);
+  const Tensor data = random_data(shape, dtype, false);
+  sample_.inputs[name] = has_strides_ && chance(0.6) ? restrided(data, false) : data;
+  return graph().input(name, dtype, shape);
 }
 
 Value Builder::leaf(const Shape& shape, const Tensor& data) {
@@ -153,7 +163,7 @@ Value Builder::leaf(const Shape& shape, const Tensor& data) {
   if (is_constant(shape) && leaves_ > 1 && chance(0.3)) {
     return data.size() <= 64 && chance(0.4) ? graph().constant(data) : graph().weight(name, data);
   }
-  sample_.inputs[name] = has_strides_ && chance(0.6) ? restrided(data) : data;
+  sample_.inputs[name] = has_strides_ && chance(0.6) ? restrided(data, true) : data;
   return graph().input(name, data.dtype(), shape);
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "andon/ops.hpp"
@@ -37,6 +38,8 @@ class Builder : public Random {
   /// values.
   Value leaf(const Shape& shape, DType dtype, bool benign = false);
   Value leaf(const Shape& shape, const Tensor& data);
+  /// A new input that may be updated: no two of its elements share memory.
+  Value state(const Shape& shape, DType dtype);
   Dims dims(const Shape& shape) const;
   /// One of the values so far, most often a recent one.
   Value earlier();
@@ -54,7 +57,8 @@ class Builder : public Random {
 
  private:
   Dims odd_strides(const Dims& shape, bool repeats);
-  Tensor restrided(const Tensor& data);
+  Tensor restrided(const Tensor& data, bool repeats);
+  Tensor random_data(const Shape& shape, DType dtype, bool benign);
   std::optional<Value> fitted(const Value& x, const Shape& shape);
 
   Sample sample_;
@@ -71,5 +75,15 @@ class Builder : public Random {
   bool whole_numbers_ = false;
   int leaves_ = 0;
 };
+
+/// Adds ops to one earlier value, and returns an undefined Value if it does not apply to that
+/// value.
+struct Step {
+  Value (*grow)(Builder&, const Value&);
+  int weight;
+};
+
+/// The steps that Repertoire::decoding adds.
+std::span<const Step> decoding_steps();
 
 }  // namespace andon::test

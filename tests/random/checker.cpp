@@ -18,6 +18,14 @@ void check_guards(const ir::Graph& graph, Bounds& bounds, const std::vector<Guar
       EXPECT_FALSE(reports.empty()) << "no guard tripped on " << output.name;
     }
   }
+  for (const ir::Update& update : graph.updates) {
+    const Bounds::Ranges& before = bounds.of(graph.inputs[update.input]);
+    const Bounds::Ranges& after = bounds.of(update.node);
+    for (std::size_t i = 0; i < after.size(); ++i) {
+      if (after[i].identity == before[i].identity || !surely_bad(after[i])) continue;
+      EXPECT_FALSE(reports.empty()) << "no guard tripped on update " << update.input;
+    }
+  }
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].kind == ir::NodeKind::guard) bounds.of(id);
   }
@@ -36,15 +44,17 @@ void check(const Sample& sample, const Path& path) {
   const TensorMap expected = reference_outputs(sample.graph, sample.inputs, options);
   // The reference device interprets the simplified graph. If it is wrong where the oracle is right,
   // the fault is the simplifier's.
-  const Outputs simplified = compile(sample.graph, {.device = "reference",
-                                                    .guard = GuardMode::off,
-                                                    .precision = options.precision,
-                                                    .sizes = options.sizes})(sample.inputs);
+  const Executable reference = compile(sample.graph, {.device = "reference",
+                                                      .guard = GuardMode::off,
+                                                      .precision = options.precision,
+                                                      .sizes = options.sizes});
+  const TensorMap simplified = run_fenced(reference, sample.inputs, expected);
   const Executable executable = compile(sample.graph, options);
   const TensorMap actual = run_fenced(executable, sample.inputs, expected, sample.placing);
-  for (const ir::Output& output : graph.outputs) {
+  for (const ir::Output& output : outputs_and_updates(graph)) {
     EXPECT_TRUE(bounds.hold(output.node, expected.at(output.name))) << "oracle " << output.name;
-    EXPECT_TRUE(bounds.hold(output.node, simplified[output.name])) << "simplified " << output.name;
+    EXPECT_TRUE(bounds.hold(output.node, simplified.at(output.name)))
+        << "simplified " << output.name;
     EXPECT_TRUE(bounds.hold(output.node, actual.at(output.name))) << output.name;
   }
   if (options.guard == GuardMode::on) check_guards(graph, bounds, executable.reports());

@@ -405,10 +405,6 @@ Value fresh(Builder& b, const Value& /*x*/) {
   return b.leaf(shape, b.any_type());
 }
 
-struct Step {
-  Value (*grow)(Builder&, const Value&);
-  int weight;
-};
 constexpr std::array<Step, 21> kSteps{
     {{unary, 8},   {binary, 16},     {test_of, 1},       {select, 3},         {convert, 3},
      {permute, 9}, {regroup, 11},    {cut, 7},           {repeat, 2},         {join, 5},
@@ -418,12 +414,17 @@ constexpr std::array<Step, 21> kSteps{
 
 }  // namespace
 
-Sample generate(std::uint64_t seed) {
+Sample generate(std::uint64_t seed, Repertoire repertoire) {
   Builder builder(seed);
   // Each graph leaves out some kinds of step, so that the others meet more often.
   std::vector<const Step*> urn;
   for (const Step& step : kSteps) {
     if (step.grow == binary || builder.chance(0.7)) urn.insert(urn.end(), step.weight, &step);
+  }
+  if (repertoire == Repertoire::decoding) {
+    for (const Step& step : decoding_steps()) {
+      if (builder.chance(0.8)) urn.insert(urn.end(), step.weight, &step);
+    }
   }
   std::int64_t wanted = builder.integer(3, 14);
   for (int attempt = 0; attempt < 60 && wanted > 0; ++attempt) {

@@ -18,7 +18,7 @@ struct Seeds {
 };
 
 /// By default each path has seeds of its own: the planner, which they share, then sees more graphs.
-Seeds seeds_for(const Path& path) {
+Seeds seeds_for(const Path& path, Repertoire repertoire) {
   if (const std::string given = environment("ANDON_RANDOM_SEEDS"); !given.empty()) {
     const std::size_t colon = given.find(':');
     return {std::stoull(given),
@@ -26,7 +26,8 @@ Seeds seeds_for(const Path& path) {
   }
   std::uint64_t first = 0;
   for (const char letter : path.name) first = (first * 31 + letter) % 1000;
-  const std::uint64_t count = path.is_vulkan() ? 15 : 90;
+  const std::uint64_t count =
+      (path.is_vulkan() ? 15 : 90) / (repertoire == Repertoire::basic ? 1 : 4);
   return {first * 1000, full_run() ? 2 * count : count};
 }
 
@@ -38,28 +39,34 @@ class RandomGraphs : public OnPath {
 };
 ANDON_ON_PATHS(RandomGraphs, all_paths());
 
-TEST_P(RandomGraphs, StayWithinTheirErrorBounds) {
-  const auto [first, count] = seeds_for(path());
+void check_seeds(const Path& path, Repertoire repertoire) {
+  const auto [first, count] = seeds_for(path, repertoire);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     const std::string name = "seed " + std::to_string(seed);
     if (!environment("ANDON_RANDOM_SEEDS").empty()) std::fprintf(stderr, "%s\n", name.c_str());
     Sample sample;
     try {
-      sample = generate(seed);
+      sample = generate(seed, repertoire);
     } catch (const Error& error) {
       ADD_FAILURE() << name << " can't be built: " << error.what();
       continue;
     }
     if (count == 1) std::fputs(to_text(sample).c_str(), stderr);
-    const std::string fault = find_fault(sample, path());
+    const std::string fault = find_fault(sample, path);
     if (fault.empty()) continue;
     if (environment("ANDON_RANDOM_REDUCE") == "0") {
       ADD_FAILURE() << name << ": " << fault;
       continue;
     }
-    sample = reduce(sample, path());
-    ADD_FAILURE() << name << ": " << find_fault(sample, path()) << "\n" << to_text(sample);
+    sample = reduce(sample, path);
+    ADD_FAILURE() << name << ": " << find_fault(sample, path) << "\n" << to_text(sample);
   }
+}
+
+TEST_P(RandomGraphs, StayWithinTheirErrorBounds) { check_seeds(path(), Repertoire::basic); }
+
+TEST_P(RandomGraphs, OfDecodersStayWithinTheirErrorBounds) {
+  check_seeds(path(), Repertoire::decoding);
 }
 
 TEST_P(RandomGraphs, NestedQuotientsOfSmallOffsetsAreRight) {

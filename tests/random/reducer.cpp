@@ -21,6 +21,9 @@ using Edit = std::function<void(Sample&, ir::Graph&)>;
 ir::Graph pruned(const ir::Graph& graph) {
   std::vector<bool> live(graph.nodes.size());
   for (const ir::Output& output : graph.outputs) live[output.node] = true;
+  for (const ir::Update& update : graph.updates) {
+    live[update.node] = live[graph.inputs[update.input]] = true;
+  }
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     if (!live[id]) continue;
     for (const NodeId operand : graph[id].operands) live[operand] = true;
@@ -42,6 +45,10 @@ ir::Graph pruned(const ir::Graph& graph) {
   }
   result.outputs = graph.outputs;
   for (ir::Output& output : result.outputs) output.node = moved[output.node];
+  for (const ir::Update& update : graph.updates) {
+    const auto input = std::ranges::find(result.inputs, moved[graph.inputs[update.input]]);
+    result.updates.push_back({static_cast<int>(input - result.inputs.begin()), moved[update.node]});
+  }
   return result;
 }
 
@@ -62,6 +69,7 @@ Sample edited(Sample sample, const Edit& edit) {
 
 void make_only_output(Sample& sample, ir::Graph& graph, NodeId id) {
   graph.outputs = {{"y", id}};
+  graph.updates.clear();
   sample.placing.output_strides.erase("y");
 }
 
@@ -76,6 +84,7 @@ void make_input(Sample& sample, ir::Graph& graph, NodeId id) {
 void bypass(ir::Graph& graph, NodeId id, NodeId operand) {
   for (ir::Node& node : graph.nodes) std::ranges::replace(node.operands, id, operand);
   for (ir::Output& output : graph.outputs) output.node = output.node == id ? operand : output.node;
+  for (ir::Update& update : graph.updates) update.node = update.node == id ? operand : update.node;
 }
 
 /// Each makes the sample strictly simpler. Those that remove the most come first.
@@ -86,8 +95,12 @@ std::vector<Edit> edits(const Sample& sample) {
     if (applies) list.push_back(edit);
   };
   for (std::ptrdiff_t i = 0; i < std::ssize(graph.outputs); ++i) {
-    offer(graph.outputs.size() > 1,
+    offer(graph.outputs.size() + graph.updates.size() > 1,
           [=](Sample&, ir::Graph& g) { g.outputs.erase(g.outputs.begin() + i); });
+  }
+  for (std::ptrdiff_t i = 0; i < std::ssize(graph.updates); ++i) {
+    offer(graph.outputs.size() + graph.updates.size() > 1,
+          [=](Sample&, ir::Graph& g) { g.updates.erase(g.updates.begin() + i); });
   }
   const Options& options = sample.options;
   offer(options.guard != GuardMode::off,

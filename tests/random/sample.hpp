@@ -20,8 +20,12 @@ struct Sample {
 /// Removes the sizes that the graph does not use, since `compile` refuses a value for those.
 void drop_unused_sizes(Sample& sample);
 
+/// What a graph is made of. Those for `decoding` also have updates, scatters, sorts, shifts, random
+/// numbers and products of one row.
+enum class Repertoire : std::uint8_t { basic, decoding };
+
 /// The same seed always gives the same sample.
-Sample generate(std::uint64_t seed);
+Sample generate(std::uint64_t seed, Repertoire repertoire = Repertoire::basic);
 
 /// Describes what is wrong with the results of the path, the oracle or the reference device, or
 /// with the guards' reports. Empty if nothing is.
