@@ -29,12 +29,14 @@ struct CallFrame {
   Dims signature;
   Dims next_signature;
   Selection kernels;
-  std::vector<Dims> output_shapes;  ///< Of the prepared graph's outputs, hidden ones included.
+  /// By the prepared graph's outputs. Of hidden ones with the same shape, only the first has it.
+  std::vector<Dims> output_shapes;
   std::vector<std::uint32_t> status;
 
   // The rest is for a graph with updates.
   std::optional<AliasCheck> aliases;
   std::vector<GrowingTensor> hidden;
+  bool hidden_are_sized = false;  ///< Whether they have the shapes in `output_shapes`.
   /// By input: the device's copy of an updated input that is on the host.
   std::vector<GrowingTensor> mirrors;
   /// The user's outputs while the call runs, and then the hidden ones.

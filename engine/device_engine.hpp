@@ -53,7 +53,7 @@ class DeviceEngine final : public Engine {
             const SizeValues& given);
   void rebind(CallFrame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs,
               const SizeValues& given);
-  void resize_hidden(CallFrame& frame, std::size_t output) const;
+  void resize_hidden(CallFrame& frame, std::size_t output, const Dims& shape) const;
 
   void execute(CallFrame& frame, const Tensors& tensors, runtime::Timings* timings);
   void execute_with_state(CallFrame& frame, const Tensors& tensors, runtime::Timings* timings);
@@ -72,6 +72,9 @@ class DeviceEngine final : public Engine {
   /// For the writes that wait until a call has passed, if the device's kernels have any to make.
   std::optional<ModuleCache> commits_;
   SizeBinder binder_;
+  std::vector<runtime::Reach> weight_spans_;
+  /// The positions of the hidden outputs, in groups that have one shape.
+  std::vector<std::vector<std::size_t>> hidden_by_shape_;
   /// Declared after the caches, whose modules the frames hold.
   runtime::IdlePool<CallFrame> frames_;
 };

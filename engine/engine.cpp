@@ -138,12 +138,21 @@ std::span<const Tensor> DeviceEngine::readable(std::span<const Tensor> inputs, C
 bool DeviceEngine::can_write(std::span<const Tensor> outputs, std::size_t i,
                              std::span<const Tensor> inputs) const {
   const Tensor& output = outputs[i];
-  const auto overlaps = [&](const Tensor& other) {
-    return other.defined() && runtime::overlap(output, other);
+  if (!output.defined() || needs_dense_copy(output)) return false;
+  const runtime::Reach bytes = runtime::byte_span(output);
+  const auto meets = [&](const runtime::Reach& other) {
+    return std::max(bytes.low, other.low) < std::min(bytes.high, other.high);
   };
-  return output.defined() && !needs_dense_copy(output) && std::ranges::none_of(inputs, overlaps) &&
-         std::ranges::none_of(modules_.weights(), overlaps) &&
-         std::ranges::none_of(outputs.first(i), overlaps);
+  const auto shares_allocation = [&](const Tensor& other) {
+    return other.defined() && TensorAccess::memory(other) == TensorAccess::memory(output);
+  };
+  for (std::size_t w = 0; w < weight_spans_.size(); ++w) {
+    if (meets(weight_spans_[w]) && shares_allocation(modules_.weights()[w])) return false;
+  }
+  const auto overlaps = [&](const Tensor& other) {
+    return shares_allocation(other) && meets(runtime::byte_span(other));
+  };
+  return std::ranges::none_of(inputs, overlaps) && std::ranges::none_of(outputs.first(i), overlaps);
 }
 
 void DeviceEngine::check_shapes(const CallFrame& frame, std::span<const Tensor> outputs) const {

@@ -84,8 +84,20 @@ DeviceEngine::DeviceEngine(Description description, int device, std::vector<Tens
       modules_(description_, codegen::prepare_graph(*description_.graph, description_.options),
                device, std::move(weights)),
       binder_(*description_.graph, modules_.weights(), description_.options.sizes) {
+  for (const Tensor& weight : modules_.weights())
+    weight_spans_.push_back(runtime::byte_span(weight));
+  const ir::Graph& prepared = modules_.prepared();
+  const auto shape_of = [&](std::size_t output) -> const Shape& {
+    return prepared[prepared.outputs[output].node].shape;
+  };
+  for (std::size_t i = description_.outputs.size(); i < prepared.outputs.size(); ++i) {
+    auto alike = std::ranges::find_if(
+        hidden_by_shape_, [&](const auto& known) { return shape_of(known[0]) == shape_of(i); });
+    if (alike == hidden_by_shape_.end()) alike = hidden_by_shape_.emplace(alike);
+    alike->push_back(i);
+  }
   if (!has_state() || !has_kernels()) return;
-  ir::Graph writes = codegen::write_back_graph(modules_.prepared(), codegen::WriteBack::commit);
+  ir::Graph writes = codegen::write_back_graph(prepared, codegen::WriteBack::commit);
   if (!writes.writes.empty())
     commits_.emplace(description_, std::move(writes), device, std::vector<Tensor>());
 }
@@ -125,13 +137,14 @@ void DeviceEngine::rebind(CallFrame& frame, std::span<const Tensor> inputs,
     update_shape(description_.outputs[i].shape, kernels.sizes, frame.output_shapes[i]);
   }
   if (!has_state()) return;
-  for (std::size_t i = outputs.size(); i < prepared.outputs.size(); ++i) {
-    const Shape& shape = prepared[prepared.outputs[i].node].shape;
-    if (update_shape(shape, kernels.sizes, frame.output_shapes[i]) || i >= frame.outputs.size() ||
-        !frame.outputs[i].defined()) {
-      resize_hidden(frame, i);
-    }
+  const bool were_sized = std::exchange(frame.hidden_are_sized, false);
+  for (const std::vector<std::size_t>& alike : hidden_by_shape_) {
+    Dims& shape = frame.output_shapes[alike[0]];
+    const ir::Node& node = prepared[prepared.outputs[alike[0]].node];
+    if (!update_shape(node.shape, kernels.sizes, shape) && were_sized) continue;
+    for (const std::size_t output : alike) resize_hidden(frame, output, shape);
   }
+  frame.hidden_are_sized = true;
   if (!commits_) return;
   // The commit's inputs are the call's, in the same layouts, and then the hidden outputs.
   frame.commit.sizes = kernels.sizes;
@@ -142,16 +155,15 @@ void DeviceEngine::rebind(CallFrame& frame, std::span<const Tensor> inputs,
   commits_->select(frame.commit);
 }
 
-/// Gives a hidden output the shape that the frame has for it. If that fails, it is left undefined.
-void DeviceEngine::resize_hidden(CallFrame& frame, std::size_t output) const {
+void DeviceEngine::resize_hidden(CallFrame& frame, std::size_t output, const Dims& shape) const {
   const ir::Graph& prepared = modules_.prepared();
   frame.outputs.resize(prepared.outputs.size());
   frame.hidden.resize(prepared.outputs.size());
   frame.commit_inputs.resize(commits_ ? commits_->prepared().inputs.size() : 0);
   const Tensor none;
-  frame.outputs[output] = none;
+  frame.outputs[output] = none;  // So that memory which is too small is freed first.
   const DType dtype = prepared[prepared.outputs[output].node].dtype;
-  const Tensor& tensor = frame.hidden[output].resized(dtype, frame.output_shapes[output], device_);
+  const Tensor& tensor = frame.hidden[output].resized(dtype, shape, device_);
   if (commits_) {
     frame.commit_inputs[prepared.inputs.size() + output - description_.outputs.size()] = tensor;
   }
@@ -214,10 +226,9 @@ void DeviceEngine::prepare(const SizeRanges& ranges) {
   const FrameLease lease(frames_);
   CallFrame& frame = *lease;
   frame.signature.clear();
-  frame.output_shapes.resize(prepared.outputs.size());
+  frame.hidden_are_sized = false;
   for (std::size_t i = description_.outputs.size(); i < prepared.outputs.size(); ++i) {
-    frame.output_shapes[i] = output_shapes[i];
-    resize_hidden(frame, i);
+    resize_hidden(frame, i, output_shapes[i]);
   }
 }
 

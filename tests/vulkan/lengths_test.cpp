@@ -19,14 +19,15 @@ TEST_P(Lengths, AfterPrepareATokenIsOneSubmitAndNothingElse) {
   Tensor y = Tensor::empty(f32, {1, Decoder::kWidth});
   model.prepare({{"seq", {1, 1}}, {"past", {0, 1099}}});
 
-  const auto before = activity();
+  const int index = device();
+  const auto before = runtime::vulkan::activity(index);
   const std::int64_t compiled = statistics().kernels_compiled;
   std::int64_t calls = 0;
   for (std::int64_t past = 0; past < 1100; past += full_run() ? 1 : 13, ++calls) {
     model.run(inputs, {&y, 1}, {{"past", past}});
   }
   model.run(inputs, {&y, 1}, {{"past", 1099}});
-  const auto after = activity();
+  const auto after = runtime::vulkan::activity(index);
   EXPECT_EQ(after.submits, before.submits + calls + 1);
   EXPECT_EQ(after.allocations, before.allocations);
   EXPECT_EQ(after.recordings, before.recordings);
@@ -43,12 +44,13 @@ TEST_P(Lengths, AGridThatChangesIsRecordedOnceMore) {
   const Executable executable = compile(increment_graph(), path().options());
   EXPECT_TRUE(increments(executable, 4000));
   EXPECT_TRUE(increments(executable, 1000));
-  const auto before = activity();
+  const int index = device();
+  const auto before = runtime::vulkan::activity(index);
   for (const std::int64_t size : {1500, 4096, 4000, 2049, 1001, 3333}) {
     EXPECT_TRUE(increments(executable, size)) << size;
   }
-  EXPECT_EQ(activity().recordings, before.recordings);
-  EXPECT_EQ(activity().allocations, before.allocations);
+  EXPECT_EQ(runtime::vulkan::activity(index).recordings, before.recordings);
+  EXPECT_EQ(runtime::vulkan::activity(index).allocations, before.allocations);
 }
 
 }  // namespace
