@@ -13,6 +13,7 @@ __all__ = [
     "all",
     "any",
     "argmax",
+    "argsort",
     "attention",
     "bitwise_and",
     "bitwise_or",
@@ -49,9 +50,11 @@ __all__ = [
     "lt",
     "matmul",
     "max",
+    "max_or_lowest",
     "maximum",
     "mean",
     "min",
+    "min_or_highest",
     "minimum",
     "mod",
     "mul",
@@ -60,25 +63,34 @@ __all__ = [
     "neg",
     "normalize",
     "pow",
+    "random_normal",
+    "random_uniform",
     "relu",
     "reshape",
     "rms_norm",
     "round",
     "rsqrt",
+    "scatter",
+    "scatter_add",
+    "shift_left",
+    "shift_right",
     "sigmoid",
     "silu",
     "sin",
     "slice",
     "softmax",
     "softplus",
+    "sort",
     "sqrt",
     "sub",
     "sum",
     "take",
     "take_along_axis",
     "tanh",
+    "top_k",
     "transpose",
     "trunc",
+    "update_slice",
     "where",
 ]
 
@@ -171,6 +183,18 @@ def bitwise_or(a: Operand, b: Operand, /) -> Value:
 def bitwise_xor(a: Operand, b: Operand, /) -> Value:
     """a ^ b. Takes only integers."""
     return apply_op("bitwise_xor", a, b)
+
+
+def shift_left(a: Operand, b: Operand, /) -> Value:
+    """a << b. A count that is negative or too large gives 0. Takes only integers."""
+    return apply_op("shift_left", a, b)
+
+
+def shift_right(a: Operand, b: Operand, /) -> Value:
+    """a >> b, keeping the sign. A count that is negative or too large leaves only that. Takes only
+    integers.
+    """
+    return apply_op("shift_right", a, b)
 
 
 def exp(x: Value, /) -> Value:
@@ -288,6 +312,15 @@ def argmax(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
     return apply_op("argmax", x, axis=axis, keepdims=keepdims)
 
 
+def argsort(
+    x: Value, axis: int = -1, descending: bool = False, count: Dimension | None = None
+) -> Value:
+    """The indices, as i64, that sort `x` along `axis`. Equal elements keep their order, and NaN is
+    the largest. `count` keeps the first few without sorting the rest.
+    """
+    return apply_op("argsort", x, axis=axis, descending=descending, count=count)
+
+
 def attention(
     q: Value,
     k: Value,
@@ -395,6 +428,11 @@ def max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     return apply_op("max", x, axis=axis, keepdims=keepdims)
 
 
+def max_or_lowest(x: Value, axis: Axes = None) -> Value:
+    """As `max` with `keepdims`, but an empty axis gives -Inf or the lowest integer."""
+    return apply_op("max_or_lowest", x, axis=axis)
+
+
 def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The mean over `axis`. Takes only floats."""
     return apply_op("mean", x, axis=axis, keepdims=keepdims)
@@ -403,6 +441,11 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 def min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The smallest element over `axis`. An empty axis is an error."""
     return apply_op("min", x, axis=axis, keepdims=keepdims)
+
+
+def min_or_highest(x: Value, axis: Axes = None) -> Value:
+    """As `min` with `keepdims`, but an empty axis gives +Inf or the highest integer."""
+    return apply_op("min_or_highest", x, axis=axis)
 
 
 def narrow(x: Value, axis: int, start: Dimension, size: Dimension, step: int = 1) -> Value:
@@ -415,6 +458,20 @@ def narrow(x: Value, axis: int, start: Dimension, size: Dimension, step: int = 1
 def normalize(a: Operand, b: Operand, /) -> Value:
     """a / b, as the last step of a softmax."""
     return apply_op("normalize", a, b)
+
+
+def random_normal(seed: Value, shape: Sequence[Dimension]) -> Value:
+    """f32 with mean 0 and variance 1, from a seed as for `random_uniform`. Devices agree to
+    rounding.
+    """
+    return apply_op("random_normal", seed, shape=shape)
+
+
+def random_uniform(seed: Value, shape: Sequence[Dimension]) -> Value:
+    """f32 in [0, 1), from an i64 `seed` of rank 0. The same seed gives the same bits on every
+    device, so each draw needs a seed of its own. It is not for secrets.
+    """
+    return apply_op("random_uniform", seed, shape=shape)
 
 
 def relu(x: Value, /) -> Value:
@@ -432,6 +489,20 @@ def rms_norm(x: Value, weight: Operand = 1, eps: float = 1e-5) -> Value:
     last one if `weight` is a number.
     """
     return apply_op("rms_norm", x, weight, eps=eps)
+
+
+def scatter(x: Value, indices: Value, values: Operand, axis: int, *, wrap: bool = True) -> Value:
+    """`x`, with `values` at `indices` along `axis`, as NumPy's `put_along_axis`. Of equal indices
+    the last wins. `wrap` is as for `take`.
+    """
+    return apply_op("scatter", x, indices, values, axis=axis, wrap=wrap)
+
+
+def scatter_add(
+    x: Value, indices: Value, values: Operand, axis: int, *, wrap: bool = True
+) -> Value:
+    """As `scatter`, but adds the values, in their order. So every run gives the same bits."""
+    return apply_op("scatter_add", x, indices, values, axis=axis, wrap=wrap)
 
 
 def sigmoid(x: Value, /) -> Value:
@@ -467,6 +538,11 @@ def softplus(x: Value, /) -> Value:
     return apply_op("softplus", x)
 
 
+def sort(x: Value, axis: int = -1, descending: bool = False) -> Value:
+    """The elements in the order of `argsort`."""
+    return apply_op("sort", x, axis=axis, descending=descending)
+
+
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The sum over `axis`. The sum of bools is i64."""
     return apply_op("sum", x, axis=axis, keepdims=keepdims)
@@ -479,11 +555,26 @@ def take(x: Value, indices: Value, axis: int | None = None, *, wrap: bool = True
     return apply_op("take", x, indices, axis=axis, wrap=wrap)
 
 
-def take_along_axis(x: Value, indices: Value, axis: int, *, wrap: bool = True) -> Value:
-    """As NumPy's, with `wrap` as for `take`. In text and in C, `axis` defaults to -1."""
+def take_along_axis(x: Value, indices: Value, axis: int = -1, *, wrap: bool = True) -> Value:
+    """As NumPy's, with `wrap` as for `take`."""
     return apply_op("take_along_axis", x, indices, axis=axis, wrap=wrap)
+
+
+def top_k(x: Value, k: Dimension, axis: int = -1) -> Value:
+    """The `k` largest elements along `axis`, largest first. Their indices are `argsort` with
+    `descending` and a `count` of `k`, and asking for both sorts once.
+    """
+    return apply_op("top_k", x, k=k, axis=axis)
 
 
 def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
     """Permutes the axes. With no `axes`, swaps the last two."""
     return apply_op("transpose", x, axes=axes)
+
+
+def update_slice(x: Value, values: Value, axis: int, start: Dimension | Value) -> Value:
+    """`x`, with `values` in place of its elements from `start` on along `axis`. `start` is a size,
+    or an integer tensor of rank 0, which C passes as a third operand. A write past the end is an
+    error.
+    """
+    return apply_op("update_slice", x, values, axis=axis, start=start)
