@@ -157,12 +157,12 @@ void add_attention(std::vector<Scenario>& all) {
                  lengths});
   all.push_back({"DecodingWithSplitKeys",
                  [](Trial& t) {
-                   // The mask hides some parts' keys from all of the queries.
-                   const AttentionOptions causal{.causal = true, .offset = Size("p")};
+                   // With fewer keys, the mask leaves some parts empty.
+                   const AttentionOptions causal{.causal = true, .offset = Size("k") - 1003};
                    t.check(attention(t.input({1, 7, 40}), t.input({1, "k", 40}),
                                      t.input({1, "k", 75}), causal));
                  },
-                 runs({"k", "p"}, {{1301, 1294}, {1301, 9}}),
+                 runs({"k"}, {{1901}, {1012}}),
                  {"streaming the keys, split"}});
   // Prefetching the next task's Q loads an index, and the last task has no next one. Eight indices
   // fill a cache line, so an unreadable page follows them directly.
@@ -218,10 +218,10 @@ void add_scatters_and_sorts(std::vector<Scenario>& all) {
                  {"whole rows", "split by samples"}});
   all.push_back({"SelectionsOfTheFirstFew",
                  [](Trial& t) {
-                   t.check(top_k(t.input({2, "n"}), "k"));
-                   t.check(argsort(t.input({"n"}, i64, -1e15, 1e15), 0, false, "k"));
+                   t.check(top_k(t.input({2, "n"}), 3));
+                   t.check(argsort(t.input({"n"}, i64, -1e15, 1e15), 0, false, 90));
                  },
-                 runs({"n", "k"}, {{77, 1}, {5003, 100}}),
+                 runs({"n"}, {{97}, {5003}}),
                  {"selecting"}});
 }
 

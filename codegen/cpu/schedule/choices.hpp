@@ -178,12 +178,13 @@ struct MatvecChoices {
 /// all of their sources in order, so no two tasks write one target.
 struct ScatterChoices {
   /// The sources are evaluated in blocks of this many, before any of them is applied.
-  static constexpr std::int64_t kBlock = 256;
+  static constexpr std::int64_t kBlock = 64;
   int row_axis = -1;  ///< -1 when there is no outer axis.
   /// The vectors lie along `row_axis`. Otherwise they lie along the sources, and the targets.
   bool across_rows = false;
   /// The index doesn't vary along `row_axis`, so a source updates whole vectors.
   bool whole_vectors = false;
+  ir::Dim prefetches_targets{};  ///< 1 when a task's targets outgrow L2, else 0.
 };
 
 enum class SortMethod : std::uint8_t {

@@ -81,7 +81,7 @@ double ScatterScheduler::cost(const ScatterCandidate& candidate) const {
 
 Schedule ScatterScheduler::realize(const ScatterCandidate& candidate) const {
   const auto [row_axis, across_rows, rows, parts] = candidate;
-  const ScatterChoices scatter{row_axis, across_rows, updates_whole_vectors(row_axis, across_rows)};
+  ScatterChoices scatter{row_axis, across_rows, updates_whole_vectors(row_axis, across_rows)};
   ScheduleBuilder builder(sized_, threads(row_axis, across_rows));
   builder.partition_batch(axes_.source, row_axis);
   if (row_axis >= 0) {
@@ -89,6 +89,10 @@ Schedule ScatterScheduler::realize(const ScatterCandidate& candidate) const {
                       across_rows ? kLineWords : 1);
   }
   builder.share(parts);
+  const double target_bytes = 4.0 * static_cast<double>(across_rows ? rows : 1) *
+                              static_cast<double>(ceil_div(sized_.extent(axes_.target), parts));
+  const bool outgrows_l2 = target_bytes > static_cast<double>(sized_.target.l2_bytes) / 2;
+  scatter.prefetches_targets = builder.argument(outgrows_l2 ? 1 : 0, 1);
   builder.choices.code.body = scatter;
 
   std::string method = scatter.whole_vectors ? "a vector at a time" : "an element at a time";

@@ -16,6 +16,18 @@ constexpr std::int64_t kDigits = 1 << kDigitBits;
 
 }  // namespace
 
+void for_batches(IrBuilder& b, const Reg& begin, const Reg& end,
+                 const std::function<void(const Regs& numbers)>& body) {
+  constexpr int kBatch = 4;
+  const Reg stop = end - (end - begin) % kBatch;
+  b.loop(begin, stop, kBatch, [&](const Reg& first) {
+    Regs numbers;
+    for (int i = 0; i < kBatch; ++i) numbers.push_back(first + i);
+    body(numbers);
+  });
+  b.loop(stop, end, 1, [&](const Reg& number) { body({number}); });
+}
+
 EntryList::EntryList(Kind key_kind, Kind position_kind, const Reg& memory, const Reg& capacity,
                      const Reg& first)
     : b_(*memory.builder),
@@ -56,9 +68,11 @@ void EntryList::sort_by_counting() const {
     const Reg own = from.key(first, lanes);
     const Variable place(b_, b_.as(0, b_.vector(Kind::i32)));
     const auto count_where = [&](const Reg& begin, const Reg& end, const auto& goes_before) {
-      b_.loop(begin, end, 1, [&](const Reg& other) {
-        const Reg minus_one = sign_extend(goes_before(from.key(other), other), Kind::i32);
-        place.set(place.get() - minus_one);
+      for_batches(b_, begin, end, [&](const Regs& others) {
+        for (const Reg& other : others) {
+          const Reg before = place.get();
+          place.set(select(goes_before(from.key(other), other), before + 1, before));
+        }
       });
     };
     const Reg end = min(first + lanes, count);
@@ -114,7 +128,14 @@ void EntryList::sort_by_radix() const {
     b_.loop(0, kDigits, lanes, [&](const Reg& digit) {
       store(gep(counters, counter.kind, digit), b_.as(0, b_.vector(counter.kind)));
     });
-    b_.loop(0, count, 1, [&](const Reg& entry) { take_next(from.key(entry)); });
+    const auto keys_of = [&](const Regs& batch) {
+      Regs keys;
+      for (const Reg& entry : batch) keys.push_back(from.key(entry));
+      return keys;
+    };
+    for_batches(b_, 0, count, [&](const Regs& batch) {
+      for (const Reg& key : keys_of(batch)) take_next(key);
+    });
     // When every key has the same digit, the pass would move nothing.
     const Reg like_first = convert(load(counter_of(from.key(0)), counter), Kind::i64);
     b_.if_then(like_first < count, [&] {
@@ -125,10 +146,13 @@ void EntryList::sort_by_radix() const {
         total.set(start + load(address, counter));
         store(address, start);
       });
-      b_.loop(0, count, 1, [&](const Reg& entry) {
-        const Reg key = from.key(entry);
-        const Reg position = from.position(entry);
-        to.set(take_next(key), key, position);
+      for_batches(b_, 0, count, [&](const Regs& batch) {
+        const Regs keys = keys_of(batch);
+        Regs positions;
+        for (const Reg& entry : batch) positions.push_back(from.position(entry));
+        Regs places;
+        for (const Reg& key : keys) places.push_back(take_next(key));
+        for (std::size_t i = 0; i < batch.size(); ++i) to.set(places[i], keys[i], positions[i]);
       });
       in_second_.set(!in_second_.get());
     });

@@ -5,6 +5,12 @@
 
 namespace andon::codegen::cpu {
 
+/// Emits a loop over the numbers from `begin` up to `end`, a few at a time and then one at a time.
+/// Where a loop stores to computed addresses, its body can then do all of its loads first. A
+/// processor that doesn't speculate past such a store would otherwise wait at each.
+void for_batches(IrBuilder& b, const Reg& begin, const Reg& end,
+                 const std::function<void(const Regs& numbers)>& body);
+
 /// An array of signed keys, and one of their positions. Whole vectors may be read and written past
 /// the entries that are in use.
 struct Entries {

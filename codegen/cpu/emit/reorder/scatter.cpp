@@ -1,6 +1,7 @@
 // The scatter skeleton. A task gives its own targets their initial values, and then applies the
 // sources that name one of them, in order.
-#include "codegen/cpu/emit/expr_emitter.hpp"
+#include "codegen/cpu/emit/blocks.hpp"
+#include "codegen/cpu/emit/reorder/entries.hpp"
 #include "codegen/cpu/emit/skeletons.hpp"
 
 namespace andon::codegen::cpu {
@@ -44,24 +45,40 @@ class Scatter {
             [&](const Reg& position) { body(with_coordinate(origin_, range.axis, position)); });
   }
 
+  /// Prefetches further along each of a hook's contiguous accesses, since hardware prefetchers stop
+  /// at the end of each page.
+  void prefetch_ahead(const ir::Hook& hook, ExprEmitter& emitter, const VectorRun& run) {
+    constexpr std::int64_t kBytesAhead = 4096;
+    for (const ir::ExprId id : ir::needed(fn_.kernel.expr, hook)) {
+      if (is_access(fn_.kernel.expr[id]) &&
+          fn_.lane_strides(run.axis, run.aligned).of_access(id) == 1) {
+        prefetch_run(fn_, id, gep(emitter.address(id), Kind::i8, kBytesAhead), run);
+      }
+    }
+  }
+
   void initialize(const Regs& place, const Range& along) {
     if (body_.initial.value == ir::kNoExpr) return;
     fn_.for_runs(along, fn_.unroll(body_.initial, along.axis), [&](const VectorRun& run) {
       ExprEmitter emitter(fn_, place, run);
       emitter.bind_result(ir::ScatterBody::kResult, emitter.run(body_.initial));
       emitter.run(body_.store);
+      prefetch_ahead(body_.initial, emitter, run);
+      prefetch_ahead(body_.store, emitter, run);
     });
   }
 
-  /// Replaces the targets at `place` with `values`, or adds those to them.
-  void update(const Regs& place, const VectorRun& run, Unrolled values) {
+  /// Replaces the targets at `place` with `values`, or adds those to them, through `store`.
+  /// Gives their new values.
+  Unrolled update(const ir::Hook& store, const Regs& place, const VectorRun& run, Unrolled values) {
     ExprEmitter emitter(fn_, place, run);
     if (body_.current.value != ir::kNoExpr) {
       const Unrolled current = emitter.run(body_.current);
       for (int i = 0; i < run.copies; ++i) values[i] = current[i] + values[i];
     }
     emitter.bind_result(ir::ScatterBody::kResult, values);
-    emitter.run(body_.store);
+    emitter.run(store);
+    return values;
   }
 
   /// Whether `index` names one of this task's targets, which -1 never does.
@@ -84,7 +101,7 @@ class Scatter {
     b_.if_then(is_own(index), [&] {
       const Regs target = with_coordinate(place, axes_.target, convert(index, Kind::i64));
       fn_.for_runs(rows_, fn_.unroll(body_.value, rows_.axis), [&](const VectorRun& run) {
-        update(target, run, ExprEmitter(fn_, place, run).run(body_.value));
+        update(body_.store, target, run, ExprEmitter(fn_, place, run).run(body_.value));
       });
     });
   }
@@ -107,6 +124,8 @@ class Scatter {
         ExprEmitter emitter(fn_, place, run);
         const Reg index = emitter.run(body_.index)[0];
         const Reg value = convert(emitter.run(body_.value)[0], listed_kind);
+        prefetch_ahead(body_.index, emitter, run);
+        prefetch_ahead(body_.value, emitter, run);
         const Reg own = fn_.padded(run, is_own(index), 0);
         const Reg end = listed.get();
         const auto append = [&](const Reg& array, const Reg& vector) {
@@ -120,14 +139,54 @@ class Scatter {
         }
         listed.set(end + count_lanes(own));
       });
-      b_.loop(0, listed.get(), 1, [&](const Reg& entry) {
-        const auto take = [&](const Reg& array, Kind kind, Kind as) {
-          return convert(load(gep(array, kind, entry), {kind}), as);
+      apply_listed(listed.get(), values, listed_kind, [&](const Reg& entry) {
+        const auto take = [&](const Reg& array, Kind kind) {
+          return convert(load(gep(array, kind, entry), {kind}), Kind::i64);
         };
-        Regs target = with_coordinate(place, axes_.target, take(indices, index_kind, Kind::i64));
-        if (choices_.across_rows) target[rows_.axis] = start + take(rows, Kind::i32, Kind::i64);
-        update(target, {}, {take(values, listed_kind, value_kind)});
+        Regs target = with_coordinate(place, axes_.target, take(indices, index_kind));
+        if (choices_.across_rows) target[rows_.axis] = start + take(rows, Kind::i32);
+        return target;
       });
+    });
+  }
+
+  /// Applies `count` listed `values`, each to the coordinates that `target_of` gives for it.
+  void apply_listed(const Reg& count, const Reg& values, Kind listed_kind,
+                    const std::function<Regs(const Reg& entry)>& target_of) {
+    const ir::Expr& expr = fn_.kernel.expr;
+    const Kind value_kind = kind_of(expr[body_.value.value].type, fn_.code.wide_offsets);
+    // A guard of the new value alone is cheaper on vectors, so those values go back into the list.
+    ir::Hook stores;
+    std::vector<ir::ExprId> guards;
+    for (const ir::ExprId id : body_.store.effects) {
+      const bool waits = expr[id].form == ir::Form::guard && value_kind == Kind::f32 &&
+                         expr[expr[id].value()].form == ir::Form::result &&
+                         expr[id].predicate() == ir::kNoExpr;
+      (waits ? guards : stores.effects).push_back(id);
+    }
+    b_.if_then(fn_.dim(choices_.prefetches_targets) > 0, [&] {
+      b_.loop(0, count, 1, [&](const Reg& entry) {
+        ExprEmitter emitter(fn_, target_of(entry));
+        for (const ir::ExprId id : stores.effects) {
+          if (is_access(expr[id])) prefetch(emitter.address(id));
+        }
+      });
+    });
+    for_batches(b_, 0, count, [&](const Regs& batch) {
+      std::vector<Regs> targets;
+      for (const Reg& entry : batch) targets.push_back(target_of(entry));
+      for (std::size_t i = 0; i < batch.size(); ++i) {
+        const Reg listed = gep(values, listed_kind, batch[i]);
+        const Reg value = convert(load(listed, {listed_kind}), value_kind);
+        const Reg result = update(stores, targets[i], {}, {value})[0];
+        if (!guards.empty()) store(listed, result);
+      }
+    });
+    if (guards.empty()) return;
+    b_.loop(0, count, fn_.lanes, [&](const Reg& first) {
+      const Reg results = load(gep(values, Kind::f32, first), b_.vector());
+      const Reg live = fn_.mask({.active_lanes = count - first});
+      for (const ir::ExprId guard : guards) fn_.check_guard(guard, results, live);
     });
   }
 
