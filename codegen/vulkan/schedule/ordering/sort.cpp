@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstdio>   // TUNE
-#include <cstdlib>  // TUNE
 #include <limits>
 
 #include "codegen/vulkan/schedule/choices.hpp"
@@ -15,11 +13,12 @@
 namespace andon::codegen::vulkan {
 namespace {
 
-/// A merge by rank takes from 8 to 64 lists at a time.
-constexpr int kFewestWaysLog2 = 3;
-constexpr int kMostWaysLog2 = 6;
-/// For each compute unit, the searches of lists that take about as long as a few more passes.
-constexpr std::int64_t kSearchesPerUnit = 16 << 10;
+/// A merge by rank takes eight lists at a time, and searches them all at once. With more, its
+/// threads wait for memory longer than a further pass would take.
+constexpr int kWaysLog2 = 3;
+/// With more entries than this for each compute unit, those searches cost more than the passes that
+/// they save.
+constexpr std::int64_t kMostRankedEntries = 1280;
 
 int ceil_log2(std::int64_t count) {
   return count <= 1 ? 0 : static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count - 1)));
@@ -84,7 +83,7 @@ SortCode SortPlanner::code(const SortCandidate& candidate) const {
           .items = compact ? 4 : 8,
           .key_bytes = problem_.key_bytes,
           .merge = candidate.merge,
-          .searches = compact ? 2 : 1 << kFewestWaysLog2};
+          .searches = compact ? 2 : 1 << kWaysLog2};
 }
 
 bool SortPlanner::fits(int threads) const {
@@ -99,22 +98,8 @@ std::int64_t SortPlanner::lists(int threads) const {
   return ceil_div(problem_.length, code({threads}).tile());
 }
 
-// The fewest passes that so many ways allow, with the ways spread evenly over them.
-SortCandidate SortPlanner::ranked(int threads, int most_ways_log2) const {
-  const int bits = ceil_log2(lists(threads));
-  const auto each = static_cast<int>(ceil_div(bits, ceil_div(bits, most_ways_log2)));
-  return {threads, ListMerge::by_rank, std::max(each, kFewestWaysLog2)};
-}
-
 SortCandidate SortPlanner::cheapest() const {
   int threads = machine_model(target_).default_threads;
-  if (const char* tune = std::getenv("ANDON_SORT"); tune != nullptr && *tune != 0) {  // TUNE
-    int ways = 0;                                                                     // TUNE
-    std::sscanf(tune, "%d,%d", &threads, &ways);                                      // TUNE
-    if (lists(threads) <= 1) return {threads};                                        // TUNE
-    if (ways == 1) return {threads, ListMerge::by_tile};                              // TUNE
-    return ranked(threads, ways);                                                     // TUNE
-  }  // TUNE
   while (!fits(threads)) {
     if (threads == 1) {
       refuse_shared_memory(
@@ -128,11 +113,11 @@ SortCandidate SortPlanner::cheapest() const {
   const std::int64_t tile = code({threads}).tile();
   const std::int64_t entries = checked_product(
       std::array{problem_.rows, lists(threads), std::clamp<std::int64_t>(problem_.ranks, 1, tile)});
-  const std::int64_t ways =
-      kSearchesPerUnit * target_.compute_units / std::max<std::int64_t>(entries, 1);
   // Lists that stay shorter than a tile can't fill the workgroups of a merge by tile.
-  if (ways < 1 << kFewestWaysLog2 && problem_.ranks >= tile) return {threads, ListMerge::by_tile};
-  return ranked(threads, std::clamp(ceil_log2(ways + 1) - 1, kFewestWaysLog2, kMostWaysLog2));
+  if (entries > kMostRankedEntries * target_.compute_units && problem_.ranks >= tile) {
+    return {threads, ListMerge::by_tile};
+  }
+  return {threads, ListMerge::by_rank, kWaysLog2};
 }
 
 std::vector<SortCandidate> SortPlanner::candidates() const {
@@ -145,8 +130,8 @@ std::vector<SortCandidate> SortPlanner::candidates() const {
       continue;
     }
     add_if_new(list, {threads, ListMerge::by_tile});
-    add_if_new(list, ranked(threads, kFewestWaysLog2));
-    add_if_new(list, ranked(threads, kMostWaysLog2));
+    add_if_new(list, {threads, ListMerge::by_rank, kWaysLog2});
+    add_if_new(list, {threads, ListMerge::by_rank, kWaysLog2 + 1});
   }
   return list;
 }

@@ -79,7 +79,6 @@ class SortPlanner {
  private:
   bool fits(int threads) const;
   std::int64_t lists(int threads) const;
-  SortCandidate ranked(int threads, int most_ways_log2) const;
 
   const GpuTarget& target_;
   SortProblem problem_;

@@ -1,8 +1,6 @@
 #include "codegen/vulkan/schedule/streamed/attention.hpp"
 
 #include <algorithm>
-#include <cstdio>   // TUNE
-#include <cstdlib>  // TUNE
 
 #include "codegen/vulkan/schedule/access.hpp"
 #include "codegen/vulkan/schedule/extents.hpp"
@@ -35,8 +33,10 @@ class StreamedAttentionPlanner {
 
   std::vector<AttentionCandidate> candidates() const {
     const ir::Kernel& kernel = request_.kernel;
+    // Two workgroups read the same keys, which is only worth it while compute units are idle.
+    const int most_queries = kMostStreamedQueries * (2 * batch_ <= gpu_.compute_units ? 2 : 1);
     const bool suits =
-        queries_ <= 2 * kMostStreamedQueries && gpu_.pins_subgroup_size &&
+        queries_ <= most_queries && gpu_.pins_subgroup_size &&
         gpu_.subgroup_size <= gpu_.max_workgroup_threads && depth_ % lanes_ == 0 &&
         value_depth_ % lanes_ == 0 && deepest_ / lanes_ <= gpu_.subgroup_size &&
         contiguous_axis(kernel, body_.k, axes_.depth, axes_.key) == axes_.depth &&
@@ -49,12 +49,6 @@ class StreamedAttentionPlanner {
         add_if_new(list, *fitting);
       }
     };
-    if (const char* tune = std::getenv("ANDON_ATT"); tune != nullptr && *tune != 0) {  // TUNE
-      int q = 0, t = 0, u = 0, w = 0;                                                  // TUNE
-      std::sscanf(tune, "%d,%d,%d,%d", &q, &t, &u, &w);                                // TUNE
-      if (q > 0) add(q, t, u, w);                                                      // TUNE
-      return list;                                                                     // TUNE
-    }  // TUNE
     const bool compact = wants_compact_code(gpu_);
     const int threads = compact ? 32 : machine_model(gpu_).default_threads;
     const int keys_each = has_many_registers(gpu_) && !compact ? 4 : 2;
@@ -67,7 +61,9 @@ class StreamedAttentionPlanner {
     const std::int64_t together = queries.is_constant()
                                       ? ceil_div(queries_, ceil_div(queries_, kMostStreamedQueries))
                                       : kMostStreamedQueries;
-    add(static_cast<int>(together), threads, keys_each, gpu_.compute_units);
+    // More queries leave registers for fewer keys, if two workgroups are to share a compute unit.
+    add(static_cast<int>(together), threads, together > 2 ? 2 : keys_each,
+        2 * std::int64_t{gpu_.compute_units});
     return list;
   }
 

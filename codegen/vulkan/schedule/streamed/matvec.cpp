@@ -1,8 +1,6 @@
 #include "codegen/vulkan/schedule/streamed/matvec.hpp"
 
 #include <algorithm>
-#include <cstdio>   // TUNE
-#include <cstdlib>  // TUNE
 #include <numeric>
 
 #include "codegen/vulkan/schedule/access.hpp"
@@ -47,17 +45,13 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
   }
 
   MatvecCandidate cheapest() const override {
-    if (const char* tune = std::getenv("ANDON_MV"); tune != nullptr && *tune != 0) {  // TUNE
-      MatvecCandidate c;                                                              // TUNE
-      std::sscanf(tune, "%d,%d,%d", &c.threads, &c.group_size, &c.loads);             // TUNE
-      return c;                                                                       // TUNE
-    }  // TUNE
     const bool compact = wants_compact_code(target_);
     int threads =
         std::min(compact ? 64 : machine_model(target_).default_threads, largest_workgroup(target_));
     for (;; threads /= 2) {
+      // Four loads measured quickest, if that leaves two columns to share each piece of the row.
       MatvecCandidate candidate{threads, group_size_for(threads),
-                                has_many_registers(target_) && !compact ? 8 : 4};
+                                compact ? 4 : std::max(4, 2 * most_products_)};
       // With too few workgroups for the device, each takes fewer columns.
       while (candidate.loads > 2 && !compact &&
              workgroups(lay_out(candidate)) < target_.compute_units) {
