@@ -249,8 +249,10 @@ class Fuser {
   bool try_fuse_gather(NodeId id) {
     const NodeId x = graph_[id].operands[0];
     const Assignment& indices = assignment(graph_[id].operands[1]);
-    if (!indices.fused || fusion_.groups[indices.group].skeleton != Skeleton::sort ||
-        ready_in(x) >= indices.group || !has_room(indices.group, inlined_nodes(x))) {
+    // The gather that saves a scatter's targets has a kernel already.
+    if (!is_inlined(id) || !indices.fused ||
+        fusion_.groups[indices.group].skeleton != Skeleton::sort || ready_in(x) >= indices.group ||
+        !has_room(indices.group, inlined_nodes(x))) {
       return false;
     }
     fuse_into(id, indices.group, indices.index_map);
@@ -290,8 +292,12 @@ class Fuser {
     if (number < 0) return false;
     const ir::Write& write = graph_.writes[number];
     const int follows = before_write(write);
+    const NodeId values = graph_[id].operands[1];
+    // If an earlier kernel makes the values, it fills the hidden output, and the write copies that.
+    const bool copies =
+        has_sink_[write.values] || (!is_inlined(values) && assignment(values).group <= follows);
     stored_by(id,
-              add_sink(graph_[id].operands[1], {.output = write.values, .write = number}, follows),
+              add_sink(values, {.output = copies ? -1 : write.values, .write = number}, follows),
               "it is an updated input, which is written in place");
     return true;
   }

@@ -80,8 +80,9 @@ class StepBuilder {
       // A packed copy for its few longer calls would double its memory.
       own.constant = is_constant(buffer.kind) && graph_.updates.empty();
       own.aligned = buffer.aligned;
-      own.label = buffer.kind == BufferKind::output ? graph_.outputs[buffer.port].name
-                                                    : graph_.source_of(buffer.node).name;
+      const bool is_named =
+          buffer.kind == BufferKind::output && graph_.outputs[buffer.port].write < 0;
+      own.label = is_named ? graph_.outputs[buffer.port].name : graph_.source_of(buffer.node).name;
       if (!own.written && ir::is_computed(buffer.kind)) record_refusal(step, group, buffer.node);
     }
     for (const NodeId id : step.nodes) {

@@ -2,7 +2,9 @@
 #include "andon/reproducer.hpp"
 #include "engine/guards/elements/element_interpreter.hpp"
 #include "tests/guards/checks.hpp"
+#include "tests/support/decoder.hpp"
 #include "tests/support/environment.hpp"
+#include "tests/support/trial.hpp"
 
 namespace andon::test {
 namespace {
@@ -61,6 +63,25 @@ TEST_P(GuardedUpdates, TheStrictModeLeavesACachesUnusedPartAlone) {
   options.sample_rate = 1;
   for (const Executable& executable : with_reference(options)) {
     EXPECT_TRUE(matches(executable(inputs, {}, sizes)["y"], Tensor::full(f32, {2, 4}, 21), 1e-6));
+  }
+}
+
+// The strict mode's second run writes nothing in place, and so has other kernels than the call had.
+TEST_P(GuardedUpdates, ADecoderInHalfPrecisionIsSilentInTheStrictMode) {
+  if (path().is_vulkan()) {
+    ANDON_FULL_ONLY();
+  }
+  const Decoder decoder{.dtype = f16};
+  Options options = path().options(GuardMode::strict);
+  options.sample_rate = 1;
+  const Executable model = compile(decoder.graph(), options);
+  std::vector<Tensor> tensors = decoder.inputs("cpu");
+  std::int64_t past = 0;
+  for (const std::int64_t rows : {5, 1, 1, 1}) {
+    tensors[0] = random_tensor(f16, {rows, Decoder::kWidth}, past);
+    std::vector<Tensor> outputs(1);
+    EXPECT_NO_THROW(model.run(tensors, outputs, {{"past", past}}));
+    past += rows;
   }
 }
 
@@ -131,6 +152,23 @@ TEST_P(GuardedUpdates, ASliceThatALaterWriteCoversIsNoFault) {
     EXPECT_FALSE(stop_report(executable, inputs));
     EXPECT_TRUE(matches(inputs["state"], Tensor::from({0, 0, 7, 5, 0, 7}, {6}), 1e-6));
   }
+}
+
+TEST_P(GuardedUpdates, WritesTakeValuesAndIndicesThatEarlierKernelsMade) {
+  const Value x = g.input("x", f32, {2, 3});
+  const Value at = g.input("at", i64, {1, 3});
+  const Value scattered = g.input("scattered", f32, {4, 3});
+  g.update(scattered, update_slice(scattered, scatter(x, at, 9, 0), 0, 1));
+  const Value chained = g.input("chained", f32, {4, 3});
+  g.update(chained, update_slice(update_slice(chained, x, 0, 0), x - min(x, 0, keepdims), 0, 1));
+  const Value ranked = g.input("ranked", f32, {2, 3});
+  g.update(ranked, scatter(ranked, argsort(x, 1, true, 2), 5, 1));
+  inputs = {{"x", random_tensor(f32, {2, 3}, 1)},
+            {"at", Tensor::from_integers({0, 1, 0}, {1, 3})},
+            {"scattered", random_tensor(f32, {4, 3}, 2)},
+            {"chained", random_tensor(f32, {4, 3}, 3)},
+            {"ranked", random_tensor(f32, {2, 3}, 4)}};
+  expect_like_reference(g, path().options(), inputs);
 }
 
 TEST_P(GuardedUpdates, ScatterAddPassesAMaskOnButNotAnOverflow) {

@@ -47,13 +47,14 @@ TEST(Describe, OneRowCountsEachMatrixOnceAndAnUpdateIsNamedAfterItsInput) {
   const Value keys = matmul(x, transpose(graph.input("b", f32, {16, 32})));
   graph.update(cache, update_slice(cache, keys, 0, Size("past")));
   const PlanInfo plan = plan_of(graph, {.sizes = {{"seq", 1}, {"past", 5}}});
-  ASSERT_EQ(plan.kernels.size(), 1);
-  const KernelInfo& kernel = plan.kernels[0];
+  ASSERT_EQ(plan.kernels.size(), 2);
+  EXPECT_EQ(plan.kernels[0].writes, std::vector<std::string>{"cache (old elements): f32[1, 16]"});
+  const KernelInfo& kernel = plan.kernels[1];
   EXPECT_EQ(kernel.skeleton, "matvec");
   EXPECT_EQ(kernel.operations, 2 * 32 * (64 + 16));
-  // The cache's row is read, saved, written, and kept as a hidden output.
-  EXPECT_EQ(kernel.bytes, 4 * (32 + 32 * (64 + 16) + 64 + 4 * 16));
-  EXPECT_EQ(std::ranges::count(kernel.writes, "cache (old elements): f32[1, 16]"), 1);
+  // The cache's row is written in place, and also as a hidden output.
+  EXPECT_EQ(kernel.bytes, 4 * (32 + 32 * (64 + 16) + 64 + 2 * 16));
+  EXPECT_EQ(std::ranges::count(kernel.writes, "cache (new elements): f32[1, 16]"), 1);
   EXPECT_EQ(std::ranges::count(kernel.guards, "NaN or Inf in the update of 'cache'"), 1);
 }
 

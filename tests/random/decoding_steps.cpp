@@ -49,6 +49,10 @@ Value with_values(Builder& b, const Value& x, const Value& values, int axis) {
     return update_slice(x, values, axis,
                         b.leaf({}, Tensor::full(dtype, {}, static_cast<double>(start))));
   }
+  if (length <= kLongestSortedLine && b.chance(0.1)) {
+    return scatter(x, argsort(b.shaped(x.shape(), dtype), axis, true, values.size(axis)), values,
+                   axis);
+  }
   Shape shape = values.shape();
   for (Size& size : shape) size = b.chance(0.2) ? Size(1) : size;
   shape[axis] = values.size(axis);
