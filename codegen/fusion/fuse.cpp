@@ -294,8 +294,8 @@ class Fuser {
     const int follows = before_write(write);
     const NodeId values = graph_[id].operands[1];
     // If an earlier kernel makes the values, it fills the hidden output, and the write copies that.
-    const bool copies =
-        has_sink_[write.values] || (!is_inlined(values) && assignment(values).group <= follows);
+    const bool copies = (write.values >= 0 && has_sink_[write.values]) ||
+                        (!is_inlined(values) && assignment(values).group <= follows);
     stored_by(id,
               add_sink(values, {.output = copies ? -1 : write.values, .write = number}, follows),
               "it is an updated input, which is written in place");
