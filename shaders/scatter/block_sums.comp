@@ -10,5 +10,5 @@ void run() {
   [[unroll]] for (int e = 0; e < LANES; ++e) sums[e] = Value(0);
   add_terms(sums, level - 1, block * BLOCK, (block + 1) * BLOCK);
   uint64_t start = level_start(level);
-  [[unroll]] for (int e = 0; e < LANES; ++e) write_sum(sum_address(start, block, e), Sum(sums[e]));
+  [[unroll]] for (int e = 0; e < LANES; ++e) write_sum(sum_address(start, block, e), sums[e]);
 }

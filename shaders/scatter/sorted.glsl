@@ -29,7 +29,7 @@ uint64_t sum_address(uint64_t start, Index term, int lane) {
 }
 
 void read_sums(uint64_t start, Index term, out Value sums[LANES]) {
-  [[unroll]] for (int e = 0; e < LANES; ++e) sums[e] = Value(read_sum(sum_address(start, term, e)));
+  [[unroll]] for (int e = 0; e < LANES; ++e) sums[e] = read_sum(sum_address(start, term, e));
 }
 
 // Adds the terms from `first` up to `end`, in order. It reads LOADS of them at a time where it can.

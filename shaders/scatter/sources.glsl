@@ -23,12 +23,8 @@ Position along(int axis, Index coordinate) {
 
 void add_run(inout Value sums[LANES], Value terms[LANES]) {
   [[unroll]] for (int e = 0; e < LANES; ++e) {
-#if BOOLEAN
-    sums[e] = sums[e] || terms[e];
-#else
     precise Value sum = sums[e] + terms[e];
     sums[e] = sum;
-#endif
   }
 }
 #endif

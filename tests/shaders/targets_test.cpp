@@ -88,7 +88,7 @@ TEST_P(OtherGpus, MatvecScatterAndSortShadersValidateAndFit) {
   std::vector graphs{gated_matvec(f16, 8192, 2048), first_ranks(i64, 64, 1 << 20, 1 << 20)};
   if (full_run()) {
     graphs.insert(graphs.end(),
-                  {gated_matvec(f32, 70, 32'767), row_scatter(f16, 9000, 24),
+                  {gated_matvec(f32, 70, 32'767), row_scatter(i64, 9000, 24),
                    row_scatter(f32, 1 << 20, 1 << 12), first_ranks(f32, 1, 9000, 50)});
   }
   for (const Graph& graph : graphs) {

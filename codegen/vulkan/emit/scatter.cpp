@@ -69,7 +69,6 @@ class ScatterWriter : public ShaderWriter {
     define("OUTER", extent_product(code_.outer_axes));
     define("INNER", extent_product(std::span(code_.outer_axes).last(code_.inner_axes)));
     flag("ADDS", adds());
-    flag("BOOLEAN", type_ == ir::Type::boolean);
     flag("SORTED", code_.sort.has_value());
     unflatten("locate_outer", code_.outer_axes);
     Function values = hook("source_values", body_.value, run_axis(), code_.lanes);
@@ -86,12 +85,10 @@ class ScatterWriter : public ShaderWriter {
                 ? coordinate
                 : cat('(', row, ") * ", extent_product(std::span(&axis, 1)), " + ", coordinate);
     }
-    const DType sum = type_ == ir::Type::f32 ? f32 : type_ == ir::Type::i64 ? i64 : i32;
     define("BLOCK_LOG2", ScatterCode::kBlockLog2);
     define("SUM_BYTES", value_bytes(type_));
-    define("Sum", glsl_type(ir::compute_type(sum)));
-    define("read_sum", cat("read_", sum));
-    define("write_sum", cat("write_", sum));
+    define("read_sum", cat("read_", ir::to_string(type_)));
+    define("write_sum", cat("write_", ir::to_string(type_)));
     schedule_argument("levels", ScatterCode::kLevels);
     schedule_argument("sums_at", ScatterCode::kSumsAt, /*wide=*/true);
     file("shaders/scatter/sorted.glsl", {{"Row", row}});
