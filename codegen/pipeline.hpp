@@ -3,7 +3,9 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -11,6 +13,7 @@
 #include "andon/options.hpp"
 #include "codegen/lowering/layout.hpp"
 #include "codegen/sizing/build_module.hpp"
+#include "codegen/sizing/size_classes.hpp"
 #include "codegen/sizing/sized_plan.hpp"
 
 namespace andon::codegen {
@@ -46,6 +49,8 @@ struct Compiled {
 class Compiler {
  public:
   Compiler(const ir::Graph& graph, const Options& options, Target target, CodeSource source);
+  /// For a graph that needs no passes.
+  Compiler(ir::Graph prepared, Target target, CodeSource source);
 
   const ir::Graph& prepared() const { return prepared_; }
 
@@ -53,15 +58,32 @@ class Compiler {
   Compiled compile(const std::vector<Layout>& layouts, const Sizing& sizing,
                    std::span<const ir::NodeId> more_outputs = {});
 
+  /// A module of `plan` that also serves other sizes, where its classes of steps keep their keys
+  /// and need no more than `room`.
+  Compiled compile_with_room(std::shared_ptr<const ir::Plan> plan, const Sizing& sizing,
+                             const SizeClasses& classes, const Room& room);
+
+  /// Whether two calls with the same layouts have the same plan. Thread-safe.
+  bool share_a_plan(const SizeValues& a, const SizeValues& b) const;
+  /// The plan that `compile` sizes. Where named sizes of 1 leave a product with one row, it is a
+  /// plan of its own in which those are constants.
+  std::shared_ptr<const ir::Plan> plan_for(const std::vector<Layout>& layouts, const Sizing& sizing,
+                                           std::span<const ir::NodeId> more_outputs = {});
+
  private:
-  std::shared_ptr<const ir::Plan> plan_for(const std::vector<Layout>& layouts,
-                                           std::span<const ir::NodeId> more_outputs);
+  struct PlanKey {
+    std::vector<Layout> layouts;
+    SizeValues fixed;
+    bool writes = false;  ///< Whether it changes the updated inputs in place.
+    std::vector<ir::NodeId> more_outputs;
+    bool operator==(const PlanKey&) const = default;
+  };
+  SizeValues fixed_sizes(const SizeValues& sizes) const;
 
   ir::Graph prepared_;
+  std::set<std::set<std::string>> one_row_conditions_;
   Target target_;
   CodeSource source_;
-  /// By their layouts and their further outputs.
-  using PlanKey = std::pair<std::vector<Layout>, std::vector<ir::NodeId>>;
   std::vector<std::pair<PlanKey, std::shared_ptr<const ir::Plan>>> plans_;
 };
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "andon/size.hpp"
+#include <optional>
 
 namespace andon::ir {
 

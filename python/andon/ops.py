@@ -13,6 +13,7 @@ __all__ = [
     "all",
     "any",
     "argmax",
+    "argsort",
     "attention",
     "bitwise_and",
     "bitwise_or",
@@ -62,25 +63,34 @@ __all__ = [
     "neg",
     "normalize",
     "pow",
+    "random_normal",
+    "random_uniform",
     "relu",
     "reshape",
     "rms_norm",
     "round",
     "rsqrt",
+    "scatter",
+    "scatter_add",
+    "shift_left",
+    "shift_right",
     "sigmoid",
     "silu",
     "sin",
     "slice",
     "softmax",
     "softplus",
+    "sort",
     "sqrt",
     "sub",
     "sum",
     "take",
     "take_along_axis",
     "tanh",
+    "top_k",
     "transpose",
     "trunc",
+    "update_slice",
     "where",
 ]
 
@@ -173,6 +183,18 @@ def bitwise_or(a: Operand, b: Operand, /) -> Value:
 def bitwise_xor(a: Operand, b: Operand, /) -> Value:
     """a ^ b. Takes only integers."""
     return apply_op("bitwise_xor", a, b)
+
+
+def shift_left(a: Operand, b: Operand, /) -> Value:
+    """a << b. A count that is negative or too large gives 0. Takes only integers."""
+    return apply_op("shift_left", a, b)
+
+
+def shift_right(a: Operand, b: Operand, /) -> Value:
+    """a >> b, keeping the sign. A count that is negative or too large leaves only that. Takes only
+    integers.
+    """
+    return apply_op("shift_right", a, b)
 
 
 def exp(x: Value, /) -> Value:
@@ -288,6 +310,15 @@ def any(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 def argmax(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
     """The first index of the largest element, as i64. With no axis, `x` is flattened."""
     return apply_op("argmax", x, axis=axis, keepdims=keepdims)
+
+
+def argsort(
+    x: Value, axis: int = -1, descending: bool = False, count: Dimension | None = None
+) -> Value:
+    """The indices, as i64, that sort `x` along `axis`. Equal elements keep their order, and NaN is
+    the largest. `count` keeps the first few without sorting the rest.
+    """
+    return apply_op("argsort", x, axis=axis, descending=descending, count=count)
 
 
 def attention(
@@ -429,6 +460,20 @@ def normalize(a: Operand, b: Operand, /) -> Value:
     return apply_op("normalize", a, b)
 
 
+def random_normal(seed: Value, shape: Sequence[Dimension]) -> Value:
+    """f32 with mean 0 and variance 1, from a seed as for `random_uniform`. Devices agree to
+    rounding.
+    """
+    return apply_op("random_normal", seed, shape=shape)
+
+
+def random_uniform(seed: Value, shape: Sequence[Dimension]) -> Value:
+    """f32 in [0, 1), from an i64 `seed` of rank 0. The same seed gives the same bits on every
+    device, so each draw needs a seed of its own. It is not for secrets.
+    """
+    return apply_op("random_uniform", seed, shape=shape)
+
+
 def relu(x: Value, /) -> Value:
     """maximum(x, 0)."""
     return apply_op("relu", x)
@@ -444,6 +489,20 @@ def rms_norm(x: Value, weight: Operand = 1, eps: float = 1e-5) -> Value:
     last one if `weight` is a number.
     """
     return apply_op("rms_norm", x, weight, eps=eps)
+
+
+def scatter(x: Value, indices: Value, values: Operand, axis: int, *, wrap: bool = True) -> Value:
+    """`x`, with `values` at `indices` along `axis`, as NumPy's `put_along_axis`. Of equal indices
+    the last wins. `wrap` is as for `take`.
+    """
+    return apply_op("scatter", x, indices, values, axis=axis, wrap=wrap)
+
+
+def scatter_add(
+    x: Value, indices: Value, values: Operand, axis: int, *, wrap: bool = True
+) -> Value:
+    """As `scatter`, but adds the values, in their order. So every run gives the same bits."""
+    return apply_op("scatter_add", x, indices, values, axis=axis, wrap=wrap)
 
 
 def sigmoid(x: Value, /) -> Value:
@@ -479,6 +538,11 @@ def softplus(x: Value, /) -> Value:
     return apply_op("softplus", x)
 
 
+def sort(x: Value, axis: int = -1, descending: bool = False) -> Value:
+    """The elements in the order of `argsort`."""
+    return apply_op("sort", x, axis=axis, descending=descending)
+
+
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The sum over `axis`. The sum of bools is i64."""
     return apply_op("sum", x, axis=axis, keepdims=keepdims)
@@ -496,6 +560,21 @@ def take_along_axis(x: Value, indices: Value, axis: int = -1, *, wrap: bool = Tr
     return apply_op("take_along_axis", x, indices, axis=axis, wrap=wrap)
 
 
+def top_k(x: Value, k: Dimension, axis: int = -1) -> Value:
+    """The `k` largest elements along `axis`, largest first. Their indices are `argsort` with
+    `descending` and a `count` of `k`, and asking for both sorts once.
+    """
+    return apply_op("top_k", x, k=k, axis=axis)
+
+
 def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
     """Permutes the axes. With no `axes`, swaps the last two."""
     return apply_op("transpose", x, axes=axes)
+
+
+def update_slice(x: Value, values: Value, axis: int, start: Dimension | Value) -> Value:
+    """`x`, with `values` in place of its elements from `start` on along `axis`. `start` is a size,
+    or an integer tensor of rank 0, which C passes as a third operand. A write past the end is an
+    error.
+    """
+    return apply_op("update_slice", x, values, axis=axis, start=start)
