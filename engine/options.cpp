@@ -49,12 +49,14 @@ std::string_view to_string(Precision precision) {
     case Precision::exact: return "exact";
     case Precision::f16: return "f16";
     case Precision::bf16: return "bf16";
+    case Precision::i8: return "i8";
   }
   unhandled_enumerator();
 }
 
 Precision parse_precision(std::string_view word) {
-  return parse("precision", word, {Precision::exact, Precision::f16, Precision::bf16});
+  return parse("precision", word,
+               {Precision::exact, Precision::f16, Precision::bf16, Precision::i8});
 }
 
 }  // namespace andon

@@ -38,6 +38,13 @@ struct TensorAccess {
   /// Where element [0, ..., 0] is: its address on the host, or its offset in bytes into `memory` on
   /// a device.
   static std::uintptr_t address(const Tensor& tensor) { return tensor.address_; }
+  /// Null for a tensor that is not quantised.
+  static const Quantization* quantization(const Tensor& tensor) {
+    return tensor.quantization_.get();
+  }
+  static void set_quantization(Tensor& tensor, std::shared_ptr<const Quantization> quantization) {
+    tensor.quantization_ = std::move(quantization);
+  }
   /// A new row-major tensor, uninitialised, on the Vulkan device of that number, or on the host if
   /// `device` is -1.
   static Tensor allocate(DType dtype, Dims shape, int device);

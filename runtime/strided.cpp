@@ -6,6 +6,7 @@
 #include <numeric>
 #include <span>
 
+#include "andon/quantize.hpp"
 #include "ir/types/number.hpp"
 #include "runtime/device_memory.hpp"
 #include "support/checked.hpp"
@@ -134,6 +135,8 @@ Reach reach(const Dims& shape, const Dims& strides) {
 Reach byte_span(const Tensor& tensor) {
   const Reach elements = reach(tensor.shape(), tensor.strides());
   const auto first = static_cast<std::int64_t>(TensorAccess::address(tensor));
+  if (TensorAccess::quantization(tensor) != nullptr)
+    return {first, first + std::ssize(blocks_of(tensor))};
   const int size = size_of(tensor.dtype());
   return {first + elements.low * size, first + elements.high * size};
 }

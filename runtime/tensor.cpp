@@ -10,6 +10,7 @@
 #include "runtime/device_copy.hpp"
 #include "runtime/device_memory.hpp"
 #include "runtime/devices.hpp"
+#include "runtime/quantized.hpp"
 #include "runtime/strided.hpp"
 #include "support/checked.hpp"
 #include "support/float_state.hpp"
@@ -74,6 +75,12 @@ void check_defined(const Tensor& tensor) {
   if (!tensor.defined()) fail(ErrorKind::input, "the Tensor is empty");
 }
 
+void check_not_quantized(const Tensor& tensor, std::string_view what) {
+  if (tensor.quantization().empty()) return;
+  fail(ErrorKind::input, "the tensor ", tensor.quantization(), tensor.shape(),
+       " is quantised, so it ", what, "; astype(f32) gives its values");
+}
+
 Tensor copy_of(const Tensor& source, int device) {
   Tensor copy = TensorAccess::allocate(source.dtype(), source.shape(), device);
   copy.copy_from(source);
@@ -92,7 +99,7 @@ Tensor from_values(const std::vector<T>& values, DType given, Dims shape, DType 
 
 template <typename T>
 std::vector<T> to_values(const Tensor& tensor, DType wanted) {
-  const Tensor host = tensor.to("cpu");
+  const Tensor host = tensor.astype(tensor.dtype()).to("cpu");
   std::vector<T> values(static_cast<std::size_t>(host.size()));
   runtime::copy_elements(Tensor::wrap(values.data(), wanted, host.shape()), host);
   return values;
@@ -181,7 +188,12 @@ std::string Tensor::device() const {
   return on_host() ? "cpu" : runtime::DeviceId{Backend::vulkan, memory_->device()}.name();
 }
 
+std::string_view Tensor::quantization() const {
+  return quantization_ ? std::string_view(quantization_->format->name) : std::string_view();
+}
+
 void* Tensor::data() const {
+  check_not_quantized(*this, "has no elements in memory");
   if (!on_host()) {
     fail(ErrorKind::input, "the tensor is on ", device(), "; bring it back with to(\"cpu\")");
   }
@@ -198,6 +210,10 @@ double Tensor::at(const Dims& index) const {
     if (inside) offset += index[i] * strides_[i];
   }
   if (!inside) fail(ErrorKind::index, "the index ", index, " is outside ", dtype_, shape_);
+  if (quantization_) {
+    const std::int64_t row = offset / shape_.back();
+    return runtime::dequantize_rows(*this, row, row + 1).at({0, index.back()});
+  }
   if (!on_host()) return view({}, {}, offset).to("cpu").at({});
   const std::byte* element = static_cast<const std::byte*>(data()) + offset * size_of(dtype_);
   return ir::as_real(ir::load_number(element, dtype_), dtype_);
@@ -210,6 +226,7 @@ std::vector<std::int64_t> Tensor::to_integers() const {
 
 Tensor Tensor::view(Dims shape, Dims strides, std::int64_t offset) const {
   check_defined(*this);
+  check_not_quantized(*this, "has no views");
   Tensor result = *this;
   result.strides_ = checked_strides(dtype_, shape, std::move(strides));
   result.shape_ = std::move(shape);
@@ -230,6 +247,7 @@ Tensor Tensor::contiguous() const {
 
 Tensor Tensor::astype(DType dtype) const {
   check_defined(*this);
+  if (quantization_) return runtime::dequantize(*this).astype(dtype);
   if (dtype == dtype_) return *this;
   Tensor result = empty(dtype, shape_);
   runtime::copy_elements(result, to("cpu"));
@@ -239,6 +257,7 @@ Tensor Tensor::astype(DType dtype) const {
 Tensor Tensor::to(std::string_view device) const {
   check_defined(*this);
   const int index = runtime::find_device(device).index;
+  if (index >= 0) check_not_quantized(*this, "stays on the host, and `compile` uploads it");
   return index == device_index(*this) ? *this : copy_of(*this, index);
 }
 
@@ -248,8 +267,11 @@ void Tensor::copy_from(const Tensor& source) const {
   if (source.dtype_ != dtype_ || source.shape_ != shape_) {
     fail(ErrorKind::input, "can't copy ", source.dtype_, source.shape_, " into ", dtype_, shape_);
   }
+  check_not_quantized(*this, "can't be written");
   if (size() == 0) return;
-  if (runtime::overlap(*this, source)) {
+  if (source.quantization_) {
+    copy_from(source.astype(f32));
+  } else if (runtime::overlap(*this, source)) {
     copy_from(copy_of(source, -1));
   } else if (on_host() && source.on_host()) {
     runtime::copy_elements(*this, source);

@@ -8,7 +8,8 @@ namespace {
 
 DType operand_type(Precision precision) {
   switch (precision) {
-    case Precision::exact: return f32;
+    case Precision::exact:
+    case Precision::i8: return f32;
     case Precision::f16: return f16;
     case Precision::bf16: return bf16;
   }
@@ -27,7 +28,7 @@ ir::Graph apply_precision(const ir::Graph& graph, Precision precision) {
   for (ir::Node node : graph.nodes) {
     for (ir::NodeId& operand : node.operands) {
       operand = renamed[operand];
-      if (precision == Precision::exact || node.kind != ir::NodeKind::contract ||
+      if (operand_type(precision) == f32 || node.kind != ir::NodeKind::contract ||
           nodes[operand].dtype != f32) {
         continue;
       }

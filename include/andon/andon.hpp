@@ -15,6 +15,7 @@
 #include "andon/op_table.hpp"
 #include "andon/ops.hpp"
 #include "andon/options.hpp"
+#include "andon/quantize.hpp"
 #include "andon/reproducer.hpp"
 #include "andon/size.hpp"
 #include "andon/target.hpp"

@@ -14,8 +14,9 @@ namespace andon {
 enum class GuardMode : std::uint8_t { off, on, strict };
 /// `stop` throws a GuardError. `log` reports once for each guard, and goes on.
 enum class GuardAction : std::uint8_t { stop, log };
-/// Other than `exact`, rounds the operands of f32 products so that matrix units can take them.
-enum class Precision : std::uint8_t { exact, f16, bf16 };
+/// `f16` and `bf16` round the operands of f32 products so that matrix units can take them. `i8`
+/// lets a product with a quantised weight round its other operand to 8 bits, by blocks of 32.
+enum class Precision : std::uint8_t { exact, f16, bf16, i8 };
 
 struct Options {
   /// "auto" (a hardware GPU if there is one, else the CPU), "cpu", "vulkan", "vulkan:N" or

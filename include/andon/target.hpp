@@ -22,6 +22,8 @@ struct CpuTarget {
   std::int64_t l1_bytes = 32 << 10;
   std::int64_t l2_bytes = 512 << 10;
   std::int64_t l3_bytes = 8 << 20;
+  /// One instruction adds four products of bytes to each 32-bit lane: VNNI, or NEON's SDOT.
+  bool integer_dot = false;
   bool operator==(const CpuTarget&) const = default;
 };
 
@@ -53,6 +55,7 @@ struct GpuTarget {
   std::vector<MatrixShape> matrix_shapes;
   /// NV_cooperative_matrix2 can reduce a fragment's rows, and turn an accumulator into an operand.
   bool matrix2 = false;
+  bool integer_dot = false;  ///< Shaders can take the dot product of four packed bytes.
   bool operator==(const GpuTarget&) const = default;
 };
 

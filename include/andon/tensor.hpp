@@ -14,6 +14,7 @@ namespace andon {
 
 namespace runtime {
 class DeviceMemory;
+struct Quantization;
 struct TensorAccess;
 }  // namespace runtime
 
@@ -49,6 +50,10 @@ class Tensor {
   bool on_host() const { return memory_ == nullptr; }
   /// "cpu" or "vulkan:N".
   std::string device() const;
+  /// The format of a quantised tensor, such as "q4_0", and empty for any other. Such a tensor is on
+  /// the host, its `dtype()` is f32, and `astype` gives its values. It has no `data()` and no
+  /// views.
+  std::string_view quantization() const;
 
   /// The address of element [0, ..., 0]; an error for a tensor on a device.
   void* data() const;
@@ -63,7 +68,8 @@ class Tensor {
   Tensor view(Dims shape, Dims strides = {}, std::int64_t offset = 0) const;
   /// This tensor if it is row-major already, else a copy that is.
   Tensor contiguous() const;
-  /// This tensor if it has that type already, else a converted copy on the host.
+  /// This tensor if it has that type already and is not quantised, else a copy on the host that
+  /// has.
   Tensor astype(DType dtype) const;
   /// This tensor if it is there already, else a row-major copy on `device`.
   Tensor to(std::string_view device) const;
@@ -77,6 +83,7 @@ class Tensor {
   std::uintptr_t address_ = 0;  // On a device, bytes into `memory_`.
   std::shared_ptr<const void> owner_;
   std::shared_ptr<runtime::DeviceMemory> memory_;
+  std::shared_ptr<const runtime::Quantization> quantization_;
   DType dtype_ = f32;
   bool defined_ = false;
 };

@@ -1,0 +1,25 @@
+// GGUF's Q5_1: an f16 scale, an f16 minimum, the fifth bits of 32 codes, and their low 4 bits.
+#include "ir/types/formats/bits.hpp"
+
+namespace andon::ir::formats::q5_1 {
+namespace {
+
+void unpack(const BlockFormat& /*format*/, const std::uint8_t* block, const UnpackedBlock& to) {
+  to.copy_field(0, block, 2);
+  to.copy_field(1, block + 2, 2);
+  take_halves(block + 8, 16, to.codes);
+  take_fifth_bits(block + 4, to.codes);
+}
+
+const FormatRegistration kFormat({.name = "q5_1",
+                                  .block_size = 32,
+                                  .block_bytes = 24,
+                                  .code_bits = 5,
+                                  .fields = {{"scale", FieldType::f16, 32},
+                                             {"minimum", FieldType::f16, 32}},
+                                  .scale = {0},
+                                  .bias = {1},
+                                  .unpack = unpack});
+
+}  // namespace
+}  // namespace andon::ir::formats::q5_1

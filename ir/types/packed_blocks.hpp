@@ -1,0 +1,63 @@
+// The one layout in which kernels read a quantised matrix, whatever its format. Files arrange bits
+// in many ways, few of which suit a vector, so a weight is repacked once. No value changes.
+//
+// Rows are taken in *tiles*, and a tile is cut into *spans* of consecutive elements. A span holds
+// one *plane* after another: the codes' low bits, their higher bits, and then each field. A plane
+// is a sequence of *units*, and each unit is there once for every row of the tile, side by side.
+//
+// A field's unit is one value. The codes' unit is a 32-bit word. Its byte j holds bits of the codes
+// whose position is j modulo 4, the earliest lowest. So a shift and a mask give a *quad*: four
+// consecutive codes, a byte each, as the integer dot products of every target take them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/types/block_format.hpp"
+
+namespace andon::ir {
+
+struct PackedBlocks {
+  /// Spans and rows are padded to a multiple of this many elements.
+  static constexpr std::int64_t kStep = 32;
+
+  struct Plane {
+    std::int64_t offset = 0;  ///< The bytes that one row has in the span's earlier planes.
+    int unit_bytes = 4;
+    std::int64_t unit_elements = 1;  ///< How many consecutive elements a unit serves.
+    // For codes: it holds this many of their bits, from `first_bit` on.
+    int bits = 0;
+    int first_bit = 0;
+  };
+
+  /// With `tile_rows` of 1, a span is a whole row.
+  PackedBlocks(BlockFormatPtr format, std::int64_t rows, std::int64_t length, int tile_rows);
+
+  std::int64_t row_bytes() const { return spans * span_bytes; }
+  std::int64_t tiles() const { return (rows + tile_rows - 1) / tile_rows; }
+  std::int64_t bytes() const { return tiles() * tile_rows * row_bytes(); }
+  /// The longest run, up to kStep, such that the elements of each aligned run share all fields.
+  std::int64_t shared_run() const;
+  /// All that decides the code that reads it: "q4_k[512, 2048] in tiles of 16".
+  std::string text() const;
+
+  /// Repacks the tiles from `first` up to `end`. Both addresses are those of the whole matrix.
+  void pack(const std::uint8_t* blocks, std::int64_t first, std::int64_t end,
+            std::uint8_t* packed) const;
+
+  BlockFormatPtr format;
+  std::int64_t rows;
+  std::int64_t length;  ///< The elements of a row.
+  int tile_rows;
+  std::int64_t span = 0;  ///< In elements.
+  std::int64_t spans = 0;
+  std::int64_t span_bytes = 0;  ///< For one row.
+  std::vector<Plane> codes;
+  std::vector<Plane> fields;  ///< In the format's order.
+};
+
+using PackedBlocksPtr = std::shared_ptr<const PackedBlocks>;
+
+}  // namespace andon::ir
