@@ -32,6 +32,7 @@ ir::Graph prepare_graph(const ir::Graph& graph, const Options& options,
   };
   ir::Graph result = after("precision", apply_precision(graph, options.precision));
   result = after("simplify", simplify(result, options.guard != GuardMode::off));
+  result = allow_byte_operands(std::move(result), options.precision);
   if (!result.updates.empty()) result = after("updates", expand_updates(std::move(result)));
   return after("guards", place_guards(std::move(result), options.guard));
 }

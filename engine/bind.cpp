@@ -64,18 +64,36 @@ class Binder {
   std::map<std::string, Bound> origins_;
 };
 
-}  // namespace
-
-void check_tensor(std::string_view what, const Port& port, const Tensor& tensor, int device) {
-  if (!tensor.defined()) fail(ErrorKind::input, what, " '", port.name, "' is an empty Tensor");
-  bool fits = tensor.dtype() == port.dtype && tensor.shape().size() == port.shape.size();
+void check_type_and_shape(std::string_view what, const Port& port, const Tensor& tensor,
+                          bool type_fits) {
+  bool fits = type_fits && tensor.shape().size() == port.shape.size();
   for (std::size_t i = 0; fits && i < port.shape.size(); ++i) {
     fits = !port.shape[i].is_constant() || port.shape[i].value() == tensor.shape()[i];
   }
-  if (!fits) {
-    fail(ErrorKind::input, what, " '", port.name, "' is ", tensor.dtype(), tensor.shape(),
-         ", and the graph declares ", port.dtype, port.shape);
+  if (fits) return;
+  const std::string_view format = tensor.quantization();
+  fail(ErrorKind::input, what, " '", port.name, "' is ",
+       format.empty() ? to_string(tensor.dtype()) : format, tensor.shape(),
+       ", and the graph declares ", port.dtype, port.shape);
+}
+
+}  // namespace
+
+void check_weight(const Port& port, const Tensor& tensor, int device) {
+  if (tensor.quantization().empty()) {
+    check_tensor("weight", port, tensor, device);
+  } else {
+    check_type_and_shape("weight", port, tensor, is_float(port.dtype));
   }
+}
+
+void check_tensor(std::string_view what, const Port& port, const Tensor& tensor, int device) {
+  if (!tensor.defined()) fail(ErrorKind::input, what, " '", port.name, "' is an empty Tensor");
+  if (TensorAccess::quantization(tensor) != nullptr) {
+    fail(ErrorKind::input, what, " '", port.name, "' is ", tensor.quantization(), tensor.shape(),
+         ", and only a weight can be quantised");
+  }
+  check_type_and_shape(what, port, tensor, tensor.dtype() == port.dtype);
   if (!tensor.on_host() && TensorAccess::memory(tensor)->device() != device) {
     fail(ErrorKind::input, what, " '", port.name, "' is on ", tensor.device(),
          ", and the graph runs on ",

@@ -18,6 +18,8 @@ namespace andon::engine {
 /// declared input, weight or output. `what` says which of those, for the error. `device` is the
 /// number of the Vulkan device that runs the graph, or -1 for the host.
 void check_tensor(std::string_view what, const Port& port, const Tensor& tensor, int device);
+/// The same for a weight. Any float weight also takes a quantised tensor.
+void check_weight(const Port& port, const Tensor& tensor, int device);
 /// Refuses a tensor that is to be written, if several of its indices name one element in memory.
 void check_distinct_elements(std::string_view what, const Port& port, const Tensor& tensor);
 

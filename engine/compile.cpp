@@ -1,5 +1,6 @@
 // `compile`: chooses the device, binds the weights, and makes the engine.
 #include "engine/device_engine.hpp"
+#include "engine/quantized_weights.hpp"
 #include "engine/targets/choose_device.hpp"
 #include "runtime/device_memory.hpp"
 #include "support/float_state.hpp"
@@ -22,8 +23,10 @@ std::vector<Tensor> bound_weights(const Graph& graph, const TensorMap& given, in
            suggestion(port.name, names));
     }
     const Tensor& value = found->second;
-    check_tensor("weight", port, value, device);
-    if (is_aligned(value)) {
+    check_weight(port, value, device);
+    if (!value.quantization().empty()) {
+      weights.push_back(value);
+    } else if (is_aligned(value)) {
       weights.push_back(value.contiguous());
     } else {
       weights.push_back(runtime::TensorAccess::allocate(value.dtype(), value.shape(), device));
@@ -43,10 +46,12 @@ Executable make_executable(const Graph& graph, const ChosenDevice& device, const
     fail(ErrorKind::input, "the graph has no output");
   }
   check_given_sizes(*snapshot, options.sizes);
+  std::vector<Tensor> bound = bound_weights(graph, weights, device.id.index);
+  choose_packed_layouts(*snapshot, bound, device.target);
   auto engine = std::make_shared<DeviceEngine>(
       Engine::Description{std::move(snapshot), options, device.id.name(), device.target,
                           graph.inputs(), graph.outputs(), graph.updates()},
-      device.id.index, bound_weights(graph, weights, device.id.index));
+      device.id.index, std::move(bound));
   engine->warm_up();
   return ExecutableAccess::wrap(std::move(engine));
 }

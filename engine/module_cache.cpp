@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/code_cache.hpp"
+#include "engine/quantized_weights.hpp"
 #include "support/interrupt.hpp"
 #include "support/strings.hpp"
 
@@ -48,10 +49,13 @@ ModuleCache::ModuleCache(const Engine::Description& description, ir::Graph prepa
       threads_(description.options.threads > 0 ? description.options.threads
                                                : runtime::default_thread_count()),
       compiler_(std::move(prepared), description.target, cached_code(description.target)) {
+  const auto resident = [&] {
+    return repack_weights(compiler_.prepared(), weights_, device, threads_);
+  };
   switch (description.target.backend) {
-    case Backend::cpu: context_ = runtime::make_cpu_context(weights_); break;
+    case Backend::cpu: context_ = runtime::make_cpu_context(resident()); break;
     case Backend::vulkan:
-      context_ = runtime::make_vulkan_context(device, description.target.gpu, weights_);
+      context_ = runtime::make_vulkan_context(device, description.target.gpu, resident());
       break;
     case Backend::reference: break;
   }

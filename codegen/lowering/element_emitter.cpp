@@ -160,6 +160,13 @@ ExprId ElementEmitter::load(NodeId id, const Index& index, ExprId predicate) {
     return builder_.constant(ir::compute_type(node.dtype), {});
   }
   const int buffer = context_.buffers.of_node(id);
+  if (node.packed) {
+    const Index row(index.begin(), index.end() - 1);
+    const Shape strides = ir::contiguous_strides(Shape(node.shape.begin(), node.shape.end() - 1));
+    const ExprId value = indices_.dequantize(buffer, linear(row, strides), index.back(), predicate);
+    builder_.label(value, node.name);
+    return builder_.cast(value, node.dtype);
+  }
   const ExprId result = indices_.load({buffer, node.dtype},
                                       linear(index, context_.buffers[buffer].strides), predicate);
   builder_.label(result, graph_.source_of(id).name);

@@ -107,6 +107,13 @@ ExprId IndexEmitter::store(SymbolicAccess access, const Affine& offset, ExprId v
   return indices_.emplace_back(builder_.store(access, rest, value), offset).first;
 }
 
+ExprId IndexEmitter::dequantize(int buffer, const Affine& row, const Affine& position,
+                                ExprId predicate) {
+  const ExprId number = value(row);
+  return builder_.dequantize({.buffer = buffer, .strides = Shape(loops_.size(), 0)}, number,
+                             value(position), predicate);
+}
+
 IndexUsage IndexEmitter::usage(const std::vector<ExprId>& live) const {
   IndexUsage usage;
   bool stores = false;

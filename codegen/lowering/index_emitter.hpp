@@ -30,6 +30,9 @@ class IndexEmitter {
   /// in the rest from `offset`, which is in elements.
   ir::ExprId load(SymbolicAccess access, const Affine& offset, ir::ExprId predicate);
   ir::ExprId store(SymbolicAccess access, const Affine& offset, ir::ExprId value);
+  /// Emits the element of a quantised buffer at `position` in `row`.
+  ir::ExprId dequantize(int buffer, const Affine& row, const Affine& position,
+                        ir::ExprId predicate);
 
   /// Collects the indices that the instructions in `live`, a sorted list, compute.
   IndexUsage usage(const std::vector<ir::ExprId>& live) const;

@@ -153,6 +153,11 @@ ExprId KernelBuilder::load(const SymbolicAccess& access, ExprId offset, ExprId p
   return add_load_or_store({.form = Form::load, .args = {kNoExpr, offset, predicate}}, access);
 }
 
+ExprId KernelBuilder::dequantize(const SymbolicAccess& access, ExprId row, ExprId position,
+                                 ExprId predicate) {
+  return add_load_or_store({.form = Form::dequantize, .args = {row, position, predicate}}, access);
+}
+
 ExprId KernelBuilder::store(const SymbolicAccess& access, ExprId offset, ExprId value) {
   return add_load_or_store(
       {.form = Form::store, .args = {unrounded(value, access.dtype), offset, kNoExpr}}, access);
@@ -190,7 +195,7 @@ BuiltKernel KernelBuilder::finish(ir::Kernel kernel, const Shape& extents,
     std::ranges::for_each(instr.args, rename);
     if (instr.form == Form::parameter) instr.slot = intern(built.parameters, sizes_[instr.slot]);
     if (instr.form == Form::guard) instr.slot = intern(built.guards, instr.slot);
-    if (instr.form == Form::load || instr.form == Form::store) {
+    if (instr.reads_memory() || instr.form == Form::store) {
       instr.slot = add_access(built, accesses_[instr.slot], instr.form == Form::store);
     }
     renamed[id] = result.expr.size();

@@ -63,6 +63,8 @@ class KernelBuilder {
   ExprId conjoin(ExprId a, ExprId b);
 
   ExprId load(const SymbolicAccess& access, ExprId offset, ExprId predicate);
+  /// `access` has only the buffer, and strides of 0.
+  ExprId dequantize(const SymbolicAccess& access, ExprId row, ExprId position, ExprId predicate);
   ExprId store(const SymbolicAccess& access, ExprId offset, ExprId value);
   ExprId guard(ir::NodeId node, ExprId value, DType storage, std::uint8_t checks, ExprId predicate);
   /// Names a value in generated code, unless it has a name already.

@@ -80,6 +80,7 @@ class StepBuilder {
       // A packed copy for its few longer calls would double its memory.
       own.constant = is_constant(buffer.kind) && graph_.updates.empty();
       own.aligned = buffer.aligned;
+      if (buffer.kind == BufferKind::weight) own.packed = graph_[buffer.node].packed;
       const bool is_named =
           buffer.kind == BufferKind::output && graph_.outputs[buffer.port].write < 0;
       own.label = is_named ? graph_.outputs[buffer.port].name : graph_.source_of(buffer.node).name;

@@ -247,7 +247,8 @@ class GroupLowering {
     const int m = rank_ - 2;
     const int n = rank_ - 1;
     const int k = rank_;
-    ir::MatmulBody body{.operand = graph_[node.operands[0]].dtype};
+    ir::MatmulBody body{.operand = graph_[node.operands[0]].dtype,
+                        .byte_operand = node.byte_operand};
     body.a = hook(matrix_element(node.operands[0], m, k));
     body.b = right_hook(matrix_element(node.operands[1], k, n));
     if (transposed) std::swap(body.a, body.b);

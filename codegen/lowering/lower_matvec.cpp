@@ -94,7 +94,8 @@ class MatvecLowering {
     auto found =
         std::ranges::find(segment.products, element, [](const auto& each) { return each.b.value; });
     if (found == segment.products.end()) {
-      found = segment.products.insert(found, {next_result_++, {element, elements.take_guards()}});
+      found = segment.products.insert(
+          found, {next_result_++, {element, elements.take_guards()}, graph_[id].byte_operand});
     }
     return builder_.result(found->result, ir::Type::f32, 1U << kColumn);
   }

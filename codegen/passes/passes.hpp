@@ -12,6 +12,8 @@ namespace andon::codegen {
 
 /// Casts the operands of every f32 product to the type that `precision` names.
 ir::Graph apply_precision(const ir::Graph& graph, Precision precision);
+/// Sets `byte_operand` on each product that has one quantised operand.
+ir::Graph allow_byte_operands(ir::Graph graph, Precision precision);
 /// Marks the casts that only round an operand of a product. Such a cast carries the product's name
 /// and source line, but usually runs in an earlier kernel. Reports leave it out, or the product
 /// would seem to run in both kernels.

@@ -45,6 +45,14 @@ NodeId behind_views(const ir::Graph& graph, NodeId id) {
   return id;
 }
 
+bool is_quantized(const ir::Graph& graph, NodeId id) {
+  id = behind_views(graph, id);
+  while (is_map(graph[id], ir::ScalarOp::cast) && is_float(graph[id].dtype)) {
+    id = behind_views(graph, graph[id].operands[0]);
+  }
+  return graph[id].packed != nullptr;
+}
+
 const Node* constant_behind(const ir::Graph& graph, NodeId id) {
   if (graph[id].kind == NodeKind::broadcast) id = graph[id].operands[0];
   return graph[id].kind == NodeKind::constant ? &graph[id] : nullptr;

@@ -16,6 +16,8 @@ bool is_stored_leaf(ir::NodeKind kind);
 
 /// Follows views back from `id`, and returns the first node that is not one.
 ir::NodeId behind_views(const ir::Graph& graph, ir::NodeId id);
+/// Whether `id` is a quantised weight, seen through views and casts between floats.
+bool is_quantized(const ir::Graph& graph, ir::NodeId id);
 /// The constant node that `id` is, or is a broadcast of. Null for any other node.
 const ir::Node* constant_behind(const ir::Graph& graph, ir::NodeId id);
 

@@ -1,4 +1,4 @@
-// The `precision` option, as casts in front of the products.
+// The `precision` option, as casts in front of the products or as a permission on them.
 #include "codegen/passes/passes.hpp"
 #include "codegen/passes/patterns.hpp"
 #include "support/strings.hpp"
@@ -16,7 +16,29 @@ DType operand_type(Precision precision) {
   unhandled_enumerator();
 }
 
+/// Whether every element of `id` is that of a signed byte.
+bool holds_bytes(const ir::Graph& graph, ir::NodeId id) {
+  const ir::Node& node = graph[behind_views(graph, id)];
+  if (!is_map(node, ir::ScalarOp::cast)) return false;
+  const DType from = graph[node.operands[0]].dtype;
+  return is_integer(from) && size_of(from) == 1 && ir::traits(from).is_signed;
+}
+
 }  // namespace
+
+ir::Graph allow_byte_operands(ir::Graph graph, Precision precision) {
+  for (ir::Node& node : graph.nodes) {
+    if (node.kind != ir::NodeKind::contract) continue;
+    const bool right = is_quantized(graph, node.operands[1]);
+    if (right == is_quantized(graph, node.operands[0])) continue;
+    if (holds_bytes(graph, node.operands[right ? 0 : 1])) {
+      node.byte_operand = ir::ByteOperand::exact;
+    } else if (precision == Precision::i8) {
+      node.byte_operand = ir::ByteOperand::rounded;
+    }
+  }
+  return graph;
+}
 
 ir::Graph apply_precision(const ir::Graph& graph, Precision precision) {
   std::vector<ir::Node> nodes;

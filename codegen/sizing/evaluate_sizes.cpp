@@ -9,6 +9,7 @@ namespace andon::codegen {
 std::int64_t buffer_bytes(const ir::Graph& graph, const ir::Buffer& buffer,
                           const SizeValues& sizes) {
   const ir::Node& node = graph[buffer.node];
+  if (buffer.kind == ir::BufferKind::weight && node.packed) return node.packed->bytes();
   std::int64_t count = 1;
   for (const Size& size : node.shape) count = checked_mul(count, size.evaluate(sizes));
   const std::int64_t bytes = checked_mul(count, size_of(node.dtype));

@@ -50,10 +50,13 @@ std::map<NodeId, Value> copy_cone(const ElementInterpreter& interpreter,
     node.shape = as_shape(sized_graph.shape(id));
     if (interpreter.is_bound(id)) {
       // The reference device keeps every float as f32.
-      const Value input = graph.input(cat('n', id), interpreter.bound(id).dtype(), node.shape);
+      const Tensor& bound = interpreter.bound(id);
+      const Value input = node.packed ? graph.weight(cat('n', id), bound)
+                                      : graph.input(cat('n', id), bound.dtype(), node.shape);
       values[id] = input.dtype() == node.dtype ? input : cast(input, node.dtype);
       continue;
     }
+    node.byte_operand = ir::ByteOperand::none;
     node.sizes = as_shape(ir::concrete(node.sizes, sized_graph.sizes()));
     for (NodeId& operand : node.operands) operand = GraphAccess::node(values.at(operand));
     values[id] = GraphAccess::value(copies, ir::add_node(*copies, std::move(node)));
@@ -168,7 +171,7 @@ std::vector<Tensor> Probe::run(Subject subject, Question question, NodeId id, do
   std::vector<Tensor> inputs;
   for (const NodeId each : cone) {
     if (!interpreter_.is_bound(each)) continue;
-    inputs.push_back(interpreter_.bound(each));
+    if (!sized_graph.graph()[each].packed) inputs.push_back(interpreter_.bound(each));
     key += cat(' ', each);
   }
   inputs.push_back(Tensor::full(f32, {}, addend));

@@ -14,6 +14,7 @@
 #include "codegen/passes/masked_rows.hpp"
 #include "engine/guards/tested_elements.hpp"
 #include "engine/guards/written_elements.hpp"
+#include "runtime/quantized.hpp"
 
 namespace andon::engine::guards {
 namespace {
@@ -132,6 +133,25 @@ std::int64_t finite_prefix(const std::byte* data, std::int64_t count, DType dtyp
   return done;
 }
 
+/// As `first_non_finite`, a few rows at a time, so that no copy of the whole tensor is made.
+std::optional<ElementValue> first_non_finite_quantized(
+    NodeId id, const Tensor& tensor, const std::function<bool(const ElementValue&)>& wanted) {
+  constexpr std::int64_t kBatchElements = 1 << 22;
+  const std::int64_t length = std::max<std::int64_t>(tensor.shape().back(), 1);
+  const std::int64_t rows = tensor.size() / length;
+  const std::int64_t batch = std::max<std::int64_t>(kBatchElements / length, 1);
+  std::optional<ElementValue> found;
+  for (std::int64_t row = 0; row < rows && !found; row += batch) {
+    const Tensor values = runtime::dequantize_rows(tensor, row, std::min(row + batch, rows));
+    first_non_finite(id, values, [&](ElementValue element) {
+      element.element.position += row * length;
+      if (wanted(element)) found = element;
+      return found.has_value();
+    });
+  }
+  return found;
+}
+
 std::optional<ElementValue> search_output(Replay& replay, const codegen::MaskPaths& masks,
                                           const ir::Node& guard) {
   const Tensor& output = replay.call().outputs[guard.guard.output];
@@ -226,6 +246,7 @@ std::uint8_t failed_check(double value) {
 
 std::optional<ElementValue> first_non_finite(
     NodeId id, const Tensor& tensor, const std::function<bool(const ElementValue&)>& wanted) {
+  if (!tensor.quantization().empty()) return first_non_finite_quantized(id, tensor, wanted);
   const Tensor host = tensor.on_host() ? tensor : tensor.to("cpu");
   const auto* data = static_cast<const std::byte*>(host.data());
   const DType dtype = host.dtype();

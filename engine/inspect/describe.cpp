@@ -10,6 +10,7 @@
 #include "engine/bind.hpp"
 #include "engine/engine.hpp"
 #include "engine/inspect/inspection.hpp"
+#include "engine/quantized_weights.hpp"
 #include "runtime/backend.hpp"
 #include "support/float_state.hpp"
 #include "support/limits.hpp"
@@ -40,7 +41,8 @@ std::string buffer_text(const codegen::SizedPlan& sized, const Roundings& roundi
   const ir::Graph& graph = sized.plan->graph;
   const ir::Buffer& buffer = sized.plan->buffers[static_cast<std::size_t>(index)];
   const ir::Node& node = graph[buffer.node];
-  std::string name = buffer.kind == ir::BufferKind::output ? output_label(graph, buffer.port) : node.name;
+  std::string name =
+      buffer.kind == ir::BufferKind::output ? output_label(graph, buffer.port) : node.name;
   const Source& source = known_as(graph, roundings, buffer.node);
   if (name.empty()) name = source.name.empty() ? cat(source.op, "#", index) : source.name;
   return cat(name, ": ", node.dtype, sized.buffers[static_cast<std::size_t>(index)].shape);
@@ -166,7 +168,8 @@ OfflinePlan plan_offline(const ir::Graph& graph, const Target& target, const Opt
     for (const std::string& name : result.assumed) list += cat(" '", name, "'");
     fail(error.kind(), error.what(), " (", kAssumedSize, " was assumed for", list, ")");
   }
-  auto plan = codegen::Compiler(graph, options, target, {}).plan_for({}, sizing);
+  auto plan = codegen::Compiler(with_packed_layouts(graph, target), options, target, {})
+                  .plan_for({}, sizing);
   if (target.backend == Backend::reference) {
     result.sized.sizes = sizing.sizes;
   } else {

@@ -156,10 +156,10 @@ std::int64_t count_bytes(const codegen::SizedPlan& sized, std::size_t step) {
   const std::vector<double> times = evaluations(kernel, sized.steps[step].parameters);
   for (std::size_t id = 0; id < times.size(); ++id) {
     const ir::Instr& instr = kernel.expr.instrs[id];
-    if (instr.form != ir::Form::load && instr.form != ir::Form::store) continue;
+    if (!instr.reads_memory() && instr.form != ir::Form::store) continue;
     const auto buffer =
         static_cast<std::size_t>(kernel.accesses[static_cast<std::size_t>(instr.slot)].buffer);
-    touched[buffer] += times[id] * size_of(kernel.buffers[buffer].dtype);
+    touched[buffer] += times[id] * kernel.buffers[buffer].bytes_per_element();
   }
   std::int64_t bytes = 0;
   for (std::size_t i = 0; i < touched.size(); ++i) {

@@ -175,8 +175,8 @@ class Interpreter {
     const Node& node = graph_[id];
     const Dims shape = ir::concrete(node.shape, sizes_);
     switch (node.kind) {
-      case NodeKind::input:
-      case NodeKind::weight: return read(*ports_[id]);
+      case NodeKind::input: return read(*ports_[id]);
+      case NodeKind::weight: return read(ports_[id]->astype(node.dtype));  // It may be quantised.
       case NodeKind::constant: return read(Tensor::wrap(node.data->data(), node.dtype, shape));
       case NodeKind::size: return count_from(node.sizes[0].evaluate(sizes_), node.dtype, shape);
       case NodeKind::iota: return count_from(0, node.dtype, shape);

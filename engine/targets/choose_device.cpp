@@ -55,6 +55,7 @@ Target narrowed_gpu(DeviceId id, const Target& path) {
 
 /// Lowers each of `gpu`'s limits to that of `saved`, where that is smaller.
 void lower_limits(GpuTarget& gpu, const GpuTarget& saved) {
+  gpu.integer_dot = gpu.integer_dot && saved.integer_dot;
   gpu.max_workgroup_threads = std::min(gpu.max_workgroup_threads, saved.max_workgroup_threads);
   gpu.shared_bytes = std::min(gpu.shared_bytes, saved.shared_bytes);
   gpu.max_binding_bytes = std::min(gpu.max_binding_bytes, saved.max_binding_bytes);

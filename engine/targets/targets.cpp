@@ -54,6 +54,7 @@ Target vulkan_coopmat() {
   Target target = vulkan_plain();
   target.gpu.shared_bytes = 48 << 10;
   target.gpu.rounds_f16_to_even = true;
+  target.gpu.integer_dot = true;
   target.gpu.matrix_shapes = {{16, 16, 16, f16}, {16, 16, 16, bf16}};
   return target;
 }

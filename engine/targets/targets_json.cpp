@@ -27,6 +27,8 @@ struct Range {
 constexpr Range kCacheBytes{1 << 10, std::int64_t{1} << 40};
 constexpr Range kMatrixSize{1, 1024};
 constexpr Range kPositive{1};
+/// Marks a field that older descriptions lack. Where it is absent it keeps its default.
+struct MayBeAbsent {};
 
 // Each list of fields serves the writer and the reader.
 void fields(auto& field, CpuTarget& cpu) {
@@ -40,6 +42,7 @@ void fields(auto& field, CpuTarget& cpu) {
   field("l1_bytes", cpu.l1_bytes, kCacheBytes);
   field("l2_bytes", cpu.l2_bytes, kCacheBytes);
   field("l3_bytes", cpu.l3_bytes, Range{0, kCacheBytes.high});
+  field("integer_dot", cpu.integer_dot, MayBeAbsent{});
 }
 
 void fields(auto& field, MatrixShape& shape) {
@@ -66,6 +69,7 @@ void fields(auto& field, GpuTarget& gpu) {
   field("rounds_f16_to_even", gpu.rounds_f16_to_even);
   field("matrix_shapes", gpu.matrix_shapes);
   field("matrix2", gpu.matrix2);
+  field("integer_dot", gpu.integer_dot, MayBeAbsent{});
 }
 
 void fields(auto& field, Target& target) {
@@ -98,7 +102,7 @@ Json write(T value) {
     return list;
   } else {
     Json object;
-    auto field = [&](const char* key, const auto& member, Range = {}) {
+    auto field = [&](const char* key, const auto& member, auto... /*rules*/) {
       object[key] = write(member);
     };
     fields(field, value);
@@ -118,6 +122,11 @@ class Reader {
     const std::string path = path_.empty() ? key : cat(path_, ".", key);
     if (!json_.contains(key)) fail(ErrorKind::input, file_, ": ", path, " is missing");
     Reader(json_[key], file_, path).read(member, limits...);
+  }
+
+  template <typename T>
+  void operator()(const char* key, T& member, MayBeAbsent /*rule*/) const {
+    if (json_.contains(key)) (*this)(key, member);
   }
 
  private:

@@ -11,6 +11,7 @@
 #include "andon/graph.hpp"
 #include "ir/graph/primitive.hpp"
 #include "ir/graph/scalar_op.hpp"
+#include "ir/types/packed_blocks.hpp"
 
 namespace andon::ir {
 
@@ -67,6 +68,10 @@ struct Node {
   std::vector<std::int64_t> steps{};
   std::string name{};
   std::shared_ptr<const std::vector<std::byte>> data{};
+
+  // These two follow from the weights and the options of `compile`, so the text format lacks them.
+  PackedBlocksPtr packed{};  ///< For a weight that is bound to a quantised tensor: its layout.
+  ByteOperand byte_operand = ByteOperand::none;  ///< For a product with one such weight.
 
   int rank() const { return static_cast<int>(shape.size()); }
 };

@@ -15,6 +15,15 @@ bool is_aligned_coordinate(const Expr& expr, ExprId id, int axis, int lanes) {
          is_aligned_coordinate(expr, instr.args[0], axis, lanes);
 }
 
+bool is_multiple_of(const Expr& expr, ExprId id, int factor) {
+  const Instr& instr = expr[id];
+  if (instr.form == Form::constant) return instr.number.integer % factor == 0;
+  if (instr.form != Form::scalar) return false;
+  const auto argument = [&](std::size_t i) { return is_multiple_of(expr, instr.args[i], factor); };
+  if (instr.op == ScalarOp::mul) return argument(1) || argument(0);
+  return (instr.op == ScalarOp::add || instr.op == ScalarOp::sub) && argument(1) && argument(0);
+}
+
 }  // namespace
 
 Type compute_type(DType dtype) {
@@ -62,8 +71,10 @@ std::vector<ExprId> needed(const Expr& expr, const Hook& hook) {
 }
 
 int cost(const Expr& expr, const Hook& hook) {
+  constexpr int kDequantizeCost = 10;
   int total = 0;
   for (const ExprId id : needed(expr, hook)) {
+    if (expr[id].form == Form::dequantize) total += kDequantizeCost;
     if (expr[id].form == Form::scalar) total += info(expr[id].op).cost;
   }
   return total;
@@ -84,6 +95,17 @@ bool uniform_over_run(const Expr& expr, ExprId id, int axis, int lanes) {
     uniform[at] = same || !instr.varies_along(axis);
   }
   return uniform[id];
+}
+
+bool is_aligned_run(const Expr& expr, ExprId id, int axis, int lanes) {
+  const Instr& instr = expr[id];
+  if (instr.form == Form::coordinate) return instr.slot == axis;
+  if (instr.form != Form::scalar || instr.op != ScalarOp::add) return false;
+  const auto shifts = [&](ExprId run, ExprId shift) {
+    return is_multiple_of(expr, shift, lanes) && uniform_over_run(expr, shift, axis, lanes) &&
+           is_aligned_run(expr, run, axis, lanes);
+  };
+  return shifts(instr.args[0], instr.args[1]) || shifts(instr.args[1], instr.args[0]);
 }
 
 }  // namespace andon::ir

@@ -35,6 +35,9 @@ enum class Form : std::uint8_t {
   /// Loads through the kernel's access `slot`, plus `offset()` elements if there is an offset. If
   /// there is a `predicate()` and it is false, memory is not touched and the value is 0.
   load,
+  /// The f32 value of the element at `row()` and `position()`, two indices, of the quantised matrix
+  /// that access `slot` names. Its `predicate()` is as a load's.
+  dequantize,
   store,  ///< Rounds `value()` to the buffer's type, and stores it at access `slot` + `offset()`.
   /// Sets status word `slot` to nonzero if `value()`, once rounded to `storage`, is in one of the
   /// classes `checks`, or if it is a bool and true. It tests only where `predicate()`, if any,
@@ -59,7 +62,10 @@ struct Instr {
 
   ExprId value() const { return args[0]; }
   ExprId offset() const { return args[1]; }
+  ExprId row() const { return args[0]; }
+  ExprId position() const { return args[1]; }
   ExprId predicate() const { return args[2]; }
+  bool reads_memory() const { return form == Form::load || form == Form::dequantize; }
   bool varies_along(int axis) const { return (axes >> axis & 1U) != 0; }
 };
 
@@ -88,5 +94,8 @@ int cost(const Expr& expr, const Hook& hook);
 /// `coordinate / 64` is for 16 lanes. An access with such an `offset()` and a stride of 1 is still
 /// one vector load or store.
 bool uniform_over_run(const Expr& expr, ExprId id, int axis, int lanes);
+
+/// Whether, over each such run, the index `id` counts up by one from a multiple of `lanes`.
+bool is_aligned_run(const Expr& expr, ExprId id, int axis, int lanes);
 
 }  // namespace andon::ir

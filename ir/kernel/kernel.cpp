@@ -64,12 +64,16 @@ bool is_well_typed(const Kernel& kernel, ExprId id) {
     case Form::round: return type_is(instr.value(), Type::f32);
     case Form::guard:
       return instr.slot < kernel.guards && type_is(instr.predicate(), Type::boolean);
+    case Form::dequantize:
+      return kernel.buffer(id).packed && type_is(id, Type::f32) &&
+             type_is(instr.row(), Type::index) && type_is(instr.position(), Type::index) &&
+             type_is(instr.predicate(), Type::boolean);
     case Form::load:
     case Form::store: {
       const KernelBuffer& buffer = kernel.buffer(id);
       const bool reads_back = std::holds_alternative<ScatterBody>(kernel.body);
       return (instr.form == Form::store ? buffer.written : !buffer.written || reads_back) &&
-             std::ssize(kernel.access(id).strides) == kernel.rank() &&
+             !buffer.packed && std::ssize(kernel.access(id).strides) == kernel.rank() &&
              type_is(instr.form == Form::load ? id : instr.value(), compute_type(buffer.dtype)) &&
              type_is(instr.offset(), Type::index) && type_is(instr.predicate(), Type::boolean);
     }
@@ -152,10 +156,25 @@ ExprId plain_load(const Kernel& kernel, const Hook& hook) {
   return plain ? hook.value : kNoExpr;
 }
 
+bool reads_along_row(const Kernel& kernel, ExprId id, int axis) {
+  const Instr& instr = kernel.expr[id];
+  if (instr.form != Form::dequantize || instr.predicate() != kNoExpr) return false;
+  const Instr& position = kernel.expr[instr.position()];
+  return position.form == Form::coordinate && position.slot == axis &&
+         !kernel.expr[instr.row()].varies_along(axis);
+}
+
+ExprId quantized_operand(const Kernel& kernel, const Hook& hook, int depth) {
+  ExprId id = hook.value;
+  while (kernel.expr[id].form == Form::round) id = kernel.expr[id].value();
+  return hook.effects.empty() && reads_along_row(kernel, id, depth) ? id : kNoExpr;
+}
+
 bool is_constant(const Kernel& kernel, const Hook& hook) {
   return hook.effects.empty() && std::ranges::all_of(needed(kernel.expr, hook), [&](ExprId id) {
            const Form form = kernel.expr[id].form;
-           return form != Form::result && (form != Form::load || kernel.buffer(id).constant);
+           return form != Form::result && form != Form::dequantize &&
+                  (form != Form::load || kernel.buffer(id).constant);
          });
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ir/kernel/expr.hpp"
+#include "ir/types/packed_blocks.hpp"
 
 namespace andon::ir {
 
@@ -36,6 +37,9 @@ struct KernelBuffer {
   bool constant = false;  ///< A weight or a constant: the same on every call, so it may be packed.
   bool aligned = true;    ///< Its address is a multiple of 16, not just of its element's size.
   std::string label{};    ///< A name for generated code, like Instr::label.
+  PackedBlocksPtr packed{};  ///< Set for a quantised weight, which only `dequantize` reads.
+
+  double bytes_per_element() const { return packed ? packed->bytes_per_element() : size_of(dtype); }
 };
 
 /// The element `offset + sum(strides[a] * coordinate a)` of a buffer, counted from its address.
@@ -87,9 +91,10 @@ struct MatmulBody {
   static constexpr int kResult = 0;  ///< In `store`: the f32 sum over k of a * b.
   /// f16 or bf16 when a and b may be rounded to it. Sums are f32 whatever it is.
   DType operand = f32;
-  Hook a;      ///< Over the batch, m and k.
-  Hook b;      ///< Over the batch, k and n.
-  Hook store;  ///< Over the batch, m and n.
+  Hook a;                                        ///< Over the batch, m and k.
+  Hook b;                                        ///< Over the batch, k and n.
+  Hook store;                                    ///< Over the batch, m and n.
+  ByteOperand byte_operand = ByteOperand::none;  ///< For whichever of a and b is not quantised.
 };
 
 /// What a query's row gives when its softmax is NaN.
@@ -124,6 +129,7 @@ struct MatvecBody {
   struct Product {
     int result = 0;  ///< The slot of the `result` that holds the f32 sum over k of a * b.
     Hook b;          ///< Over the column and k. Its loads are usually consecutive along k.
+    ByteOperand byte_operand = ByteOperand::none;  ///< Those of a kernel that have one agree.
   };
   struct Segment {
     std::int64_t columns = 0;  ///< At most the extent of the first axis.
@@ -159,8 +165,8 @@ struct ScatterBody {
 /// the source's. Each row's keys are sorted in ascending order, equal ones by their position.
 struct SortBody {
   static constexpr int kResult = 0;  ///< In `store`: the source position at this rank, as an i64.
-  Hook key;    ///< Over the outer axes and the source: a signed i32 or i64.
-  Hook store;  ///< Over the outer axes and the rank.
+  Hook key;                          ///< Over the outer axes and the source: a signed i32 or i64.
+  Hook store;                        ///< Over the outer axes and the rank.
 };
 
 struct Kernel {
@@ -172,7 +178,9 @@ struct Kernel {
   std::vector<KernelBuffer> buffers;
   std::vector<Access> accesses;
   Expr expr;
-  std::variant<MapBody, ReduceBody, ScanBody, MatmulBody, AttentionBody, MatvecBody, ScatterBody, SortBody> body;
+  std::variant<MapBody, ReduceBody, ScanBody, MatmulBody, AttentionBody, MatvecBody, ScatterBody,
+               SortBody>
+      body;
   /// The user's ops that it fuses, for a comment in generated code. They may hold any characters.
   std::vector<std::string> ops;
   /// Everything that decides its code, as text: kernels with equal keys are interchangeable.
@@ -214,8 +222,14 @@ std::vector<ExprId> roots(const Kernel& kernel);
 /// If a hook is just one load, with no arithmetic, effect, offset or predicate, that load.
 /// Otherwise kNoExpr.
 ExprId plain_load(const Kernel& kernel, const Hook& hook);
+/// Whether `id` is a `dequantize` with no predicate that reads along one row as `axis` advances,
+/// from that row's start.
+bool reads_along_row(const Kernel& kernel, ExprId id, int axis);
+/// If a product's operand is just such an instruction over the axis `depth`, that instruction.
+/// Otherwise kNoExpr. It looks through a rounding, which a product's operand may go without.
+ExprId quantized_operand(const Kernel& kernel, const Hook& hook, int depth);
 /// Whether a hook gives the same values on every call with the same parameters: it has no effects,
-/// and reads only constant buffers.
+/// and reads only constant buffers that are not quantised.
 bool is_constant(const Kernel& kernel, const Hook& hook);
 
 /// Readable text, with or without the labels.

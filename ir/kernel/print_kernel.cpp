@@ -46,6 +46,10 @@ std::string instr_text(const Kernel& kernel, ExprId id) {
       for (const ExprId arg : instr.args) text += arg == kNoExpr ? "" : cat(" %", arg);
       return text;
     case Form::load: text = cat("load ", address_text(kernel, id)); break;
+    case Form::dequantize:
+      text = cat("dequantize b", kernel.access(id).buffer, "[%", instr.row(), ", %",
+                 instr.position(), ']');
+      break;
     case Form::store: text = cat("store %", instr.value(), " in ", address_text(kernel, id)); break;
     case Form::guard:
       text = cat("guard ", instr.slot, " on %", instr.value(), " as ", instr.storage,
@@ -53,6 +57,15 @@ std::string instr_text(const Kernel& kernel, ExprId id) {
       break;
   }
   return instr.predicate() == kNoExpr ? text : cat(text, " if %", instr.predicate());
+}
+
+std::string_view byte_operand_text(ByteOperand operand) {
+  switch (operand) {
+    case ByteOperand::none: return "";
+    case ByteOperand::rounded: return ", may round to bytes";
+    case ByteOperand::exact: return ", of bytes";
+  }
+  unhandled_enumerator();
 }
 
 /// The name of each of `hooks(kernel)`.
@@ -79,7 +92,8 @@ std::vector<std::string> hook_names(const Kernel& kernel) {
         names.emplace_back("a");
         for (const MatvecBody::Segment& segment : body.segments) {
           for (const auto& product : segment.products)
-            names.push_back(cat("b of result ", product.result));
+            names.push_back(
+                cat("b of result ", product.result, byte_operand_text(product.byte_operand)));
           names.push_back(cat("store of ", segment.columns, " columns"));
         }
         return names;
@@ -106,7 +120,9 @@ std::string settings_text(const Kernel& kernel) {
       [](const ScatterBody&) { return std::string(); },
       [](const SortBody&) { return std::string(); },
       [](const MatvecBody& body) { return cat(", operands ", body.operand); },
-      [](const MatmulBody& body) { return cat(", operands ", body.operand); },
+      [](const MatmulBody& body) {
+        return cat(", operands ", body.operand, byte_operand_text(body.byte_operand));
+      },
       [](const AttentionBody& body) {
         return cat(", operands ", body.operand, bad_rows_text(body.bad_rows),
                    body.causal_offset ? ", causal from " + dim_text(*body.causal_offset) : "");
@@ -133,9 +149,9 @@ std::string print(const Kernel& kernel, bool labels) {
   std::string text = heading(kernel);
   for (std::size_t i = 0; i < kernel.buffers.size(); ++i) {
     const KernelBuffer& buffer = kernel.buffers[i];
-    text += cat("  b", i, ": ", buffer.dtype, buffer.written ? " written" : "",
-                buffer.constant ? " constant" : "", buffer.aligned ? "" : " unaligned",
-                end_line(buffer.label));
+    text += cat("  b", i, ": ", buffer.packed ? buffer.packed->text() : cat(buffer.dtype),
+                buffer.written ? " written" : "", buffer.constant ? " constant" : "",
+                buffer.aligned ? "" : " unaligned", end_line(buffer.label));
   }
   for (ExprId id = 0; id < kernel.expr.size(); ++id) {
     const Instr& instr = kernel.expr[id];

@@ -38,6 +38,9 @@ struct PackedBlocks {
   std::int64_t row_bytes() const { return spans * span_bytes; }
   std::int64_t tiles() const { return (rows + tile_rows - 1) / tile_rows; }
   std::int64_t bytes() const { return tiles() * tile_rows * row_bytes(); }
+  double bytes_per_element() const {
+    return static_cast<double>(span_bytes) / static_cast<double>(span);
+  }
   /// The longest run, up to kStep, such that the elements of each aligned run share all fields.
   std::int64_t shared_run() const;
   /// All that decides the code that reads it: "q4_k[512, 2048] in tiles of 16".
@@ -59,5 +62,17 @@ struct PackedBlocks {
 };
 
 using PackedBlocksPtr = std::shared_ptr<const PackedBlocks>;
+
+/// Whether a product with a quantised weight may hold its other operand as signed bytes, for
+/// integer dot products. It is a permission: a schedule may ignore it.
+enum class ByteOperand : std::uint8_t {
+  none,
+  /// Each aligned kStep elements along k, or fewer, may be rounded to multiples of 1/127 of their
+  /// largest magnitude. If one of them is not finite, the product is NaN.
+  rounded,
+  exact,  ///< Its values are integers from -128 to 127 already.
+};
+/// Blocks whose magnitudes are all below this are rounded to 0, since 127 over it must be finite.
+inline constexpr double kSmallestRoundedBlock = 0x1p-120;
 
 }  // namespace andon::ir

@@ -87,6 +87,7 @@ DeviceInfo detect() {
   cpu.vector_registers = kIsArm || avx512 ? 32 : 16;
   cpu.fma = kIsArm || has("+fma");
   cpu.bf16_dot = has("+bf16") || (avx512 && has("+avx512bf16"));
+  cpu.integer_dot = has("+dotprod") || has(avx512 ? "+avx512vnni" : "+avxvnni");
   read_caches(cpu);
   DeviceInfo device{.id = "cpu", .name = processor_name(cpu.model)};
   unsigned major = 0;

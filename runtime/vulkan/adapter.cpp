@@ -133,6 +133,7 @@ class AdapterQuery {
     gpu_.preserves_inf_nan = properties_.v12.shaderSignedZeroInfNanPreserveFloat32 != 0;
     gpu_.rounds_f16_to_even =
         offered_.v12.shaderFloat16 != 0 && properties_.v12.shaderRoundingModeRTEFloat16 != 0;
+    gpu_.integer_dot = offered_.integer_dot.shaderIntegerDotProduct != 0;
     adapter_.timestamp_seconds = limits.timestampPeriod * 1e-9;
   }
 
@@ -168,6 +169,7 @@ class AdapterQuery {
       wanted.v12.*feature = offered_.v12.*feature;
     }
     wanted.maintenance4 = offered_.maintenance4;
+    wanted.integer_dot = offered_.integer_dot;
     wanted.size_control = offered_.size_control;
     wanted.matrix.cooperativeMatrix = offered_.matrix.cooperativeMatrix;
     wanted.matrix2.cooperativeMatrixReductions = offered_.matrix2.cooperativeMatrixReductions;
@@ -271,6 +273,7 @@ VkPhysicalDeviceFeatures2* Adapter::link(Features& chain) const {
   link_if(true, chain.core, chain.v11);
   link_if(true, chain.core, chain.v12);
   link_if(has_1_3, chain.core, chain.maintenance4);
+  link_if(has_1_3, chain.core, chain.integer_dot);
   link_if(has_1_3 || uses(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME), chain.core,
           chain.size_control);
   link_if(uses(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME), chain.core, chain.matrix);

@@ -2,7 +2,11 @@
 // `stage_$t` writes it out. So the next tile's loads can be in flight while this one is used. A
 // tile is $T_LINES lines, each of $T_CHUNKS chunks of consecutive values.
 const int $T_FETCHES = $Fetches;
+#if $T_QUANTIZED
+$T_STORED $t_fetched[$T_FETCHES];
+#else
 Chunk $t_fetched[$T_FETCHES];
+#endif
 
 // The line, and the chunk within it, of this thread's fetch `i`. `$t_line_offset` adds to the line.
 ivec2 $t_position(int i) {
@@ -54,15 +58,20 @@ void fetch_$t(Position corner) {
 void stage_$t(int start) {
   UNROLL for (int i = 0; i < $T_FETCHES; ++i) {
     if (!$t_in_tile(i)) continue;
+#if $T_QUANTIZED
+    Chunk chunk = $t_decode($t_fetched[i]);
+#else
+    Chunk chunk = $t_fetched[i];
+#endif
 #if $T_TRANSPOSED
     int line = $t_position(i).x + $t_line_offset(i),
         first = start + $t_position(i).y * 4 * $T_PITCH;
     [[unroll]] for (int e = 0; e < 4; ++e) {
-      smem[first + e * $T_PITCH + (line >> 2)][line & 3] = $t_fetched[i][e];
+      smem[first + e * $T_PITCH + (line >> 2)][line & 3] = chunk[e];
     }
 #else
     int first = $t_position(i).x * $T_PITCH + $t_position(i).y;
-    smem[start + first + $t_line_offset(i) * $T_PITCH] = $t_fetched[i];
+    smem[start + first + $t_line_offset(i) * $T_PITCH] = chunk;
 #endif
   }
 }

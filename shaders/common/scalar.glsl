@@ -64,6 +64,15 @@ vec2 unpack_f16(uint pair) { return unpackHalf2x16(pair); }
 
 vec2 unpack_bf16(uint pair) { return uintBitsToFloat(uvec2(pair << 16, pair & 0xffff0000u)); }
 
+// A byte of `word`, less the integer `zero`. A byte that is ORed into the mantissa of the right power
+// of two adds its value to that power, which is quicker than a conversion.
+float byte_value(uint word, int byte, float zero) {
+  float power = byte % 2 == 0 ? 8388608.0 : 32768.0;
+  uint bits = word >> byte / 2 * 16 & 0xffu << byte % 2 * 8;
+  precise float value = uintBitsToFloat(bits | floatBitsToUint(power)) - (power + zero);
+  return value;
+}
+
 float read_f32(uint64_t address) { return ReadF32(address).value; }
 
 float read_f16(uint64_t address) { return unpack_f16(uint(ReadU16(address).value)).x; }

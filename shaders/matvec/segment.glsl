@@ -1,9 +1,13 @@
 // Segment $S, in which each group takes $Each of the columns. A column past the end is moved to the
 // last one, and is not stored.
+Index column$S(Index first_column, int j) {
+  return $Columns % (GROUPS * $Each) == 0 ? first_column + j : min(first_column + j, $Columns - 1);
+}
+
 void fetch_block$S(Index first_column, int block) {
   [[unroll]] for (int chunk = 0; chunk < CHUNKS; ++chunk) {
     [[unroll]] for (int j = 0; j < $Each; ++j) {
-      fetch_b$S(locate_chunk(min(first_column + j, $Columns - 1), block, chunk), chunk * $Each + j);
+      fetch_b$S(locate_chunk(column$S(first_column, j), block, chunk), chunk * $Each + j);
     }
   }
 }
@@ -36,13 +40,15 @@ void run_segment$S(Index tile) {
       if (!in_row(block, chunk)) continue;
       float a[LANES];
       row_values(locate_chunk(Index(0), block, chunk), chunk, a);
+#if HAS_BYTES
+      ByteRun bytes = to_bytes(a);
+#endif
       [[unroll]] for (int j = 0; j < EACH; ++j) {
-        float b[PRODUCTS][LANES];
-        Position at = locate_chunk(min(first_column + j, $Columns - 1), block, chunk);
-        b$S_values(at, chunk * EACH + j, b);
-        [[unroll]] for (int p = 0; p < PRODUCTS; ++p) {
-          [[unroll]] for (int e = 0; e < LANES; ++e) sums[j][p] = fma(a[e], b[p][e], sums[j][p]);
-        }
+        Position at = locate_chunk(column$S(first_column, j), block, chunk);
+#if HAS_BYTES
+        add_byte_products$S(chunk * EACH + j, bytes, sums[j]);
+#endif
+        add_products$S(at, chunk * EACH + j, a, sums[j]);
       }
     }
   }

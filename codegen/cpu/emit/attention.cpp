@@ -56,6 +56,7 @@ class Attention {
       case ProductMethod::tiles: return emit_tiled();
       case ProductMethod::dots:
       case ProductMethod::axpys: return phase == 0 ? emit_decode() : merge_parts();
+      case ProductMethod::quantized: unhandled_enumerator();
     }
   }
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "codegen/cpu/emit/quantized/packed_reader.hpp"
 #include "ir/kernel/approximations.hpp"
 #include "ir/module/cpu_abi.hpp"
 #include "support/strings.hpp"
@@ -153,7 +154,9 @@ ExprEmitter::Shape ExprEmitter::shape_of(ExprId id) const {
 ExprEmitter::Shape ExprEmitter::shape_of_argument(ExprId id, Shape shape, int argument) const {
   const ir::Instr& instr = expr_[id];
   const bool is_offset = is_access(instr) && argument == 1;
-  if (shape == Shape::scalar || (is_offset && !strides_.is_scattered(id))) return Shape::scalar;
+  const bool has_one_address =
+      (is_offset || instr.form == Form::dequantize) && !strides_.is_scattered(id);
+  if (shape == Shape::scalar || has_one_address) return Shape::scalar;
   return shape_of(instr.args[argument]);
 }
 
@@ -219,6 +222,7 @@ Reg ExprEmitter::emit_one(ExprId id, Shape shape, int copy) {
     }
     case Form::round: return from_stored(to_stored(operand(), instr.storage), instr.storage);
     case Form::load: return emit_load(id, shape, copy);
+    case Form::dequantize: return emit_dequantize(id, shape, copy);
     case Form::store: emit_store(id, shape, copy); return 0;
     case Form::guard: {
       std::optional<Reg> live;
@@ -321,6 +325,27 @@ Reg ExprEmitter::emit_load(ExprId id, Shape shape, int copy) {
   }
   const Reg live = read(address, {vector.kind, static_cast<int>(count.literal)});
   return from_stored(extract_lanes(live, 0, vector.lanes), dtype);
+}
+
+Reg ExprEmitter::emit_dequantize(ExprId id, Shape shape, int copy) {
+  const ir::Instr& instr = expr_[id];
+  const ir::PackedBlocks& layout = *fn_.kernel.buffer(id).packed;
+  const auto argument = [&](int i) {
+    return get(instr.args[i], shape_of_argument(id, shape, i), copy);
+  };
+  const int lanes = shape == Shape::scalar ? 1 : fn_.lanes;
+  const bool gathers = lanes > 1 && strides_.is_scattered(id);
+  const Reg wanted = instr.predicate() == kNoExpr ? 1 : argument(2);
+  // Where the element is not wanted it may not exist, and the first is read in its place.
+  Reg row = select(wanted, argument(0), 0);
+  const Reg position = select(wanted, argument(1), 0);
+  if (gathers) row = b_.as(row, b_.vector(row.type.kind));
+  const bool one_span = layout.spans == 1;
+  const PackedReader reader(
+      layout, fn_.pointer(ir::cpu_abi::kFirstBufferSlot + fn_.kernel.access(id).buffer), row,
+      one_span ? 0 : position / layout.span, lanes,
+      gathers && run_.active_lanes ? fn_.mask(run_) : 1);
+  return select(wanted, reader.value(one_span ? position : position % layout.span), 0);
 }
 
 void ExprEmitter::emit_store(ExprId id, Shape shape, int copy) {

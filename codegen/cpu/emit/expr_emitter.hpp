@@ -70,6 +70,7 @@ class ExprEmitter {
   /// The lanes that are active and where the instruction's predicate holds; nothing if that is all.
   std::optional<Reg> access_mask(ir::ExprId id, int copy);
   Reg emit_load(ir::ExprId id, Shape shape, int copy);
+  Reg emit_dequantize(ir::ExprId id, Shape shape, int copy);
   void emit_store(ir::ExprId id, Shape shape, int copy);
 
   FunctionBuilder& fn_;

@@ -28,6 +28,7 @@ class Matmul {
       case ProductMethod::tiles: return emit_tiled(task);
       case ProductMethod::dots:
       case ProductMethod::axpys: return emit_skinny(task);
+      case ProductMethod::quantized: return emit_quantized_matmul(fn_, task);
     }
   }
 

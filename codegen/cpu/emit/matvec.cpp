@@ -1,11 +1,14 @@
 // The matvec skeleton. A call computes the row once, and then takes its tasks' share of each
 // segment a block of columns at a time: first the block's sums, and then its store hook.
+#include "codegen/cpu/emit/quantized/matvec.hpp"
+
 #include <algorithm>
 
 #include "codegen/cpu/emit/blocks.hpp"
 #include "codegen/cpu/emit/products.hpp"
 #include "codegen/cpu/emit/skeletons.hpp"
 #include "support/checked.hpp"
+#include "support/strings.hpp"
 
 namespace andon::codegen::cpu {
 namespace {
@@ -24,6 +27,7 @@ class Matvec {
 
   void run() {
     if (!choices_.row_in_place) compute_row();
+    if (choices_.has_quantized) quantized_.emplace(fn_);
     const auto units = [&](std::size_t i) {
       return andon::ceil_div(body_.segments[i].columns, MatvecChoices::kUnit);
     };
@@ -240,10 +244,13 @@ class Matvec {
   void run_block(const Segment& segment, const MatvecChoices::Segment& chosen, const Range& block) {
     std::vector<int> dots;
     for (int product = 0; product < std::ssize(segment.products); ++product) {
-      if (chosen.methods[product] == ProductMethod::dots) {
-        dots.push_back(product);
-      } else {
-        sum_by_axpys(segment, product, block);
+      switch (chosen.methods[product]) {
+        case ProductMethod::dots: dots.push_back(product); break;
+        case ProductMethod::axpys: sum_by_axpys(segment, product, block); break;
+        case ProductMethod::quantized:
+          quantized_.value().sum(segment.products[product], block, sums_.from(product, 0));
+          break;
+        case ProductMethod::tiles: unhandled_enumerator();
       }
     }
     if (!dots.empty()) sum_by_dots(segment, dots, chosen.streams, block);
@@ -266,6 +273,7 @@ class Matvec {
   Matrix row_;
   Matrix sums_;
   std::vector<std::pair<int, Reg>> stage_results_;
+  std::optional<QuantizedMatvec> quantized_;
 };
 
 }  // namespace

@@ -9,6 +9,8 @@ void emit_map(FunctionBuilder& fn);
 void emit_reduce(FunctionBuilder& fn, int phase);
 void emit_scan(FunctionBuilder& fn);
 void emit_matmul(FunctionBuilder& fn, int phase);
+/// One task of a matmul whose method is ProductMethod::quantized.
+void emit_quantized_matmul(FunctionBuilder& fn, const Task& task);
 void emit_attention(FunctionBuilder& fn, int phase);
 void emit_matvec(FunctionBuilder& fn);
 void emit_scatter(FunctionBuilder& fn);

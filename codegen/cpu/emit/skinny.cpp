@@ -157,9 +157,10 @@ void multiply_skinny(FunctionBuilder& fn, const SkinnyProduct& product) {
     case ProductMethod::dots: return multiply_by_dots(fn, product);
     case ProductMethod::axpys:
       return (product.by_panels ? multiply_by_panels : multiply_by_axpys)(fn, product);
-    case ProductMethod::tiles: break;
+    case ProductMethod::tiles:
+    case ProductMethod::quantized: break;
   }
-  fail(ErrorKind::internal, "internal error: a skinny product has no register tiles");
+  fail(ErrorKind::internal, "internal error: a skinny product has another method");
 }
 
 }  // namespace andon::codegen::cpu

@@ -14,6 +14,11 @@ inline constexpr std::int64_t kCacheLine = 64;
 /// The 32-bit words in a cache line.
 inline constexpr std::int64_t kLineWords = kCacheLine / 4;
 
+/// A row of bytes is held in records of this many, each of which takes this much memory. See
+/// emit/quantized/byte_rows.hpp.
+inline constexpr std::int64_t kRecordElements = 128;
+inline constexpr std::int64_t kRecordBytes = 192;
+
 /// A matrix of 32-bit words in a thread's own scratch memory.
 struct ScratchMatrix {
   ir::Dim offset{};      ///< In bytes.
@@ -72,9 +77,10 @@ struct RegisterTile {
 };
 
 enum class ProductMethod : std::uint8_t {
-  tiles,  ///< By register tiles.
-  dots,   ///< For a few rows: dot products, with the vectors along the depth.
-  axpys,  ///< For a few rows: B's rows are scaled by A's elements and summed.
+  tiles,      ///< By register tiles.
+  dots,       ///< For a few rows: dot products, with the vectors along the depth.
+  axpys,      ///< For a few rows: B's rows are scaled by A's elements and summed.
+  quantized,  ///< B is a quantised weight, whose codes are unpacked in registers.
 };
 
 /// Where a microkernel reads an operand.
@@ -120,6 +126,8 @@ struct MatmulChoices {
   ir::Dim partial_sums_bytes{};
   /// Holds the transposed sums, or a skinny product's sums over one K block.
   ScratchMatrix temporary{};
+  ir::Dim
+      byte_rows{};  ///< With a quantised B: the offset of A's rows, when they are held as bytes.
 };
 
 /// A task takes a block of queries. With ProductMethod::tiles the scores and the sums are held
@@ -156,12 +164,20 @@ struct AttentionChoices {
   std::vector<StagedLoad> staged{};
 };
 
+/// The sums of all the rows of a quantised matrix, which a matvec reads in another order than
+/// theirs, as a rotation does. Each tile is computed when one of its sums is first wanted.
+struct TileTable {
+  int buffer = 0;
+  ir::Dim known{};  ///< The offset in scratch memory of a flag for each tile, in a byte.
+  ir::Dim sums{};
+};
+
 /// The segments' columns are laid end to end, and each task takes an equal part of their work.
 struct MatvecChoices {
   /// Tasks take whole units of this many columns, so only a segment's last vector has a tail.
   static constexpr std::int64_t kUnit = kLineWords;
   struct Segment {
-    std::vector<ProductMethod> methods;  ///< For each product: dots or axpys.
+    std::vector<ProductMethod> methods;  ///< For each product; never `tiles`.
     std::int64_t block_columns = 0;      ///< How many sums are made before the store hook runs.
     int streams = 1;                     ///< How many columns the dot products read at once.
     std::int64_t unit_work = 1;          ///< What a unit costs, beside one of another segment.
@@ -172,6 +188,11 @@ struct MatvecChoices {
   ScratchMatrix row{};
   /// A row for each product of a segment, then one for the sums over a block of the depth.
   ScratchMatrix sums{};
+  bool has_quantized = false;
+  /// How the quantised products take the row, and where it is held if as bytes.
+  ir::ByteOperand byte_operand = ir::ByteOperand::none;
+  ir::Dim byte_row{};
+  std::vector<TileTable> tables{};
 };
 
 /// A task takes a group of positions along `row_axis`, and its part of their targets. It looks at

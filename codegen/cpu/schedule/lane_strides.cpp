@@ -58,7 +58,15 @@ std::optional<std::int64_t> LaneStrides::of_access(ExprId id) const {
 }
 
 bool LaneStrides::is_scattered(ExprId id) const {
-  if (!is_access(kernel_.expr[id])) return false;
+  const ir::Instr& instr = kernel_.expr[id];
+  if (instr.form == Form::dequantize && strides_[id] != 0) {
+    // What is contiguous in a quantised matrix is one position in the rows of a tile.
+    return lanes_ == 0 || !ir::is_aligned_run(kernel_.expr, instr.row(), axis_, lanes_) ||
+           strides_[instr.position()] != 0 ||
+           (instr.predicate() != kNoExpr && strides_[instr.predicate()] != 0) ||
+           kernel_.buffer(id).packed->tile_rows % lanes_ != 0;
+  }
+  if (!is_access(instr)) return false;
   const auto step = of_access(id);
   return step != 0 && step != 1;
 }

@@ -21,7 +21,7 @@ class LaneStrides {
   std::optional<std::int64_t> of_value(ir::ExprId id) const { return strides_[id]; }
   /// The same for the index of the element that a load or a store accesses.
   std::optional<std::int64_t> of_access(ir::ExprId id) const;
-  /// Whether `id` is a load or a store that is neither uniform nor contiguous.
+  /// Whether `id` is a load, a store or a `dequantize` that is neither uniform nor contiguous.
   bool is_scattered(ir::ExprId id) const;
   int count_scattered(const std::vector<ir::ExprId>& ids) const;
 

@@ -6,10 +6,12 @@
 #include "codegen/cpu/schedule/distance.hpp"
 #include "codegen/cpu/schedule/lane_strides.hpp"
 #include "codegen/cpu/schedule/matmul_realize.hpp"
+#include "codegen/cpu/schedule/quantized.hpp"
 #include "codegen/cpu/schedule/schedulers.hpp"
 #include "codegen/cpu/schedule/tiling.hpp"
 #include "codegen/long_sums.hpp"
 #include "support/checked.hpp"
+#include "support/strings.hpp"
 
 namespace andon::codegen::cpu {
 namespace {
@@ -57,7 +59,9 @@ std::int64_t halved(std::int64_t size, std::int64_t multiple) {
 }  // namespace
 
 MatmulScheduler::MatmulScheduler(const SizedKernel& sized)
-    : sized_(sized), batch_(sized.positions(ir::MatmulAxes(sized.kernel).m)) {}
+    : sized_(sized),
+      batch_(sized.positions(ir::MatmulAxes(sized.kernel).m)),
+      quantized_(quantized_matmul(sized)) {}
 
 /// Whether this orientation may take a skinny method. Forced tiles rule that out.
 bool MatmulScheduler::is_skinny(bool swapped) const {
@@ -147,6 +151,7 @@ MatmulCandidate MatmulScheduler::tiled(const Orientation& way, OperandSource b_s
 
 MatmulCandidate MatmulScheduler::preferred() {
   if (sized_.request.forced) return tiled(false);
+  if (quantized_ && prefers_quantized(sized_, *quantized_)) return *quantized_;
   for (const bool swapped : {false, true}) {
     if (!is_skinny(swapped)) continue;
     const ProductView view(sized_.kernel, swapped);
@@ -195,22 +200,28 @@ std::vector<MatmulCandidate> MatmulScheduler::alternatives() {
     all.push_back(tiled(way, OperandSource::packed, way.tile));
     if (way.can_read_b_in_place) all.push_back(tiled(way, OperandSource::in_place, way.tile));
   }
-  add_neighbours(preferred(), all);
+  if (quantized_) all.push_back(*quantized_);
+  if (const MatmulCandidate best = preferred(); best != quantized_) add_neighbours(best, all);
   return all;
 }
 
 double MatmulScheduler::cost(const MatmulCandidate& candidate) {
-  // A skinny method wins by rule wherever it applies. Otherwise the estimate ranks the two
+  // Rules decide where a skinny or a quantised method applies. Otherwise the estimate ranks the two
   // orientations, and the rules rank the candidates within each.
-  if (is_skinny(false) || is_skinny(true)) return distance(candidate, preferred());
+  if (quantized_ || is_skinny(false) || is_skinny(true)) return distance(candidate, preferred());
   return weighted_cycles(candidate.swapped) * (1 + distance(candidate, tiled(candidate.swapped)));
 }
 
 Schedule MatmulScheduler::realize(const MatmulCandidate& candidate) {
-  if (candidate.method == ProductMethod::tiles) {
-    return realize_tiled_matmul(sized_, orientation(candidate.swapped), candidate);
+  switch (candidate.method) {
+    case ProductMethod::tiles:
+      return realize_tiled_matmul(sized_, orientation(candidate.swapped), candidate);
+    case ProductMethod::dots:
+    case ProductMethod::axpys:
+      return realize_skinny_matmul(sized_, problem(candidate.swapped, candidate.method), candidate);
+    case ProductMethod::quantized: return realize_quantized_matmul(sized_, candidate);
   }
-  return realize_skinny_matmul(sized_, problem(candidate.swapped, candidate.method), candidate);
+  unhandled_enumerator();
 }
 
 }  // namespace andon::codegen::cpu

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "codegen/cpu/schedule/candidates.hpp"
@@ -97,6 +98,7 @@ class MatmulScheduler {
 
   const SizedKernel& sized_;
   std::int64_t batch_;
+  std::optional<MatmulCandidate> quantized_;
   std::optional<Orientation> straight_;
   std::optional<Orientation> swapped_;
 };
@@ -137,7 +139,10 @@ class MatvecScheduler {
   const ir::MatvecBody& body_;
   std::vector<MatvecChoices::Segment> segments_;  // With the most streams that each can have.
   bool has_axpys_ = false;
-  double bytes_ = 0;  // Of all the matrices.
+  bool has_quantized_ = false;
+  ir::ByteOperand byte_operand_ = ir::ByteOperand::none;
+  std::set<int> tabled_buffers_;  // Quantised matrices whose rows are not read in order.
+  double bytes_ = 0;              // Of all the matrices.
   int threads_ = 1;
 };
 

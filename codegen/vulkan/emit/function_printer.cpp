@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "codegen/vulkan/emit/quantized/packed_reader.hpp"
 #include "codegen/vulkan/emit/wide_access.hpp"
 #include "support/strings.hpp"
 
@@ -74,6 +75,11 @@ class FunctionPrinter::Body {
       const bool writes = instr.form == Form::store;
       const DType dtype = kernel_.buffer(id).dtype;
       const std::string name = value_name(kernel_, id);
+      if (instr.form == Form::dequantize) {
+        before += cat("float ", name, '[', function_.lanes, "];\n",
+                      dequantize_call(id, function_.lanes, {}), ", ", name, ");\n");
+        continue;
+      }
       const std::string helper = define_wide_access(
           printer_.library_, {dtype, function_.lanes,
                               run_alignment(kernel_, id, function_.axis, function_.lanes), writes});
@@ -88,7 +94,7 @@ class FunctionPrinter::Body {
     }
     Ids known = uniform_;
     std::ranges::copy_if(wide_, std::inserter(known, known.end()),
-                         [&](ExprId id) { return kernel_.expr[id].form == Form::load; });
+                         [&](ExprId id) { return kernel_.expr[id].reads_memory(); });
     const std::string each = statements(closure(lane_roots, known), "e") + outputs("e");
     return before + lane_loop(function_.lanes, each) + after;
   }
@@ -147,6 +153,8 @@ class FunctionPrinter::Body {
           kernel_.access(id).strides[static_cast<std::size_t>(axis)].is(1)) {
         wide_.insert(id);
       }
+      if (reads_whole_runs(kernel_, id, axis, function_.lanes) && shared(instr.row()))
+        wide_.insert(id);
     }
   }
 
@@ -168,6 +176,7 @@ class FunctionPrinter::Body {
       case Form::scalar:
       case Form::round:
       case Form::load:
+      case Form::dequantize:
       case Form::store:
       case Form::guard: return value_name(kernel_, id);
     }
@@ -176,6 +185,15 @@ class FunctionPrinter::Body {
 
   std::string address(ExprId id, std::string_view lane) const {
     return printer_.address(id, function_.axis, lane, value(kernel_.expr[id].offset(), lane));
+  }
+
+  // A call that reads `lanes` elements of a quantised matrix, without its closing parenthesis.
+  std::string dequantize_call(ExprId id, int lanes, std::string_view lane) const {
+    const ir::Instr& instr = kernel_.expr[id];
+    return cat("dequantize_",
+               define_packed_reader(printer_.library_, *kernel_.buffer(id).packed, lanes), '(',
+               buffer_name(kernel_, kernel_.access(id).buffer), ", ", value(instr.row(), lane),
+               ", ", value(instr.position(), lane));
   }
 
   std::string statement(ExprId id, std::string_view lane) {
@@ -188,8 +206,11 @@ class FunctionPrinter::Body {
       case Form::round:
         return ScalarPrinter::declaration(instr, value_name(kernel_, id),
                                           printer_.scalars_.expression(kernel_.expr, instr, args));
-      case Form::load: {
-        std::string read = cat("read_", kernel_.buffer(id).dtype, '(', address(id, lane), ')');
+      case Form::load:
+      case Form::dequantize: {
+        std::string read = instr.form == Form::dequantize ? dequantize_call(id, 1, lane) + ')'
+                                                          : cat("read_", kernel_.buffer(id).dtype,
+                                                                '(', address(id, lane), ')');
         if (!args[2].empty()) read = cat(args[2], " ? ", read, " : ", zero(instr.type));
         return ScalarPrinter::declaration(instr, value_name(kernel_, id), read);
       }

@@ -63,8 +63,10 @@ class MatmulWriter : public ProductWriter {
 
   Shader tiled() {
     const auto& [a, b] = code_.operands;
-    if (!code_.is_packed(0)) chunk_reader("a", body_.a, a.lines, a.run);
-    if (!code_.is_packed(1)) chunk_reader("b", body_.b, b.lines, b.run);
+    if (!code_.is_packed(0) && !quantized_reader("a", body_.a, a.lines, a.run))
+      chunk_reader("a", body_.a, a.lines, a.run);
+    if (!code_.is_packed(1) && !quantized_reader("b", body_.b, b.lines, b.run))
+      chunk_reader("b", body_.b, b.lines, b.run);
     write_results();
     shared_memory();
     operand("a", a, code_.is_packed(0), "FragmentA", axes_.k);

@@ -3,6 +3,7 @@
 #include "codegen/vulkan/emit/prefetch.hpp"
 #include "codegen/vulkan/emit/scalar_glsl.hpp"
 #include "codegen/vulkan/emit/thread_groups.hpp"
+#include "codegen/vulkan/schedule/access.hpp"
 #include "support/strings.hpp"
 
 namespace andon::codegen::vulkan {
@@ -33,6 +34,11 @@ class MatvecWriter {
                                 kernel_.extents[kDepthAxis].value);
     writer_.file("shaders/matvec/threads.glsl");
     write_row();
+    writer_.flag("HAS_BYTES", code_.byte_operand != ir::ByteOperand::none);
+    writer_.flag("ROUNDS_ROW", code_.byte_operand == ir::ByteOperand::rounded);
+    if (code_.byte_operand != ir::ByteOperand::none) {
+      writer_.file("shaders/matvec/bytes.glsl", {{"Smallest", cat(ir::kSmallestRoundedBlock)}});
+    }
 
     std::string branches;
     std::int64_t first = 0;
@@ -99,29 +105,61 @@ class MatvecWriter {
                      indented(statements), "}"));
   }
 
+  /// Adds `fetch_b<number>`, and the functions that add a run's products to one column's sums.
+  void write_products(std::size_t number) {
+    const std::vector<ir::MatvecBody::Product>& products = body_.segments[number].products;
+    std::vector<ir::ExprId> values;
+    for (const ir::MatvecBody::Product& product : products) {
+      const ir::ExprId weight = ir::quantized_operand(kernel_, product.b, kDepthAxis);
+      values.push_back(weight != ir::kNoExpr ? weight : product.b.value);
+    }
+    const Prefetch b(writer_, cat('b', number), values, kDepthAxis, code_.lanes,
+                     code_.chunks * code_.segments[number].columns_each);
+
+    Function matrices{.name = cat("b", number, "_hook")};
+    std::string runs;
+    std::string declarations;
+    std::string of_floats;
+    std::string of_bytes;
+    for (std::size_t i = 0; i < products.size(); ++i) {
+      if (code_.byte_operand != ir::ByteOperand::none &&
+          products[i].byte_operand != ir::ByteOperand::none &&
+          reads_whole_runs(kernel_, values[i], kDepthAxis, code_.lanes)) {
+        of_bytes +=
+            cat("sums[", i, "] = fma(dot_", writer_.packed_reader(values[i], code_.lanes), '(',
+                b.registers(values[i]), "[slot], a.words, a.sum), a.scale, sums[", i, "]);\n");
+        continue;
+      }
+      const std::vector<ir::ExprId>& effects = products[i].b.effects;
+      matrices.outputs.push_back(writer_.value(values[i]));
+      matrices.effects.insert(matrices.effects.end(), effects.begin(), effects.end());
+      runs += cat(", b", i);
+      declarations += cat("float b", i, "[LANES];\n");
+      of_floats += cat("[[unroll]] for (int e = 0; e < LANES; ++e) sums[", i, "] = fma(a[e], b", i,
+                       "[e], sums[", i, "]);\n");
+    }
+    const std::string sums = cat(", inout float sums[", products.size(), "]) {\n");
+    if (code_.byte_operand != ir::ByteOperand::none) {
+      writer_.text(cat("void add_byte_products", number, "(int slot, ByteRun a", sums,
+                       indented(of_bytes), "}"));
+    }
+    if (!runs.empty()) of_floats = declarations + b.use(matrices, "", runs) + of_floats;
+    writer_.text(cat("void add_products", number, "(Position at, int slot, float a[LANES]", sums,
+                     indented(of_floats), "}"));
+  }
+
   void write_segment(std::size_t number) {
     const ir::MatvecBody::Segment& segment = body_.segments[number];
     const int each = code_.segments[number].columns_each;
     const std::size_t products = segment.products.size();
-    Function matrices{.name = cat("b", number, "_hook")};
+    write_products(number);
     Function store{.name = cat("store", number, "_hook"), .effects = segment.store.effects};
-    std::vector<ir::ExprId> values;
-    std::string runs;
     std::string sums;
     for (std::size_t i = 0; i < products; ++i) {
-      const auto& [result, b] = segment.products[i];
-      values.push_back(b.value);
-      matrices.outputs.push_back(writer_.value(b.value));
-      matrices.effects.insert(matrices.effects.end(), b.effects.begin(), b.effects.end());
-      store.inputs.push_back(writer_.result(result, ir::Type::f32, /*per_lane=*/false));
-      runs += cat(", b[", i, ']');
+      store.inputs.push_back(
+          writer_.result(segment.products[i].result, ir::Type::f32, /*per_lane=*/false));
       sums += cat(", sums[", i, ']');
     }
-
-    const Prefetch b(writer_, cat('b', number), values, kDepthAxis, code_.lanes,
-                     code_.chunks * each);
-    writer_.text(cat("void b", number, "_values(Position at, int slot, out float b[", products,
-                     "][LANES]) {\n", indented(b.use(matrices, "", runs)), "}"));
     const Prefetch operands(writer_, cat("store", number), store.effects, kColumnAxis, 1, 1);
     writer_.text(cat("void store", number, "(Position at, int slot, float sums[", products,
                      "]) {\n", indented(operands.use(store, sums, "")), "}"));

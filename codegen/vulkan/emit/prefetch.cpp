@@ -26,15 +26,21 @@ Prefetch::Prefetch(ShaderWriter& writer, std::string name, std::span<const ir::E
         ir::needed(kernel_.expr, std::span(&id, 1)),
         [&](ir::ExprId needed) { return kernel_.expr[needed].form == ir::Form::result; });
     if (late) continue;
-    const Load& load = loads_.emplace_back(Load{id, words_of(id)});
-    if (load.words > 0) {
-      declarations += cat("uint ", registers(load), '[', slots, "][", load.words, "];\n");
+    Load& load = loads_.emplace_back(Load{id, words_of(id)});
+    if (reads_whole_runs(kernel_, id, axis, lanes)) {
+      load.packed = writer.packed_reader(id, lanes);
+      const std::string fetcher = cat(name_, "_run", id);
+      writer.packed_fetcher(fetcher, id, axis, lanes);
+      declarations += cat("Run_", load.packed, ' ', registers(id), '[', slots, "];\n");
+      statements += cat(registers(id), "[slot] = ", fetcher, "(at);\n");
+    } else if (load.words > 0) {
+      declarations += cat("uint ", registers(load.id), '[', slots, "][", load.words, "];\n");
       statements += fetch_words(load);
     } else {
-      declarations += cat(glsl_type(kernel_.expr[id].type), ' ', registers(load), '[', slots, "][",
-                          lanes, "];\n");
+      declarations += cat(glsl_type(kernel_.expr[id].type), ' ', registers(load.id), '[', slots,
+                          "][", lanes, "];\n");
       values.outputs.push_back(writer.value(id));
-      arguments += cat(", ", registers(load), "[slot]");
+      arguments += cat(", ", registers(load.id), "[slot]");
     }
   }
   if (!values.outputs.empty()) {
@@ -45,7 +51,7 @@ Prefetch::Prefetch(ShaderWriter& writer, std::string name, std::span<const ir::E
                   indented(statements), "}"));
 }
 
-std::string Prefetch::registers(const Load& load) const { return cat(name_, "_fetched", load.id); }
+std::string Prefetch::registers(ir::ExprId load) const { return cat(name_, "_fetched", load); }
 
 int Prefetch::words_of(ir::ExprId load) const {
   const ir::Instr& instr = kernel_.expr[load];
@@ -62,7 +68,7 @@ int Prefetch::words_of(ir::ExprId load) const {
 std::string Prefetch::fetch_words(const Load& load) const {
   const ir::Instr& instr = kernel_.expr[load.id];
   const std::string address = cat("address", load.id);
-  const std::string words = cat(registers(load), "[slot]");
+  const std::string words = cat(registers(load.id), "[slot]");
   std::string text;
   const auto evaluate = [&](std::string_view what, ir::ExprId id) {
     const std::string variable = cat(what, load.id);
@@ -109,14 +115,15 @@ std::string Prefetch::use(Function function, std::string_view inputs,
   for (const Load& load : loads_) {
     if (!std::ranges::binary_search(needed, load.id)) continue;
     function.inputs.push_back(writer_.value(load.id));
-    if (load.words == 0) {
-      arguments += cat(", ", registers(load), "[slot]");
+    if (load.words == 0 && load.packed.empty()) {
+      arguments += cat(", ", registers(load.id), "[slot]");
       continue;
     }
     const std::string run = cat("run", load.id);
     text += cat(glsl_type(kernel_.expr[load.id].type), ' ', run, '[', lanes_, "];\n",
-                writer_.unpacker(kernel_.buffer(load.id).dtype, lanes_), '(', registers(load),
-                "[slot], ", run, ");\n");
+                load.packed.empty() ? writer_.unpacker(kernel_.buffer(load.id).dtype, lanes_)
+                                    : "decode_" + load.packed,
+                '(', registers(load.id), "[slot], ", run, ");\n");
     arguments += ", " + run;
   }
   writer_.function(function);

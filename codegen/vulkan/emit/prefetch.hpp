@@ -22,6 +22,8 @@ class Prefetch {
   /// statements that call it where `at` and `slot` are defined. `inputs` and `outputs` are the
   /// arguments for its own operands, each after a comma.
   std::string use(Function function, std::string_view inputs, std::string_view outputs) const;
+  /// The array, indexed by slot, that holds what a load has fetched.
+  std::string registers(ir::ExprId load) const;
 
  private:
   struct Load {
@@ -29,10 +31,10 @@ class Prefetch {
     /// When not 0, the run is kept as this many 32-bit words. They take fewer registers than its
     /// values, and nothing waits for them until they are unpacked.
     int words = 0;
+    std::string packed{};  ///< When set, it is kept as the `Run_` with this suffix, likewise.
   };
 
   int words_of(ir::ExprId load) const;
-  std::string registers(const Load& load) const;
   std::string fetch_words(const Load& load) const;
 
   ShaderWriter& writer_;

@@ -145,11 +145,38 @@ void ProductWriter::chunk_reader(std::string_view name, const ir::Hook& hook, Ti
     }
   }
   run_reader(name, hook, lines, run, lanes, /*edges_only=*/copies);
-  text(cat(head, body, "  float run[CHUNK];\n  ", name, "_run(at, run);\n",
-           product_.fragment
-               ? "  return uvec4(pack_operand(run[0], run[1]), pack_operand(run[2], run[3]),\n"
-                 "               pack_operand(run[4], run[5]), pack_operand(run[6], run[7]));\n}\n"
-               : "  return vec4(run[0], run[1], run[2], run[3]);\n}\n"));
+  text(cat(head, body, "  float run[CHUNK];\n  ", name, "_run(at, run);\n", return_chunk(), "}\n"));
+}
+
+std::string_view ProductWriter::return_chunk() const {
+  if (!product_.fragment) return "  return vec4(run[0], run[1], run[2], run[3]);\n";
+  return "  return uvec4(pack_operand(run[0], run[1]), pack_operand(run[2], run[3]),\n"
+         "               pack_operand(run[4], run[5]), pack_operand(run[6], run[7]));\n";
+}
+
+bool ProductWriter::quantized_reader(std::string_view name, const ir::Hook& hook, TileSide lines,
+                                     TileSide run) {
+  const int lanes = chunk_elements();
+  const ir::ExprId weight = ir::quantized_operand(kernel(), hook, run.axis);
+  if (weight == ir::kNoExpr || !reads_whole_runs(kernel(), weight, run.axis, lanes) ||
+      !extent(run.axis).is_multiple_of(lanes)) {
+    return false;
+  }
+  quantized_.emplace(name);
+  const std::string suffix = packed_reader(weight, lanes);
+  define(upper_case(name) + "_STORED", "Run_" + suffix);
+  packed_fetcher(cat(name, "_run"), weight, run.axis, lanes);
+  std::string edges;
+  for (const TileSide side : {lines, run}) {
+    if (!has_edge(kernel(), side)) continue;
+    edges += cat("  if (at[", side.axis, "] >= ", dim(extent(side.axis)), ") return zeros_", suffix,
+                 "(at[", run.axis, "]);\n");
+  }
+  text(cat("Run_", suffix, ' ', name, "_chunk(Position at, int line_offset) {\n  at[", lines.axis,
+           "] += line_offset;\n", edges, "  return ", name, "_run(at);\n}\n\nChunk ", name,
+           "_decode(Run_", suffix, " stored) {\n  float run[CHUNK];\n  decode_", suffix,
+           "(stored, run);\n", return_chunk(), "}\n"));
+  return true;
 }
 
 void ProductWriter::shared_memory() {
@@ -173,6 +200,7 @@ void ProductWriter::operand(std::string_view name, const OperandTile& tile, bool
   flag(prefix + "INTERLEAVED", !tile.transposed && chunks == 4 && tile.lines.size % 8 == 0 &&
                                    product_.threads % (8 * chunks) == 0);
   flag(prefix + "PACKED", packed);
+  flag(prefix + "QUANTIZED", quantized_.contains(name));
   file("shaders/common/operand.glsl", {{"t", std::string(name)},
                                        {"T", upper_case(name)},
                                        {"Fetches", cat(tile.fetches(product_.threads))}});

@@ -25,6 +25,10 @@ class ProductWriter : public ShaderWriter {
                   int lanes, bool edges_only = false);
   /// Likewise adds `Chunk <name>_chunk(Position at, int line_offset)`.
   void chunk_reader(std::string_view name, const ir::Hook& hook, TileSide lines, TileSide run);
+  /// In place of `chunk_reader`, where the hook is a quantised weight that is read along its rows.
+  /// Its chunks are fetched as they are stored, and decoded on their way to shared memory. Returns
+  /// false and adds nothing for any other hook.
+  bool quantized_reader(std::string_view name, const ir::Hook& hook, TileSide lines, TileSide run);
   /// Declares the shared array `smem`.
   void shared_memory();
   /// Adds shaders/common/operand.glsl for one operand. With matrix units, `fragment_type` is the
@@ -39,9 +43,12 @@ class ProductWriter : public ShaderWriter {
 
  private:
   const ir::Dim& extent(int axis) const;
+  /// The statement that returns the Chunk of the values in `run`.
+  std::string_view return_chunk() const;
   int chunk_elements() const { return product_.fragment ? kOperandsInChunk : kFloatsInChunk; }
 
   const ProductCode& product_;
+  Names quantized_;  // The operands that `quantized_reader` reads.
   bool results_row_major_ = true;
 };
 

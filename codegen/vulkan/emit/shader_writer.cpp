@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "codegen/vulkan/emit/function_printer.hpp"
+#include "codegen/vulkan/emit/quantized/packed_reader.hpp"
 #include "codegen/vulkan/emit/wide_access.hpp"
 #include "ir/module/vulkan_abi.hpp"
 #include "support/embedded.hpp"
@@ -24,6 +25,7 @@ constexpr std::array kFeatures{
     Feature{"float16_t", "GL_EXT_shader_explicit_arithmetic_types_float16"},
     Feature{"f16vec2", "GL_EXT_shader_explicit_arithmetic_types_float16"},
     Feature{"bfloat16_t", "GL_EXT_bfloat16"},
+    Feature{"dotPacked4x8EXT", "GL_EXT_integer_dot_product"},
     Feature{"subgroupAll", "GL_KHR_shader_subgroup_vote"},
     Feature{"coopmat", "GL_KHR_memory_scope_semantics"},
     Feature{"coopmat", "GL_KHR_cooperative_matrix"},
@@ -215,6 +217,20 @@ void ShaderWriter::address(std::string_view name, ir::ExprId load_or_store) {
 
 std::string ShaderWriter::unpacker(DType dtype, int lanes) {
   return define_unpacker(state_->library, dtype, lanes);
+}
+
+std::string ShaderWriter::packed_reader(ir::ExprId dequantize, int lanes) {
+  return define_packed_reader(state_->library, *kernel().buffer(dequantize).packed, lanes);
+}
+
+void ShaderWriter::packed_fetcher(std::string_view name, ir::ExprId dequantize, int axis,
+                                  int lanes) {
+  const std::string suffix = packed_reader(dequantize, lanes);
+  function({.name = cat(name, "_row"), .outputs = {value(kernel().expr[dequantize].row())}});
+  text(cat("Run_", suffix, ' ', name, "(Position at) {\n  Index row;\n  ", name,
+           "_row(at, row);\n  return fetch_", suffix, '(',
+           buffer_name(kernel(), kernel().access(dequantize).buffer), ", row, at[", axis,
+           "]);\n}\n"));
 }
 
 void ShaderWriter::text(std::string_view glsl) {

@@ -42,7 +42,7 @@ struct Function {
   /// With an axis, the function covers a run of `lanes` positions along it. The run starts at `at`,
   /// whose coordinate on that axis must be a multiple of `lanes`. Contiguous elements are loaded
   /// and stored in the widest pieces that their alignment allows. `lanes` is a power of two up to
-  /// 16, and per-lane operands are arrays even when it is 1.
+  /// 32, and per-lane operands are arrays even when it is 1.
   int axis = -1;
   int lanes = 1;
   /// Whether the run may cross the end of the axis, or lie past it. Lanes past the end then touch
@@ -90,6 +90,11 @@ class ShaderWriter {
   void address(std::string_view name, ir::ExprId load_or_store);
   /// The name of a function that turns a run's 32-bit words into its elements.
   std::string unpacker(DType dtype, int lanes);
+  /// The suffix of the functions of quantized/packed_reader.hpp, for a `dequantize`'s matrix.
+  std::string packed_reader(ir::ExprId dequantize, int lanes);
+  /// Adds `Run_<suffix> name(Position at)`, which fetches a `dequantize`'s run from `at` on. The
+  /// run must be one that `reads_whole_runs` allows.
+  void packed_fetcher(std::string_view name, ir::ExprId dequantize, int axis, int lanes);
   /// Adds GLSL at file scope. Text and functions appear in the order in which they were added.
   void text(std::string_view glsl);
   /// Adds an embedded file, such as "shaders/map/map.comp". Each `$Name` in it is replaced from

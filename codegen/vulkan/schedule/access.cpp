@@ -55,6 +55,11 @@ int contiguous_axis(const ir::Kernel& kernel, const ir::Hook& hook, int first, i
   int first_minus_second = 0;
   for (const ir::ExprId id : ir::needed(kernel.expr, hook)) {
     const ir::Instr& instr = kernel.expr[id];
+    if (instr.form == ir::Form::dequantize) {
+      const ir::Instr& position = kernel.expr[instr.position()];
+      first_minus_second +=
+          (position.varies_along(first) ? 16 : 0) - (position.varies_along(second) ? 16 : 0);
+    }
     if (instr.form != ir::Form::load && instr.form != ir::Form::store) continue;
     // A bias or a scale is read over and over from the cache, and so hardly counts.
     const bool whole = instr.varies_along(first) && instr.varies_along(second);
@@ -68,7 +73,13 @@ int contiguous_axis(const ir::Kernel& kernel, const ir::Hook& hook, int first, i
 
 bool has_loads(const ir::Expr& expr, const ir::Hook& hook) {
   return std::ranges::any_of(ir::needed(expr, hook),
-                             [&](ir::ExprId id) { return expr[id].form == ir::Form::load; });
+                             [&](ir::ExprId id) { return expr[id].reads_memory(); });
+}
+
+bool reads_whole_runs(const ir::Kernel& kernel, ir::ExprId id, int axis, int lanes) {
+  constexpr int kQuad = 4;
+  return lanes >= kQuad && ir::reads_along_row(kernel, id, axis) &&
+         lanes <= kernel.buffer(id).packed->shared_run();
 }
 
 }  // namespace andon::codegen::vulkan

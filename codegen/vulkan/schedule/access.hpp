@@ -25,4 +25,7 @@ int contiguous_axis(const ir::Kernel& kernel, const ir::Hook& hook, int first, i
 
 bool has_loads(const ir::Expr& expr, const ir::Hook& hook);
 
+/// Whether `id` is a `dequantize` that can read each aligned run of `lanes` along `axis` at once.
+bool reads_whole_runs(const ir::Kernel& kernel, ir::ExprId id, int axis, int lanes);
+
 }  // namespace andon::codegen::vulkan

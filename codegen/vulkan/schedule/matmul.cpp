@@ -145,7 +145,7 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
   /// The elements of a hook that one 16-byte load can supply.
   int widest_run(const ir::Hook& hook) const {
     const bool narrow = std::ranges::any_of(ir::needed(kernel_.expr, hook), [&](ir::ExprId id) {
-      return kernel_.expr[id].form == ir::Form::load && size_of(kernel_.buffer(id).dtype) < 4;
+      return kernel_.expr[id].reads_memory() && kernel_.buffer(id).bytes_per_element() < 4;
     });
     return narrow ? kOperandsInChunk : kFloatsInChunk;
   }
@@ -246,6 +246,9 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     constexpr std::int64_t kLargeTile = std::int64_t{128} * 128;
     constexpr std::int64_t kLeastReaders = 4;
     if (request_.wide_offsets || !fragment_of(gpu_, body_.operand, tiling)) return false;
+    // A quantised weight is as quick to decode as its values would be to write and read again.
+    if (!getenv("KPACK") && ir::quantized_operand(kernel_, input.hook, axes_.k) != ir::kNoExpr)
+      return false;
     // Smaller tiles mean a smaller problem, in which the extra pass only pays for a long sum.
     const bool long_sum = extent(axes_.k).is_constant() && problem_.k >= 1024;
     if (tiling.macro.m * tiling.macro.n < (long_sum ? kLargeTile / 4 : kLargeTile)) return false;

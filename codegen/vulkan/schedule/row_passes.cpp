@@ -86,7 +86,7 @@ std::vector<bool> worth_keeping(const ir::Kernel& kernel) {
   std::vector<bool> worth;
   for (const ir::Instr& instr : kernel.expr.instrs) {
     const bool computed = instr.form == ir::Form::scalar || instr.form == ir::Form::round;
-    worth.push_back((instr.form == ir::Form::load && instr.varies_along(kernel.rank() - 1)) ||
+    worth.push_back((instr.reads_memory() && instr.varies_along(kernel.rank() - 1)) ||
                     (computed && std::ranges::any_of(instr.args, [&](ExprId arg) {
                        return arg != ir::kNoExpr && worth[static_cast<std::size_t>(arg)];
                      })));

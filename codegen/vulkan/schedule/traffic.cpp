@@ -66,7 +66,7 @@ std::vector<ir::ExprId> outermost_loads(const ir::Expr& expr, std::span<const ir
   std::vector<ir::ExprId> loads;
   for (ir::ExprId id = expr.size(); id-- > 0;) {
     if (!wanted[static_cast<std::size_t>(id)]) continue;
-    if (expr[id].form == ir::Form::load) {
+    if (expr[id].reads_memory()) {
       loads.push_back(id);
       continue;
     }

@@ -6,7 +6,9 @@
 #include <optional>
 #include <utility>
 
+#include "codegen/passes/patterns.hpp"
 #include "engine/guards/elements/moved_elements.hpp"
+#include "engine/guards/elements/quantized_elements.hpp"
 #include "support/strings.hpp"
 
 namespace andon::engine::guards {
@@ -91,8 +93,12 @@ ElementInterpreter::Values ElementInterpreter::lookup(const ElementRange& range)
 ElementInterpreter::Values ElementInterpreter::load(const ElementRange& range,
                                                     const Tensor& tensor) const {
   auto values = std::make_shared<std::vector<BoundedValue>>();
-  values->reserve(range.count);
   interpreted_count() += range.count;
+  if (!tensor.quantization().empty()) {
+    *values = quantized_values(tensor, sized_graph_.graph()[range.node].dtype, range);
+    return values;
+  }
+  values->reserve(range.count);
   const auto* data = static_cast<const std::byte*>(tensor.data());
   const DType dtype = tensor.dtype();
   for (const ElementRange& run : sized_graph_.offsets(range, {tensor.strides()})) {
@@ -321,10 +327,15 @@ void ElementInterpreter::absorb_terms(Task& task, const Values& part) const {
   } else if (task.waiting.empty()) {
     task.waiting.push_back(part);
   } else {
-    const std::vector<BoundedValue>& row = *task.waiting.front();
+    std::array<std::span<const BoundedValue>, 2> factors{*task.waiting.front(), *part};
+    std::vector<BoundedValue> rounded;
+    if (arithmetic_.bounded && node.byte_operand == ir::ByteOperand::rounded) {
+      auto& other = factors[codegen::is_quantized(graph, node.operands[1]) ? 0 : 1];
+      other = rounded = rounded_to_bytes(other);
+    }
     const DType dtype = graph[node.operands[0]].dtype;
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      accumulator.add(product(row[i], (*part)[i], dtype));
+    for (std::size_t i = 0; i < part->size(); ++i) {
+      accumulator.add(product(factors[0][i], factors[1][i], dtype));
     }
     task.waiting.clear();
   }

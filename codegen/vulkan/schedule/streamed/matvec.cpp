@@ -12,6 +12,8 @@
 namespace andon::codegen::vulkan {
 namespace {
 
+int knob(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
+
 class MatvecScheduler final : public Scheduler<MatvecCandidate> {
  public:
   explicit MatvecScheduler(const ScheduleRequest& request)
@@ -23,9 +25,18 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
     std::vector<ir::ExprId> matrices;
     for (const ir::MatvecBody::Segment& segment : body_.segments) {
       most_products_ = std::max(most_products_, static_cast<int>(segment.products.size()));
-      for (const auto& product : segment.products) matrices.push_back(product.b.value);
+      for (const auto& product : segment.products) {
+        matrices.push_back(product.b.value);
+        if (product.byte_operand != ir::ByteOperand::none && target_.integer_dot)
+          byte_operand_ = product.byte_operand;
+      }
     }
-    lanes_ = static_cast<int>(std::gcd<std::int64_t>(widest_run(matrices), depth_));
+    const std::vector<ir::ExprId> loads = outermost_loads(kernel_.expr, matrices);
+    is_quantized_ = !loads.empty() && std::ranges::all_of(loads, [&](ir::ExprId id) {
+      return ir::reads_along_row(kernel_, id, kDepthAxis);
+    });
+    lanes_ = static_cast<int>(std::gcd<std::int64_t>(widest_run(loads), depth_));
+    if (lanes_ < 4) byte_operand_ = ir::ByteOperand::none;
   }
 
   std::vector<MatvecCandidate> candidates() const override {
@@ -48,13 +59,16 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
     const bool compact = wants_compact_code(target_);
     int threads =
         std::min(compact ? 64 : machine_model(target_).default_threads, largest_workgroup(target_));
+    if (is_quantized_ && !compact) threads = knob("KTHREADS", threads);
     for (;; threads /= 2) {
       // Four loads measured quickest, if that leaves two columns to share each piece of the row.
       MatvecCandidate candidate{threads, group_size_for(threads),
                                 compact ? 4 : std::max(4, 2 * most_products_)};
+      if (is_quantized_ && !compact) candidate.loads = knob("KLOADS", 8);
       // With too few workgroups for the device, each takes fewer columns.
       while (candidate.loads > 2 && !compact &&
-             workgroups(lay_out(candidate)) < target_.compute_units) {
+             workgroups(lay_out(candidate)) <
+                 target_.compute_units * (is_quantized_ ? knob("KWAVES", 1) : 1)) {
         candidate.loads /= 2;
       }
       const std::int64_t bytes = shared_bytes(lay_out(candidate));
@@ -78,8 +92,11 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
                         {1, columns * (subgroup / per_group), each * per_group},
                         {1, columns, each}};
     const GpuPass pass{.workgroups = workgroups(code)};
-    return make_schedule(request_, "streamed", tiling,
-                         /*workspace_bytes=*/0, {.code = std::move(code), .passes = {pass}});
+    return make_schedule(
+        request_,
+        byte_operand_ == ir::ByteOperand::none ? "streamed" : "streamed, by integer dot products",
+        tiling,
+        /*workspace_bytes=*/0, {.code = std::move(code), .passes = {pass}});
   }
 
  private:
@@ -89,9 +106,13 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
   static constexpr int kMostChunks = 4;
 
   /// How many positions along k one access of the matrices can read.
-  int widest_run(std::span<const ir::ExprId> matrices) const {
-    int run = kWidestAccess / size_of(f16);
-    for (const ir::ExprId id : outermost_loads(kernel_.expr, matrices)) {
+  int widest_run(std::span<const ir::ExprId> loads) const {
+    int run = is_quantized_ ? (wants_compact_code(target_) ? 8 : knob("KLANES", 16))
+                            : kWidestAccess / size_of(f16);
+    for (const ir::ExprId id : loads) {
+      if (const ir::PackedBlocksPtr& packed = kernel_.buffer(id).packed) {
+        run = std::min(run, static_cast<int>(packed->shared_run()));
+      }
       if (!kernel_.expr[id].varies_along(kColumnAxis) ||
           !kernel_.access(id).strides[kDepthAxis].is(1)) {
         continue;
@@ -115,16 +136,18 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
     constexpr int kMostSerialSums = 32;
     int size = shuffles(threads) ? threads : std::min(threads, kMostSerialSums);
     while (size > 1 && 4 * round_up(chunks_in_row(), size) > 5 * chunks_in_row()) size /= 2;
-    return size;
+    return is_quantized_ ? std::min(size, knob("KGROUP", 1024)) : size;
   }
 
   MatvecCode lay_out(const MatvecCandidate& candidate) const {
     const auto [threads, size, loads] = candidate;
-    MatvecCode code{.threads = threads, .group_size = size, .lanes = lanes_};
+    MatvecCode code{
+        .threads = threads, .group_size = size, .lanes = lanes_, .byte_operand = byte_operand_};
     const std::int64_t steps = ceil_div(chunks_in_row(), size);
     // A narrow load takes fewer registers, and more of them are needed to keep memory busy.
     const int in_flight = lanes_ <= 2 ? 2 * loads : loads;
-    code.blocks = ceil_div(steps, std::clamp(in_flight / most_products_, 1, kMostChunks));
+    code.blocks = ceil_div(steps, std::clamp(in_flight / most_products_, 1,
+                                             is_quantized_ ? knob("KCHUNKS", 2) : kMostChunks));
     code.chunks = static_cast<int>(ceil_div(steps, code.blocks));
     code.shuffle_span = shuffles(threads) ? std::min(size, target_.subgroup_size) : 1;
     for (const ir::MatvecBody::Segment& segment : body_.segments) {
@@ -169,6 +192,8 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
   std::int64_t depth_;
   int most_products_ = 1;  ///< In any segment.
   int lanes_ = 1;
+  bool is_quantized_ = false;  ///< Every matrix is.
+  ir::ByteOperand byte_operand_ = ir::ByteOperand::none;
 };
 
 }  // namespace

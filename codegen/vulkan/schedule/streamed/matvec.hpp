@@ -34,7 +34,9 @@ struct MatvecCode {
   std::int64_t blocks = 1;
   /// How many adjacent threads combine their sums by shuffles. The rest goes through shared memory.
   int shuffle_span = 1;
-  int most_sums = 1;              ///< That a thread holds in any segment.
+  int most_sums = 1;  ///< That a thread holds in any segment.
+  /// How the quantised products take the row.
+  ir::ByteOperand byte_operand = ir::ByteOperand::none;
   std::vector<Segment> segments;  ///< Their workgroups are numbered in this order.
 };
 
