@@ -93,8 +93,9 @@ TEST_P(Quantized, IntegerDotProductsLoseNothingOfValuesThatFitBytes) {
     }
     trial.run();
     const bool has_dots = !path().is_vulkan() || path().resolve().gpu.integer_dot;
-    if (has_dots && format != "u4_g7")
-      EXPECT_NE(methods(trial).find("integer dot"), std::string::npos) << methods(trial);
+    EXPECT_EQ(methods(trial).find("integer dot") != std::string::npos,
+              has_dots && format != "u4_g7")
+        << methods(trial);
   }
 }
 

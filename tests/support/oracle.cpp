@@ -14,7 +14,11 @@ std::vector<Tensor> on_host(const std::vector<Port>& ports, const TensorMap& ten
   std::vector<Tensor> ordered;
   for (const Port& port : ports) {
     ordered.push_back(tensors.at(port.name).to("cpu"));
-    engine::check_tensor("tensor", port, ordered.back(), /*device=*/-1);
+    if (ordered.back().quantization().empty()) {
+      engine::check_tensor("tensor", port, ordered.back(), /*device=*/-1);
+    } else {
+      engine::check_weight(port, ordered.back(), /*device=*/-1);
+    }
   }
   return ordered;
 }

@@ -36,7 +36,10 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
       return ir::reads_along_row(kernel_, id, kDepthAxis);
     });
     lanes_ = static_cast<int>(std::gcd<std::int64_t>(widest_run(loads), depth_));
-    if (lanes_ < 4) byte_operand_ = ir::ByteOperand::none;
+    const auto is_whole = [&](ir::ExprId id) {
+      return reads_whole_runs(kernel_, id, kDepthAxis, lanes_);
+    };
+    if (std::ranges::none_of(loads, is_whole)) byte_operand_ = ir::ByteOperand::none;
   }
 
   std::vector<MatvecCandidate> candidates() const override {
