@@ -151,7 +151,7 @@ MatmulCandidate MatmulScheduler::tiled(const Orientation& way, OperandSource b_s
 
 MatmulCandidate MatmulScheduler::preferred() {
   if (sized_.request.forced) return tiled(false);
-  if (quantized_ && prefers_quantized(sized_, *quantized_)) return *quantized_;
+  if (quantized_) return *quantized_;
   for (const bool swapped : {false, true}) {
     if (!is_skinny(swapped)) continue;
     const ProductView view(sized_.kernel, swapped);
@@ -200,8 +200,7 @@ std::vector<MatmulCandidate> MatmulScheduler::alternatives() {
     all.push_back(tiled(way, OperandSource::packed, way.tile));
     if (way.can_read_b_in_place) all.push_back(tiled(way, OperandSource::in_place, way.tile));
   }
-  if (quantized_) all.push_back(*quantized_);
-  if (const MatmulCandidate best = preferred(); best != quantized_) add_neighbours(best, all);
+  if (!quantized_) add_neighbours(preferred(), all);
   return all;
 }
 

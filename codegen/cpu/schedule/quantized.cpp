@@ -78,12 +78,6 @@ std::optional<MatmulCandidate> quantized_matmul(const SizedKernel& sized) {
   return std::nullopt;
 }
 
-bool prefers_quantized(const SizedKernel& sized, const MatmulCandidate& candidate) {
-  constexpr std::int64_t kMostFloatRows = 64;
-  return byte_operand(sized) != ir::ByteOperand::none ||
-         sized.extent(ProductView(sized.kernel, candidate.swapped).rows) <= kMostFloatRows;
-}
-
 Schedule realize_quantized_matmul(const SizedKernel& sized, const MatmulCandidate& candidate) {
   const ir::Kernel& kernel = sized.kernel;
   const ProductView view(kernel, candidate.swapped);

@@ -16,8 +16,6 @@ bool follows_tiles(const ir::Kernel& kernel, ir::ExprId weight, int columns);
 
 /// The candidate of that method, if the matmul can have it.
 std::optional<MatmulCandidate> quantized_matmul(const SizedKernel& sized);
-/// Whether it is quicker than register tiles over panels of the weight's values.
-bool prefers_quantized(const SizedKernel& sized, const MatmulCandidate& candidate);
 Schedule realize_quantized_matmul(const SizedKernel& sized, const MatmulCandidate& candidate);
 
 }  // namespace andon::codegen::cpu

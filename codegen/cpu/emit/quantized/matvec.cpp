@@ -41,7 +41,7 @@ void QuantizedMatvec::multiply_tile(const ir::MatvecBody::Product& product, cons
                         .rows = 1,
                         .values = fn_.matrix(choices_.row),
                         .sums = sums,
-                        .prefetch_bytes = kTilePrefetchBytes};
+                        .prefetch_bytes = getenv("KPF") ? atoi(getenv("KPF")) : kTilePrefetchBytes};
   if (product.byte_operand != ir::ByteOperand::none) tile.bytes = bytes_;
   for (std::int64_t row = 0; row < MatvecChoices::kUnit; row += fn_.lanes)
     tile.weight_rows.push_back(first_row + row);
