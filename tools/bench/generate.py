@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 import types
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -156,29 +157,31 @@ class Generator:
 
 def ours(
     given: argparse.Namespace, config: dict[str, Any], tensors: dict[str, Any]
-) -> dict[str, float]:
+) -> Iterator[tuple[str, float]]:
     capacity = max(*given.after, 512) + max(given.tokens, TOKENS) + 1
     graph = example.llama(
         config, tensors, getattr(andon, given.dtype), capacity, example.Sampling()
     )
     guarded = Generator(given, graph, "on")
-    rows = {f"tokens/s after {n}": guarded.token_rate(n, given.repeats) for n in given.after}
-    rows["tokens/s of a prompt of 512"] = guarded.prompt_rate(given.repeats)
+    for past in given.after:
+        yield f"tokens/s after {past}", guarded.token_rate(past, given.repeats)
+    yield "tokens/s of a prompt of 512", guarded.prompt_rate(given.repeats)
     first = given.after[0]
-    seconds, tokens = guarded.seconds(first, given.tokens)
-    rows[f"slowest of {given.tokens} over the median"] = max(seconds) / statistics.median(seconds)
     inputs, sizes = guarded.one_token(first)
     kernels = guarded.model.plan(inputs, sizes)["kernels"]
-    rows["kernels a layer"] = len(kernels) / config["num_hidden_layers"]
+    yield "kernels a layer", len(kernels) / config["num_hidden_layers"]
     if given.profile:
         print(guarded.model.profile(inputs, sizes=sizes, ceiling=False))
+    if given.rates_only:
+        return
 
+    seconds, tokens = guarded.seconds(first, given.tokens)
+    yield f"slowest of {given.tokens} over the median", max(seconds) / statistics.median(seconds)
     unguarded = Generator(given, graph, "off")
     if unguarded.seconds(first, given.tokens)[1] != tokens:
         raise SystemExit("the tokens differ with and without guards")
     pairs = [[each.token_rate(first, 1) for each in (unguarded, guarded)] for _ in range(5)]
-    rows["guards' cost, %"] = statistics.median(100 * (off / on - 1) for off, on in pairs)
-    return rows
+    yield "guards' cost, %", statistics.median(100 * (off / on - 1) for off, on in pairs)
 
 
 def main() -> None:
@@ -190,17 +193,19 @@ def main() -> None:
     parser.add_argument("--after", type=int, nargs="+", default=[512, 8000], help="context lengths")
     parser.add_argument("--tokens", type=int, default=1000, help="to find the slowest among")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--rates-only", action="store_true", help="omit the slowest token and the guards' cost"
+    )
     parser.add_argument("--profile", action="store_true", help="print one token's kernels")
     parser.add_argument("--llama-bench", metavar="PATH", help="built for this device; needs gguf")
     given = parser.parse_args()
 
     config, tensors = random_model(given.shape)
-    rows = ours(given, config, tensors)
     peer = llama_cpp(given, tensors) if given.llama_bench else {}
     print(f"{'':34}{'Andon':>10}{'llama.cpp':>11}")
-    for name, figure in rows.items():
+    for name, figure in ours(given, config, tensors):  # On a CPU, all of them take minutes.
         beside = f"{peer[name]:11.1f}{figure / peer[name]:7.2f}x" if name in peer else ""
-        print(f"{name:34}{figure:10.1f}{beside}")
+        print(f"{name:34}{figure:10.1f}{beside}", flush=True)
 
 
 if __name__ == "__main__":
