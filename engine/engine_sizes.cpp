@@ -97,7 +97,7 @@ DeviceEngine::DeviceEngine(Description description, int device, std::vector<Tens
     alike->push_back(i);
   }
   if (!has_state() || !has_kernels()) return;
-  ir::Graph writes = codegen::write_back_graph(prepared, codegen::WriteBack::commit);
+  ir::Graph writes = codegen::commit_graph(prepared);
   if (!writes.writes.empty())
     commits_.emplace(description_, std::move(writes), device, std::vector<Tensor>());
 }

@@ -91,7 +91,11 @@ void GroupResults::store_results() {
     NodeId guard = sink.guard;
     if (sink.write >= 0) write_in_place(sink, value);
     if (sink.output >= 0) {
-      store(context_.buffers.of_output(sink.output), value, sink.output_map);
+      // The elements that a write replaces may be anything, and must come back to the bit.
+      const int write = graph_.outputs[sink.output].write;
+      const bool saves = write >= 0 && graph_.writes[write].saved == sink.output;
+      store(context_.buffers.of_output(sink.output), saves ? indices_.load_of_bits(value) : value,
+            sink.output_map);
       guard = context_.output_guards[sink.output];
     }
     if (guard != ir::kNoNode) elements_.check(guard, value);

@@ -101,6 +101,12 @@ ExprId IndexEmitter::load(SymbolicAccess access, const Affine& offset, ExprId pr
   return indices_.emplace_back(builder_.load(access, rest, predicate), offset).first;
 }
 
+ExprId IndexEmitter::load_of_bits(ExprId value) {
+  if (builder_[value].form != ir::Form::load) return value;
+  Affine offset = std::ranges::find(indices_, value, &std::pair<ExprId, Affine>::first)->second;
+  return indices_.emplace_back(builder_.load_of_bits(value), std::move(offset)).first;
+}
+
 ExprId IndexEmitter::store(SymbolicAccess access, const Affine& offset, ExprId value) {
   access.offset = offset.offset;
   const ExprId rest = translate(offset, access.strides);

@@ -29,6 +29,8 @@ class IndexEmitter {
   /// Emits a load or a store. The caller sets the buffer and the type of `access`, and these fill
   /// in the rest from `offset`, which is in elements.
   ir::ExprId load(SymbolicAccess access, const Affine& offset, ir::ExprId predicate);
+  /// As `KernelBuilder::load_of_bits`. A value that is not a load is given back as it is.
+  ir::ExprId load_of_bits(ir::ExprId value);
   ir::ExprId store(SymbolicAccess access, const Affine& offset, ir::ExprId value);
 
   /// Collects the indices that the instructions in `live`, a sorted list, compute.

@@ -5,6 +5,7 @@
 
 #include "ir/types/dtype.hpp"
 #include "ir/types/size_algebra.hpp"
+#include "support/strings.hpp"
 
 namespace andon::codegen {
 namespace {
@@ -141,7 +142,8 @@ ExprId KernelBuilder::unrounded(ExprId x, DType storage) const {
 }
 
 ExprId KernelBuilder::add_load_or_store(Instr instr, const SymbolicAccess& access) {
-  instr.type = ir::compute_type(access.dtype);
+  instr.type =
+      instr.form == Form::store ? expr_[instr.value()].type : ir::compute_type(access.dtype);
   instr.slot = intern(accesses_, access);
   for (std::size_t axis = 0; axis < access.strides.size(); ++axis) {
     if (access.strides[axis] != 0) instr.axes |= 1U << axis;
@@ -151,6 +153,13 @@ ExprId KernelBuilder::add_load_or_store(Instr instr, const SymbolicAccess& acces
 
 ExprId KernelBuilder::load(const SymbolicAccess& access, ExprId offset, ExprId predicate) {
   return add_load_or_store({.form = Form::load, .args = {kNoExpr, offset, predicate}}, access);
+}
+
+ExprId KernelBuilder::load_of_bits(ExprId load) {
+  Instr instr = expr_[load];
+  ensure(instr.form == Form::load, "the bits of a computed value are asked for");
+  if (ir::is_narrow_float(accesses_[instr.slot].dtype)) instr.type = Type::i32;
+  return add(std::move(instr));
 }
 
 ExprId KernelBuilder::store(const SymbolicAccess& access, ExprId offset, ExprId value) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "support/strings.hpp"
 
@@ -18,7 +19,10 @@ class UpdateExpander {
     for (const Node& node : graph.nodes) {
       for (const NodeId operand : node.operands) ++uses_[operand];
     }
-    for (const ir::Output& output : graph.outputs) ++uses_[output.node];
+    for (const ir::Output& output : graph.outputs) {
+      ++uses_[output.node];
+      names_.insert(output.name);
+    }
     for (const ir::Update& update : graph.updates) ++uses_[update.node];
   }
 
@@ -38,15 +42,21 @@ class UpdateExpander {
   }
 
  private:
-  int hidden_output(NodeId id, bool guarded) {
-    graph_.outputs.push_back({.name = cat("#write ", graph_.outputs.size()),
+  /// Dumps show its name, which says what it holds, as in "cache (old elements)".
+  int hidden_output(const ir::Update& update, std::string_view holds, NodeId id, bool guarded) {
+    const std::string& input = graph_[graph_.inputs[update.input]].name;
+    std::string name = cat(input, " (", holds, ")");
+    for (int number = 2; !names_.insert(name).second; ++number) {
+      name = cat(input, " (", holds, " ", number, ")");
+    }
+    graph_.outputs.push_back({.name = std::move(name),
                               .node = id,
                               .guarded = guarded,
                               .write = static_cast<int>(graph_.writes.size())});
     return static_cast<int>(graph_.outputs.size()) - 1;
   }
   int values_output(const ir::Update& update, NodeId id) {
-    return hidden_output(id, update.guarded);
+    return hidden_output(update, "new elements", id, update.guarded);
   }
 
   /// The elements of `tensor` at the positions that the node `write` changes.
@@ -74,7 +84,7 @@ class UpdateExpander {
     const Node node = graph_[id];
     ir::Write write{.input = update.input, .axis = node.axes[0]};
     if (node.kind == NodeKind::scatter) {
-      write.indices = hidden_output(node.operands[1], false);
+      write.indices = hidden_output(update, "indices", node.operands[1], false);
       // The operand's values may be overwritten or summed, so the results are read back.
       write.values = values_output(update, elements_at(update.node, node));
     } else {
@@ -84,13 +94,15 @@ class UpdateExpander {
     write.wraps = node.wraps;
     if (in_place) {
       write.in_place = id;
-      write.saved = hidden_output(elements_at(graph_.inputs[update.input], node), false);
+      write.saved = hidden_output(update, "old elements",
+                                  elements_at(graph_.inputs[update.input], node), false);
     }
     graph_.writes.push_back(std::move(write));
   }
 
   ir::Graph& graph_;
   std::vector<int> uses_;
+  std::set<std::string> names_;  // Of the outputs.
 };
 
 }  // namespace
@@ -102,7 +114,7 @@ ir::Graph expand_updates(ir::Graph graph) {
   return graph;
 }
 
-ir::Graph write_back_graph(const ir::Graph& prepared, WriteBack direction) {
+ir::Graph commit_graph(const ir::Graph& prepared) {
   ir::Graph graph{.sources = prepared.sources};
   const auto add = [&](Node node) {
     graph.nodes.push_back(std::move(node));
@@ -121,13 +133,10 @@ ir::Graph write_back_graph(const ir::Graph& prepared, WriteBack direction) {
                                       : add_input(prepared[output.node], output.name));
   }
 
-  std::vector<ir::Write> writes = prepared.writes;
-  const bool undoes = direction == WriteBack::undo;
-  std::erase_if(writes, [&](const ir::Write& w) { return (w.in_place != ir::kNoNode) != undoes; });
-  if (undoes) std::ranges::reverse(writes);
-  for (const ir::Write& write : writes) {
+  for (const ir::Write& write : prepared.writes) {
+    if (write.in_place != ir::kNoNode) continue;
     NodeId& value = current[write.input];
-    const NodeId values = hidden[undoes ? write.saved : write.values];
+    const NodeId values = hidden[write.values];
     Node node{.kind = NodeKind::update_slice,
               .dtype = graph[value].dtype,
               .shape = graph[value].shape,

@@ -8,8 +8,6 @@
 // passed.
 #pragma once
 
-#include <cstdint>
-
 #include "ir/graph/graph.hpp"
 
 namespace andon::codegen {
@@ -17,14 +15,9 @@ namespace andon::codegen {
 /// Lists the `writes` of a simplified graph's updates, and appends their hidden outputs.
 ir::Graph expand_updates(ir::Graph graph);
 
-enum class WriteBack : std::uint8_t {
-  commit,  ///< Makes the writes that waited for the call to pass.
-  undo,    ///< Reverses the writes that the call made in place.
-};
-
-/// A prepared graph that writes a call's hidden outputs back to its updated inputs. Its inputs are
-/// all of `prepared`'s, and then all of those hidden outputs. It has no outputs and no guards, and
-/// no `writes` if there is nothing to do.
-ir::Graph write_back_graph(const ir::Graph& prepared, WriteBack direction);
+/// A prepared graph that makes the writes which waited for the call to pass. Its inputs are all of
+/// `prepared`'s, and then all of its hidden outputs. It has no outputs and no guards, and no
+/// `writes` if there is nothing to do.
+ir::Graph commit_graph(const ir::Graph& prepared);
 
 }  // namespace andon::codegen

@@ -40,7 +40,8 @@ std::string buffer_text(const codegen::SizedPlan& sized, const Roundings& roundi
   const ir::Graph& graph = sized.plan->graph;
   const ir::Buffer& buffer = sized.plan->buffers[static_cast<std::size_t>(index)];
   const ir::Node& node = graph[buffer.node];
-  std::string name = buffer.kind == ir::BufferKind::output ? output_label(graph, buffer.port) : node.name;
+  std::string name =
+      buffer.kind == ir::BufferKind::output ? graph.outputs[buffer.port].name : node.name;
   const Source& source = known_as(graph, roundings, buffer.node);
   if (name.empty()) name = source.name.empty() ? cat(source.op, "#", index) : source.name;
   return cat(name, ": ", node.dtype, sized.buffers[static_cast<std::size_t>(index)].shape);
@@ -124,14 +125,6 @@ std::string checks_text(std::uint8_t checks) {
 }
 
 }  // namespace
-
-std::string output_label(const ir::Graph& graph, int output) {
-  const std::string& name = codegen::output_name(graph, output);
-  if (graph.outputs[output].write < 0) return name;
-  const ir::Write& write = graph.writes[graph.outputs[output].write];
-  if (output == write.indices) return cat(name, " (indices)");
-  return cat(name, output == write.saved ? " (old elements)" : " (new elements)");
-}
 
 std::string describe_guard(const ir::Graph& graph, ir::NodeId guard) {
   const ir::Node& node = graph[guard];

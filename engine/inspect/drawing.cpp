@@ -56,7 +56,7 @@ class DrawingBuilder {
     for (int step = 0; step < std::ssize(plan_.steps); ++step) add_step(step);
     for (const ir::Buffer& buffer : plan_.buffers) {
       if (buffer.kind != ir::BufferKind::output || buffer.first_step < 0) continue;
-      const std::string name = output_label(graph_, buffer.port);
+      const std::string& name = graph_.outputs[buffer.port].name;
       const int box = add({"output", -1, shortened(name), type_of(buffer.node), "output " + name});
       connect(buffer.node, buffer.first_step, box);
     }

@@ -65,7 +65,7 @@ void generate_code(const Subject& subject, const Progress& progress, PageData& p
 std::string title_of(const ir::Graph& graph) {
   if (graph.outputs.empty()) return "graph";
   const std::string& file = graph.source_of(graph.outputs.front().node).file;
-  return file.empty() ? output_label(graph, 0) : file.substr(file.rfind('/') + 1);
+  return file.empty() ? graph.outputs.front().name : file.substr(file.rfind('/') + 1);
 }
 
 std::string page_html(const PageData& page) {

@@ -22,10 +22,6 @@ OfflinePlan plan_offline(const ir::Graph& graph, const Target& target, const Opt
 
 PlanInfo describe_plan(const codegen::SizedPlan& sized, const Target& target);
 
-/// An output's name in plans and drawings. A hidden one is named after its input: "cache (new
-/// elements)".
-std::string output_label(const ir::Graph& graph, int output);
-
 /// What a guard node checks, such as "NaN or Inf in output 'y'".
 std::string describe_guard(const ir::Graph& graph, ir::NodeId guard);
 

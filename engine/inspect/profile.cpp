@@ -71,13 +71,19 @@ Profile profile(const Executable& executable, const TensorMap& inputs,
   std::vector<Tensor> placed = engine::in_port_order(executable.inputs(), inputs);
   const std::string place = on_vulkan ? executable.device() : "cpu";
   for (Tensor& input : placed) input = input.to(place);
+  // The calls update copies, and each starts from the caller's values: repeated updates could
+  // overflow, or move a position past the end of a cache.
+  std::vector<std::pair<Tensor, Tensor>> copies_and_originals;
+  const auto reset_state = [&] {
+    for (const auto& [copy, original] : copies_and_originals) copy.copy_from(original);
+  };
   for (const Port& updated : executable.updates()) {
     const auto port = std::ranges::find(executable.inputs(), updated.name, &Port::name);
     Tensor& input = placed[static_cast<std::size_t>(port - executable.inputs().begin())];
     const Tensor copy = Tensor::empty(input.dtype(), input.shape(), place);
-    copy.copy_from(input);
-    input = copy;
+    copies_and_originals.emplace_back(copy, std::exchange(input, copy));
   }
+  reset_state();
 
   Profile result{.device = executable.device()};
   if (options.progress) options.progress("compiling", 0);
@@ -95,6 +101,7 @@ Profile profile(const Executable& executable, const TensorMap& inputs,
 
   std::vector<double> seconds;
   repeat(options, 1, SIZE_MAX, "timing", [&] {
+    reset_state();
     const Stopwatch call;
     engine.run(placed, outputs, nullptr, options.sizes);
     const double taken = call.seconds();
@@ -109,6 +116,7 @@ Profile profile(const Executable& executable, const TensorMap& inputs,
   if (on_vulkan) {
     seconds.clear();
     repeat(options, 0.5, kMaxCalls, "timing the device", [&] {
+      reset_state();
       runtime::Timings timings;
       engine.run(placed, outputs, &timings, options.sizes);
       seconds.push_back(timings.device_seconds);
@@ -119,6 +127,7 @@ Profile profile(const Executable& executable, const TensorMap& inputs,
 
   std::vector<std::vector<double>> samples(result.plan.kernels.size());
   repeat(options, 0.5, kMaxKernelCalls, "timing kernels", [&] {
+    reset_state();
     runtime::Timings timings{.per_step = true};
     engine.run(placed, outputs, &timings, options.sizes);
     timings.steps.resize(samples.size());  // A device without timestamps gives none.

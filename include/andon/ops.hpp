@@ -147,7 +147,7 @@ Value take_along_axis(const Operand& x, const Operand& indices, int axis = -1,
 /// an integer tensor of rank 0. Like every op it gives a new value; see Graph::update.
 Value update_slice(const Operand& x, const Operand& values, int axis, const Operand& start);
 /// `x`, with `values` at `indices` along `axis`, as NumPy's put_along_axis. Of equal indices the
-/// last wins. `scatter_add` adds the values in their order, so every run gives the same bits.
+/// last wins. `scatter_add` adds the values in a fixed order, so every run gives the same bits.
 Value scatter(const Operand& x, const Operand& indices, const Operand& values, int axis,
               NegativeIndex negative = NegativeIndex::wrap);
 Value scatter_add(const Operand& x, const Operand& indices, const Operand& values, int axis,

@@ -33,7 +33,8 @@ enum class Form : std::uint8_t {
   scalar,  ///< `op` applied to `args`. `cast` and `bitcast` convert to `type`.
   round,   ///< The f32 `value()` rounded to `storage`, and widened to f32 again.
   /// Loads through the kernel's access `slot`, plus `offset()` elements if there is an offset. If
-  /// there is a `predicate()` and it is false, memory is not touched and the value is 0.
+  /// there is a `predicate()` and it is false, memory is not touched and the value is 0. See also
+  /// `moves_bits`.
   load,
   store,  ///< Rounds `value()` to the buffer's type, and stores it at access `slot` + `offset()`.
   /// Sets status word `slot` to nonzero if `value()`, once rounded to `storage`, is in one of the

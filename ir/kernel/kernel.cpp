@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/types/dtype.hpp"
 #include "support/match.hpp"
 #include "support/strings.hpp"
 
@@ -70,7 +71,8 @@ bool is_well_typed(const Kernel& kernel, ExprId id) {
       const bool reads_back = std::holds_alternative<ScatterBody>(kernel.body);
       return (instr.form == Form::store ? buffer.written : !buffer.written || reads_back) &&
              std::ssize(kernel.access(id).strides) == kernel.rank() &&
-             type_is(instr.form == Form::load ? id : instr.value(), compute_type(buffer.dtype)) &&
+             type_is(instr.form == Form::load ? id : instr.value(),
+                     moves_bits(kernel, id) ? Type::i32 : compute_type(buffer.dtype)) &&
              type_is(instr.offset(), Type::index) && type_is(instr.predicate(), Type::boolean);
     }
     case Form::scalar: {
@@ -150,6 +152,10 @@ ExprId plain_load(const Kernel& kernel, const Hook& hook) {
   const bool plain =
       instr.form == Form::load && instr.offset() == kNoExpr && instr.predicate() == kNoExpr;
   return plain ? hook.value : kNoExpr;
+}
+
+bool moves_bits(const Kernel& kernel, ExprId access) {
+  return kernel.expr[access].type == Type::i32 && is_narrow_float(kernel.buffer(access).dtype);
 }
 
 bool is_constant(const Kernel& kernel, const Hook& hook) {

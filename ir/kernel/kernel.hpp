@@ -138,8 +138,9 @@ struct MatvecBody {
 };
 
 /// Axes: any number of outer axes, then the source position and the target position. At each outer
-/// position, every target first gets its `initial` value. Then each source, in order, replaces or
-/// is added to the target that its `index` names. Either of the last two extents may be 0.
+/// position, every target first gets its `initial` value. Then each source replaces the target
+/// that its `index` names, so that the last one wins, or is added to it, in a fixed order. Either
+/// of the last two extents may be 0.
 struct ScatterBody {
   static constexpr int kResult = 0;  ///< In `store`: the target's new value.
   /// Over the outer axes and the source: the target, as an `index`, or -1 to skip this source.
@@ -159,8 +160,8 @@ struct ScatterBody {
 /// the source's. Each row's keys are sorted in ascending order, equal ones by their position.
 struct SortBody {
   static constexpr int kResult = 0;  ///< In `store`: the source position at this rank, as an i64.
-  Hook key;    ///< Over the outer axes and the source: a signed i32 or i64.
-  Hook store;  ///< Over the outer axes and the rank.
+  Hook key;                          ///< Over the outer axes and the source: a signed i32 or i64.
+  Hook store;                        ///< Over the outer axes and the rank.
 };
 
 struct Kernel {
@@ -172,7 +173,9 @@ struct Kernel {
   std::vector<KernelBuffer> buffers;
   std::vector<Access> accesses;
   Expr expr;
-  std::variant<MapBody, ReduceBody, ScanBody, MatmulBody, AttentionBody, MatvecBody, ScatterBody, SortBody> body;
+  std::variant<MapBody, ReduceBody, ScanBody, MatmulBody, AttentionBody, MatvecBody, ScatterBody,
+               SortBody>
+      body;
   /// The user's ops that it fuses, for a comment in generated code. They may hold any characters.
   std::vector<std::string> ops;
   /// Everything that decides its code, as text: kernels with equal keys are interchangeable.
@@ -214,6 +217,9 @@ std::vector<ExprId> roots(const Kernel& kernel);
 /// If a hook is just one load, with no arithmetic, effect, offset or predicate, that load.
 /// Otherwise kNoExpr.
 ExprId plain_load(const Kernel& kernel, const Hook& hook);
+/// Whether a load or a store of an f16 or bf16 buffer has the type i32, and so moves an element's
+/// 16 bits unconverted. A conversion to f32 and back may change the bits of a NaN.
+bool moves_bits(const Kernel& kernel, ExprId access);
 /// Whether a hook gives the same values on every call with the same parameters: it has no effects,
 /// and reads only constant buffers.
 bool is_constant(const Kernel& kernel, const Hook& hook);

@@ -112,6 +112,6 @@ Value scatter_add(const Operand& x, const Operand& indices, const Operand& value
 const Registration kScatterAdd(
     scatter_add,
     "scatter_add(x: Value, indices: Value, values: Operand, axis: int, *, wrap: bool = True)",
-    "As `scatter`, but adds the values, in their order. So every run gives the same bits.");
+    "As `scatter`, but adds the values, in a fixed order. So every run gives the same bits.");
 
 }  // namespace andon

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "andon/size.hpp"
-#include <optional>
 
 namespace andon::ir {
 

@@ -501,7 +501,7 @@ def scatter(x: Value, indices: Value, values: Operand, axis: int, *, wrap: bool 
 def scatter_add(
     x: Value, indices: Value, values: Operand, axis: int, *, wrap: bool = True
 ) -> Value:
-    """As `scatter`, but adds the values, in their order. So every run gives the same bits."""
+    """As `scatter`, but adds the values, in a fixed order. So every run gives the same bits."""
     return apply_op("scatter_add", x, indices, values, axis=axis, wrap=wrap)
 
 

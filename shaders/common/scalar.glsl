@@ -70,6 +70,8 @@ float read_f16(uint64_t address) { return unpack_f16(uint(ReadU16(address).value
 
 float read_bf16(uint64_t address) { return unpack_bf16(uint(ReadU16(address).value)).x; }
 
+int read_bits16(uint64_t address) { return int(uint(ReadU16(address).value)); }
+
 int read_i32(uint64_t address) { return ReadI32(address).value; }
 
 int64_t read_i64(uint64_t address) { return ReadI64(address).value; }
@@ -83,6 +85,8 @@ void write_f16(uint64_t address, float x) { WriteU16(address).value = uint16_t(p
 void write_bf16(uint64_t address, float x) {
   WriteU16(address).value = uint16_t(pack_bf16(x, 0.0));
 }
+
+void write_bits16(uint64_t address, int x) { WriteU16(address).value = uint16_t(x); }
 
 void write_i32(uint64_t address, int x) { WriteI32(address).value = x; }
 

@@ -42,12 +42,22 @@ Value apply_to_inputs(Trial& trial, const OpInfo& op) {
       {"broadcast_to", {{"shape", Shape{2, 16, 16}}}},
       {"slice", {{"start", Size(3)}}},
       {"narrow", {{"size", Size(5)}}},
-      {"arange", {{"size", Size(64)}}}};
+      {"arange", {{"size", Size(64)}}},
+      {"update_slice", {{"axis", Size(0)}, {"start", Size(0)}}},
+      {"scatter", {{"axis", Size(0)}}},
+      {"scatter_add", {{"axis", Size(1)}}},
+      {"top_k", {{"k", Size(5)}}},
+      {"random_uniform", {{"shape", Shape{16, 16}}}},
+      {"random_normal", {{"shape", Shape{16, 16}}}}};
+  const bool takes_indices = op.name.starts_with("take") || op.name.starts_with("scatter");
+  const bool takes_integers = op.name.starts_with("bitwise") || op.name.starts_with("shift");
   std::vector<Operand> operands;
   for (int i = 0; i < (op.name == "concat" ? 2 : op.min_operands); ++i) {
     if (op.name.starts_with("logical") || (op.name == "where" && i == 0)) {
       operands.emplace_back(trial.input({16, 16}, boolean));
-    } else if (op.name.starts_with("bitwise") || (op.name.starts_with("take") && i == 1)) {
+    } else if (op.name.starts_with("random")) {
+      operands.emplace_back(trial.input({}, i64, 0, 99));
+    } else if (takes_integers || (takes_indices && i == 1)) {
       operands.emplace_back(trial.input({16, 16}, i32, 0, 15));
     } else {
       operands.emplace_back(trial.input({16, 16}, f32, 0.5, 2));

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "andon/op_table.hpp"
 #include "tests/support/environment.hpp"
 #include "tests/support/trial.hpp"
 
@@ -71,6 +72,13 @@ TEST_P(Reductions, AnEmptyAxisGivesTheIdentityOrAnError) {
   trial.check(softmax(x));
   trial.expect(all(x > 0, 1), {1});
   trial.expect(sum(trial.input({0, 2}), 0), {0});
+  const Value whole = trial.input({3, "n"}, i32, -9, 9);
+  const auto of_rows = [&](std::string_view op, const Value& value) {
+    return apply(trial.graph, op, std::vector<Operand>{value}, {{"axis", Shape{1}}});
+  };
+  trial.expect(isinf(of_rows("max_or_lowest", x)), {1});
+  trial.expect(of_rows("max_or_lowest", whole), {-0x1p31});
+  trial.expect(of_rows("min_or_highest", whole), {0x1p31 - 1});
   trial.run({{"n", 0}});
 
   Trial refused(path());

@@ -129,15 +129,29 @@ TEST_P(State, ALlamaReadsAPromptAndThenTakesFiveKernelsALayerForEachToken) {
 }
 
 TEST_P(State, AStoppedCallLeavesEveryBitOfACache) {
-  for (const DType dtype : {f32, f16}) {
+  for (const DType dtype : {f32, f16, bf16}) {
     // What was never written may be anything: here signalling NaNs, and subnormal numbers.
     const std::array<std::uint32_t, 3> patterns{0x7f817c01, 0x00018001, 0xffa5fd55};
-    const Tensor junk = Tensor::empty(dtype, {2, 8, 3});
+    const Tensor junk = Tensor::empty(dtype, {2, 32, 32});
     auto* words = static_cast<std::uint32_t*>(junk.data());
     for (int i = 0; i < junk.size() * size_of(dtype) / 4; ++i) words[i] = patterns[i % 3];
-    expect_refused(compile(appending_graph(dtype), path().options()),
-                   {{"cache", junk.to(place())}, {"x", Tensor::full(dtype, {2, 3, 3}, -1)}},
-                   {{"past", 0}}, ErrorKind::guard, {"NaN", "sqrt"});
+    Graph graph;
+    const Value roots = sqrt(graph.input("x", dtype, {2, 24, 32}));
+    const auto append = [&](const std::string& name, const Operand& start) {
+      const Value cache = graph.input(name, dtype, {2, 32, 32});
+      graph.update(cache, update_slice(cache, roots, 1, start));
+    };
+    append("rows", Size("past"));
+    append("columns", Size("past"));
+    append("scattered", graph.input("at", i64, {}));
+    const auto copy = [&] { return snapshot(junk).to(place()); };
+    expect_refused(compile(graph, path().options()),
+                   {{"x", Tensor::full(dtype, {2, 24, 32}, -1)},
+                    {"at", Tensor::full(i64, {}, 3)},
+                    {"rows", copy()},
+                    {"columns", copy().view({2, 32, 32}, {1024, 1, 32})},
+                    {"scattered", copy()}},
+                   {{"past", 1}}, ErrorKind::guard, {"NaN", "sqrt"});
   }
 }
 

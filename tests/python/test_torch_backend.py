@@ -127,7 +127,7 @@ def test_freezing_spares_a_buffer_that_the_model_writes_and_all_of_training():
 
 def mixed(x, weight, index):
     y = F.conv1d(x.sin(), weight).relu()
-    noisy = y.scatter_add(2, index, y) + torch.rand_like(y)
+    noisy = y.scatter_reduce(2, index, y, "mean") + torch.rand_like(y)
     return F.dropout(noisy, 0.5).sum(-1), x.double().cos()
 
 
@@ -146,24 +146,30 @@ def test_other_ops_run_in_pytorch_with_one_warning_for_both_passes():
     with pytest.warns(andon.torch.FallbackWarning) as caught, andon.torch.explaining() as record:
         assert_matches(step(compiled(mixed, fallback=True)), step(mixed))
     [message] = [str(each.message) for each in caught if "Andon" in str(each.message)]
-    for op in ("convolution,", "convolution_backward", "scatter_add", "rand_like", "cos (float64)"):
+    for op in (
+        "convolution,",
+        "convolution_backward",
+        "scatter_reduce",
+        "rand_like",
+        "cos (float64)",
+    ):
         assert op in message
     assert message.endswith(", ".join(record.fallbacks))
 
 
 def test_a_fallback_can_be_made_an_error():
-    with pytest.raises(Exception, match=r"FallbackError.*aten\.sort"):
-        compiled(lambda x: x.sort().values + 1)(torch.randn(3))
+    with pytest.raises(Exception, match=r"FallbackError.*aten\.cumprod"):
+        compiled(lambda x: x.cumprod(0) + 1)(torch.randn(3))
 
 
 def test_explain_shows_kernels_and_fallbacks():
     with pytest.warns(andon.torch.FallbackWarning):
         explanation = andon.torch.explain(
-            lambda x: (x @ x).relu().sort()[0].softmax(-1), torch.eye(8)
+            lambda x: (x @ x).relu().cumprod(0).softmax(-1), torch.eye(8)
         )
     assert explanation.skeletons == ["matmul", "reduce"]
-    assert explanation.fallbacks == ["aten.sort"]
-    assert all(word in str(explanation) for word in ("matmul", "softmax", "aten.sort"))
+    assert explanation.fallbacks == ["aten.cumprod"]
+    assert all(word in str(explanation) for word in ("matmul", "softmax", "aten.cumprod"))
 
 
 def test_layouts_aliases_and_mutations_are_as_in_eager():

@@ -30,11 +30,13 @@ OURS = [
     ("h = h / p", [(0, "div")]),
     ("h = h.softmax(-1) + p.exp()", [(99, "exp")]),
     ("h = F.layer_norm(h, (SIZE,)) * p", CARRIED),
+    ("h = (h + p.rsqrt()).sort(-1).values", [(-1, "rsqrt"), (0, "rsqrt")]),
+    ("h = h.scatter_add(0, places, p)", CARRIED),
 ]
 FALLBACKS = [
     ("h = F.conv1d(h[None], p[:, :, None] / 4)[0]", CARRIED),
-    ("h = (h + p.rsqrt()).sort(-1).values", [(-1, "rsqrt"), (0, "rsqrt")]),
-    ("h = h.scatter_add(0, places, p)", CARRIED),
+    ("h = (h + p.rsqrt()).double().sort(-1).values.float()", [(-1, "rsqrt"), (0, "rsqrt")]),
+    ("h = h.double().scatter_add(0, places, p.double()).float()", CARRIED),
     ("h = h + (p / 4).erfinv()", [(8, "erfinv"), (-4, "erfinv")]),
     ("h = h * p.double().sqrt().float()", [(-1, "sqrt"), (0, "the gradient of sqrt")]),
     ("h = F.avg_pool1d(F.dropout(h, 0.25) + p, 3, 1, 1)", CARRIED),

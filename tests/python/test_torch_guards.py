@@ -44,6 +44,15 @@ def trip(function, *arguments):
     return caught.value
 
 
+def in_pytorch(function, x):
+    """Andon has no f64, so the function's ops fall back."""
+    return function(x.double()).float()
+
+
+def fallback_sort(x):
+    return in_pytorch(lambda wide: wide.sort().values, x)
+
+
 def nearest(x, y):
     distances = (x[:, None] - x).abs() + torch.diag(torch.full_like(x, INF))
     return distances.topk(2, largest=False).values
@@ -63,6 +72,14 @@ def top_two(x, y):
     logits = (x * 2).masked_fill(x < 0, -INF)
     values, places = logits.topk(3)
     return torch.full_like(x, -INF).scatter(0, places, values).log_softmax(0)
+
+
+def nearest_in_pytorch(x, y):
+    return in_pytorch(lambda wide: nearest(wide, y), x)
+
+
+def top_two_in_pytorch(x, y):
+    return in_pytorch(lambda wide: top_two(wide, y), x) + 1
 
 
 def helper_with_a_break(x):
@@ -86,6 +103,8 @@ def views_of_the_healthy_part(x, y):
         zeroed,
         known_only,
         top_two,
+        nearest_in_pytorch,
+        top_two_in_pytorch,
         clamped_helper,
         views_of_the_healthy_part,
     ],
@@ -101,7 +120,7 @@ def test_a_healthy_program_runs_and_soon_needs_no_diagnosis(function):
 
 def test_a_mask_from_a_fallback_may_be_scaled_and_summed():
     def function(x):
-        logits = (x * 2).masked_fill(x < 0, -INF).sort().values / x.abs()
+        logits = fallback_sort((x * 2).masked_fill(x < 0, -INF)) / x.abs()
         return logits, logits.view(2, 2).logsumexp(1)
 
     run, x = compiled(function), torch.tensor([1.0, -2, 4, -3])
@@ -156,8 +175,11 @@ def test_a_nan_is_followed_through_a_fallback_to_its_parameter_or_argument(after
 
 
 def test_a_nan_that_a_fallback_drops_is_not_blamed():
+    def overwrite(wide):
+        return wide.index_put((torch.tensor([0]),), wide[2])
+
     def function(x, y):
-        return torch.cat([x.log(), y.sqrt()]).index_put((torch.tensor([0]),), x[1]) + 1
+        return in_pytorch(overwrite, torch.cat([x.log(), y.sqrt()])) + 1
 
     error = trip(compiled(function), torch.tensor([-1.0, 1]), torch.tensor([1.0, -4]))
     assert (error.report.origin.source.op, error.report.origin.index) == ("sqrt", (1,))
@@ -178,7 +200,7 @@ def test_what_a_fallback_makes_is_reported():
 
 def test_a_computed_minus_infinity_is_no_mask_after_a_fallback_or_a_break():
     def sorting(x):
-        return x.log().masked_fill(x > 2, -INF).sort().values + 1
+        return fallback_sort(x.log().masked_fill(x > 2, -INF)) + 1
 
     def breaking(x):
         y = x.log().masked_fill(x > 2, -INF)
@@ -196,7 +218,7 @@ def test_a_computed_minus_infinity_is_no_mask_after_a_fallback_or_a_break():
 
 def test_the_diagnosis_draws_no_random_number_again():
     def function(x):
-        return (torch.rand_like(x) - x).sqrt().sort().values
+        return fallback_sort((torch.rand_like(x) - x).sqrt())
 
     x = torch.full((9,), 0.5)
     torch.manual_seed(1)
@@ -239,7 +261,7 @@ def test_a_bad_gradient_is_followed_into_the_forward_pass():
 
 def test_a_lost_nan_is_followed_through_a_fallback():
     report = trip(
-        compiled(lambda x: x.sqrt().sort().values.argmax()), torch.tensor([-1.0, 1])
+        compiled(lambda x: fallback_sort(x.sqrt()).argmax()), torch.tensor([-1.0, 1])
     ).report
     assert "about to be lost in argmax" in report.message
     assert report.origin.source.op == "sqrt"
@@ -286,7 +308,7 @@ def test_an_update_is_checked_only_where_it_changes_the_argument():
 
 def test_the_action_log_keeps_each_report_once(capfd):
     def function(x):
-        return x.sqrt().sort().values, (x + 1).log()
+        return fallback_sort(x.sqrt()), (x + 1).log()
 
     run = compiled(function, action="log")
     for x in ([-0.5, 1], [-0.5, 1], [1, 1], [-2, 1], [-2, 1]):
@@ -298,8 +320,8 @@ def test_the_action_log_keeps_each_report_once(capfd):
 
 def test_the_mode_off_checks_nothing_and_strict_spares_intermediates():
     x = torch.tensor([-1.0, 1])
-    assert compiled(lambda x: x.sqrt().sort().values, guard="off")(x).isnan().any()
-    strict = compiled(lambda x: x.sqrt().sort().values.nan_to_num(), guard="strict")
+    assert compiled(lambda x: fallback_sort(x.sqrt()), guard="off")(x).isnan().any()
+    strict = compiled(lambda x: fallback_sort(x.sqrt()).nan_to_num(), guard="strict")
     assert strict(x).tolist() == [1, 0]
     with pytest.raises(andon.GuardError, match="input 'x'"):
         strict(x * NAN)

@@ -112,9 +112,8 @@ def test_berts_gradients_match_with_dropout(attention):
     torch.compiler.reset()
     with andon.torch.explaining() as explanation:
         assert_matches(gradients(compiled(bert, fallback=True)), gradients(bert))
-    assert explanation.fallbacks == ["aten.bernoulli", "aten.embedding_dense_backward"]
-    # One graph for each pass, and one that adds the scattered gradient to that of the tied head.
-    assert len(explanation.plans) == 3
+    assert explanation.fallbacks == ["aten.bernoulli"]
+    assert len(explanation.plans) == 2  # One graph for each pass.
 
 
 @pytest.mark.full

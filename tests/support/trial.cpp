@@ -77,7 +77,9 @@ TensorMap Trial::run(const SizeValues& sizes) {
   std::string where;
   for (const auto& [name, value] : sizes) where += cat(" ", name, "=", value);
   last_inputs_ = inputs(sizes);
-  const TensorMap expected = reference_outputs(graph, last_inputs_, options);
+  Options with_call_sizes = options;
+  for (const auto& [name, value] : placing.sizes) with_call_sizes.sizes[name] = value;
+  const TensorMap expected = reference_outputs(graph, last_inputs_, with_call_sizes);
   TensorMap results = run_fenced(executable(), last_inputs_, expected, placing);
   for (const Check& check : checks_) {
     const testing::ScopedTrace trace(check.at.file_name(), static_cast<int>(check.at.line()),
@@ -95,7 +97,8 @@ TensorMap Trial::run(const SizeValues& sizes) {
 
 std::string Trial::kernels() const {
   std::string names;
-  for (const KernelInfo& kernel : describe(executable_.value(), last_inputs_).kernels) {
+  for (const KernelInfo& kernel :
+       describe(executable_.value(), last_inputs_, placing.sizes).kernels) {
     names += (names.empty() ? "" : " ") + kernel.skeleton;
   }
   return names;

@@ -175,7 +175,8 @@ void pack_block(FunctionBuilder& fn, const ir::Hook& hook, const Regs& origin, c
   }
   // A plain load is transposed straight from its buffer.
   const ir::ExprId load = matrix_load(kernel, hook, rows.axis, columns.axis);
-  if (load != ir::kNoExpr && kernel.access(load).strides[rows.axis].is(1)) {
+  if (load != ir::kNoExpr && kernel.access(load).strides[rows.axis].is(1) &&
+      !ir::moves_bits(kernel, load)) {
     const Regs corner = with_coordinate(with_coordinate(origin, rows.axis, rows.begin),
                                         columns.axis, columns.begin);
     const Source source{ExprEmitter(fn, corner).address(load),

@@ -284,9 +284,8 @@ std::optional<Reg> ExprEmitter::access_mask(ExprId id, int copy) {
   return live;
 }
 
-Reg ExprEmitter::emit_load(ExprId id, Shape shape, int copy) {
-  const DType dtype = fn_.kernel.buffer(id).dtype;
-  const Type vector = b_.vector(stored_kind(dtype));
+Reg ExprEmitter::load_stored(ExprId id, Shape shape, int copy) {
+  const Type vector = b_.vector(stored_kind(fn_.kernel.buffer(id).dtype));
   const ExprId predicate = expr_[id].predicate();
   const LoadFunction read = fn_.kernel.buffer(id).written ? load : load_invariant;
   if (shape == Shape::vector && strides_.is_scattered(id)) {
@@ -294,11 +293,10 @@ Reg ExprEmitter::emit_load(ExprId id, Shape shape, int copy) {
     const ExprId offset = expr_[id].offset();
     if (step && std::abs(*step) <= kMaxShuffledStride && !run_.active_lanes &&
         predicate == kNoExpr && (offset == kNoExpr || shape_of(offset) == Shape::scalar)) {
-      return from_stored(
-          load_strided(read, first_address(id, copy), vector, static_cast<int>(*step)), dtype);
+      return load_strided(read, first_address(id, copy), vector, static_cast<int>(*step));
     }
     const Reg addresses = lane_addresses(id, copy);
-    return from_stored(load_masked(addresses, vector, access_mask(id, copy).value_or(1)), dtype);
+    return load_masked(addresses, vector, access_mask(id, copy).value_or(1));
   }
   Reg address = first_address(id, copy);
   const bool by_lane =
@@ -307,27 +305,34 @@ Reg ExprEmitter::emit_load(ExprId id, Shape shape, int copy) {
   if (predicate != kNoExpr && !by_lane) {
     address = select(get(predicate, Shape::scalar, copy), address, b_.zeros());
   }
-  if (shape == Shape::scalar) return from_stored(read(address, {vector.kind}), dtype);
+  if (shape == Shape::scalar) return read(address, {vector.kind});
   // Every lane has the same address, but the predicate varies. One element is loaded if any lane
   // wants it.
   if (strides_.of_access(id) == 0) {
     const Reg live = b_.as(access_mask(id, copy).value_or(1), b_.vector(Kind::i1));
     const Reg element = read(select(any_lane(live), address, b_.zeros()), {vector.kind});
-    return from_stored(select(live, b_.as(element, vector), b_.as(0, vector)), dtype);
+    return select(live, b_.as(element, vector), b_.as(0, vector));
   }
   const Reg count = run_.active_lanes.value_or(vector.lanes);
   if (by_lane || !count.is_literal()) {
-    return from_stored(load_masked(address, vector, access_mask(id, copy).value_or(1)), dtype);
+    return load_masked(address, vector, access_mask(id, copy).value_or(1));
   }
   const Reg live = read(address, {vector.kind, static_cast<int>(count.literal)});
-  return from_stored(extract_lanes(live, 0, vector.lanes), dtype);
+  return extract_lanes(live, 0, vector.lanes);
+}
+
+Reg ExprEmitter::emit_load(ExprId id, Shape shape, int copy) {
+  const Reg stored = load_stored(id, shape, copy);
+  return ir::moves_bits(fn_.kernel, id) ? zero_extend(stored, Kind::i32)
+                                        : from_stored(stored, fn_.kernel.buffer(id).dtype);
 }
 
 void ExprEmitter::emit_store(ExprId id, Shape shape, int copy) {
   const ir::Instr& instr = expr_[id];
   ensure(instr.predicate() == kNoExpr, "a store has a predicate");
-  const Reg value = to_stored(get(instr.value(), shape_of_argument(id, shape, 0), copy),
-                              fn_.kernel.buffer(id).dtype);
+  const Reg given = get(instr.value(), shape_of_argument(id, shape, 0), copy);
+  const Reg value = ir::moves_bits(fn_.kernel, id) ? convert(given, Kind::i16)
+                                                   : to_stored(given, fn_.kernel.buffer(id).dtype);
   if (shape == Shape::scalar || strides_.of_access(id) == 0) {
     store(first_address(id, copy), extract_lanes(value, 0, 1));
     return;

@@ -69,6 +69,8 @@ class ExprEmitter {
   Reg lane_addresses(ir::ExprId id, int copy);
   /// The lanes that are active and where the instruction's predicate holds; nothing if that is all.
   std::optional<Reg> access_mask(ir::ExprId id, int copy);
+  /// The elements that a load reads, as they lie in memory.
+  Reg load_stored(ir::ExprId id, Shape shape, int copy);
   Reg emit_load(ir::ExprId id, Shape shape, int copy);
   void emit_store(ir::ExprId id, Shape shape, int copy);
 

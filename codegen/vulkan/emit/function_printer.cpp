@@ -27,6 +27,11 @@ std::string value_name(const ir::Kernel& kernel, ExprId id) {
   return identifier(label, fallback, cat(id));
 }
 
+// The suffix of the functions in scalar.glsl that read and write an access's elements.
+std::string element_name(const ir::Kernel& kernel, ExprId access) {
+  return ir::moves_bits(kernel, access) ? "bits16" : cat(kernel.buffer(access).dtype);
+}
+
 std::string coordinate(int axis, bool moved, std::string_view lane) {
   return moved && !lane.empty() ? cat("(at[", axis, "] + ", lane, ')') : cat("at[", axis, ']');
 }
@@ -144,6 +149,7 @@ class FunctionPrinter::Body {
         continue;
       }
       if (memory && function_.lanes > 1 && shared(instr.offset()) && shared(instr.predicate()) &&
+          !ir::moves_bits(kernel_, id) &&
           kernel_.access(id).strides[static_cast<std::size_t>(axis)].is(1)) {
         wide_.insert(id);
       }
@@ -189,13 +195,13 @@ class FunctionPrinter::Body {
         return ScalarPrinter::declaration(instr, value_name(kernel_, id),
                                           printer_.scalars_.expression(kernel_.expr, instr, args));
       case Form::load: {
-        std::string read = cat("read_", kernel_.buffer(id).dtype, '(', address(id, lane), ')');
+        std::string read = cat("read_", element_name(kernel_, id), '(', address(id, lane), ')');
         if (!args[2].empty()) read = cat(args[2], " ? ", read, " : ", zero(instr.type));
         return ScalarPrinter::declaration(instr, value_name(kernel_, id), read);
       }
       case Form::store:
         if (wide_.contains(id)) return cat(value(id, lane), " = ", args[0], ";\n");
-        return cat(only_if, "write_", kernel_.buffer(id).dtype, '(', address(id, lane), ", ",
+        return cat(only_if, "write_", element_name(kernel_, id), '(', address(id, lane), ", ",
                    args[0], ");\n");
       case Form::guard:
         return cat(only_if, "if (",

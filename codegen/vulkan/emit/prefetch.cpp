@@ -51,7 +51,8 @@ int Prefetch::words_of(ir::ExprId load) const {
   const ir::Instr& instr = kernel_.expr[load];
   const int bytes = lanes_ * size_of(kernel_.buffer(load).dtype);
   const bool whole =
-      lanes_ > 1 && kernel_.access(load).strides[static_cast<std::size_t>(axis_)].is(1) &&
+      lanes_ > 1 && !ir::moves_bits(kernel_, load) &&
+      kernel_.access(load).strides[static_cast<std::size_t>(axis_)].is(1) &&
       ir::uniform_over_run(kernel_.expr, instr.offset(), axis_, lanes_) &&
       ir::uniform_over_run(kernel_.expr, instr.predicate(), axis_, lanes_) &&
       run_alignment(kernel_, load, axis_, lanes_).bytes == std::min(bytes, kWidestAccess);

@@ -24,17 +24,13 @@ _BEYOND_THE_CORE = [
     aten.reflection_pad3d,
 ]
 
-# Their decompositions end in a scatter or in other random numbers. PyTorch would run those anyway,
-# and more slowly than the op itself.
+# These run in PyTorch as they are. Their decompositions draw other random numbers, or end in a slow
+# scatter by a large tensor of indices.
 _KEPT_WHOLE = {
     aten.avg_pool2d_backward,
     aten.bernoulli,
     aten.col2im,
     aten._embedding_bag,
-    aten.embedding_dense_backward,
-    aten.index_add,
-    aten.index_copy,
-    aten.index_fill,
     aten.max_unpool2d,
     aten.max_unpool3d,
     aten.unfold_backward,

@@ -95,3 +95,37 @@ def test_the_script_streams_text_and_its_saved_graph_runs_in_cpp(smollm, tmp_pat
     command = BUILD / "bin/andon_generate", graph, f"{smollm}/model.safetensors"
     printed = run(*command, *tokenizer.encode(prompt)).stdout
     assert prompt + tokenizer.decode([int(word) for word in printed.split()]) + "\n" == text
+
+
+# Prints how far generating raises the peak of resident memory, and the bytes of the caches.
+# A tiny model runs first, so that the library's own code is resident before the measurement starts.
+MEASURE_MEMORY = """
+import math, pathlib, runpy, sys, types
+import andon
+example = types.SimpleNamespace(**runpy.run_path(sys.argv[1]))
+
+def generate(folder):
+    config, tensors = example.load(pathlib.Path(folder))
+    graph = example.llama(config, tensors, andon.f32, 128, example.Sampling())
+    model = andon.compile(graph, device="cpu", threads=2)
+    model.prepare(seq=1, past=(0, 127))
+    caches = example.empty_caches(model)
+    assert len(list(example.generate(model, caches, list(range(112))))) == 17
+    return sum(4 * math.prod(cache.shape) for cache in caches)
+
+def status(field):
+    return 1024 * int(pathlib.Path("/proc/self/status").read_text().split(field)[1].split()[0])
+
+generate(sys.argv[2])
+before = status("VmRSS:")
+caches = generate(sys.argv[3])
+print(status("VmHWM:") - before, caches)
+"""
+
+
+def test_generating_holds_the_weights_once(tiny, smollm):
+    printed = run(sys.executable, "-c", MEASURE_MEMORY, SCRIPT, tiny, smollm).stdout
+    growth, caches = map(int, printed.split())
+    weights = Path(smollm, "model.safetensors").stat().st_size
+    print(f"{growth=} {weights=} {caches=}")
+    assert growth < 1.2 * (weights + caches)

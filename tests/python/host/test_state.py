@@ -66,6 +66,15 @@ def test_a_read_only_array_is_refused_for_an_update_but_may_be_profiled():
     assert (cache == 1).all()
 
 
+def test_each_profiled_call_starts_from_the_callers_state(device):
+    graph = andon.Graph()
+    x = graph.input("x", andon.f32, [4])
+    graph.update(x, x * 1e30)  # A second call on its result would overflow.
+    given = {"x": np.ones(4, np.float32)}
+    andon.compile(graph, device=device).profile(given, min_seconds=0, ceiling=False)
+    assert (given["x"] == 1).all()
+
+
 def test_a_start_may_be_a_tensor_and_a_graph_needs_no_output(device, tmp_path):
     graph = andon.Graph()
     cache, rows = graph.input("cache", andon.f32, [8, 3]), graph.input("rows", andon.f32, [2, 3])

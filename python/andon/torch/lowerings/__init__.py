@@ -1,4 +1,12 @@
 """ATen's ops in Andon's. Importing a module here fills the registry."""
 
-from andon.torch.lowerings import elementwise, indexing, products, reductions, views
+from andon.torch.lowerings import (
+    elementwise,
+    indexing,
+    products,
+    reductions,
+    scatters,
+    sorting,
+    views,
+)
 from andon.torch.lowerings.registry import Op, dtype_of, find_lowering
