@@ -52,14 +52,16 @@ class MatvecLowering {
     const Size columns = ir::product(member.domain);
     ir::MatvecBody::Segment segment{.columns = columns.value()};
     ElementEmitter elements(context_, group_, builder_, indices_);
+    std::vector<DotProduct> products;
     elements.recompute(-1, [&](NodeId id, const Index& index, ExprId predicate) {
-      return add_product(segment, id, index.back(), predicate);
+      return request(products, elements, id, {index.back(), predicate});
     });
     GroupResults results(
         context_, member, elements, indices_,
         indices_.space().reshape({indices_.position(kColumn)}, {columns}, member.domain));
     results.store_results();
     segment.store = results.take_stores();
+    for (const DotProduct& product : products) add_product(segment, product);
     body_.segments.push_back(std::move(segment));
     nodes_.insert(elements.computed().begin(), elements.computed().end());
   }
@@ -75,29 +77,81 @@ class MatvecLowering {
   static constexpr int kColumn = 0;
   static constexpr int kDepth = 1;
 
-  /// The element of the product `id` in `column`.
-  ExprId add_product(ir::MatvecBody::Segment& segment, NodeId id, Affine column, ExprId predicate) {
-    const NodeId matrix = graph_[id].operands[1];
-    // Where the element is not wanted, its column may not exist. The loop over k has no predicate,
-    // so it reads the first column there, which stays in the cache.
-    if (predicate != ir::kNoExpr) {
-      const ExprId safe =
-          builder_.scalar(ir::ScalarOp::where, predicate, indices_.value(column), builder_.size(0));
-      column = indices_.space().add(
-          {.kind = Variable::Kind::dynamic, .extent = graph_[id].shape.back(), .value = safe});
+  /// An element of a product, which is wanted where `predicate` holds.
+  struct Use {
+    Affine column;
+    ExprId predicate = ir::kNoExpr;
+    bool operator==(const Use&) const = default;
+  };
+  /// One dot product serves several uses if no two of them are ever wanted at once, as with the
+  /// parts of a concat.
+  struct DotProduct {
+    NodeId node = ir::kNoNode;
+    int result = 0;
+    std::vector<Use> uses;
+  };
+
+  /// The expressions that are not negative wherever `predicate` holds.
+  std::vector<Affine> conditions(const ElementEmitter& elements, ExprId predicate) const {
+    std::vector<Affine> found;
+    for (std::vector<ExprId> pending{predicate}; predicate != ir::kNoExpr && !pending.empty();) {
+      const ExprId id = pending.back();
+      pending.pop_back();
+      if (const Affine* condition = elements.condition(id)) found.push_back(*condition);
+      if (builder_.is(id, ir::ScalarOp::logical_and))
+        pending.insert(pending.end(), {builder_[id].args[0], builder_[id].args[1]});
     }
-    Index index(graph_[matrix].shape.size() - 2);
-    index.insert(index.end(), {indices_.position(kDepth), column});
-    ElementEmitter elements(context_, group_, builder_, indices_);
-    const ExprId element = elements.value(matrix, index);
-    nodes_.insert(elements.computed().begin(), elements.computed().end());
-    auto found =
-        std::ranges::find(segment.products, element, [](const auto& each) { return each.b.value; });
-    if (found == segment.products.end()) {
-      found = segment.products.insert(
-          found, {next_result_++, {element, elements.take_guards()}, graph_[id].byte_operand});
+    return found;
+  }
+
+  bool are_exclusive(const ElementEmitter& elements, const Use& a, const Use& b) const {
+    for (const Affine& first : conditions(elements, a.predicate)) {
+      for (const Affine& second : conditions(elements, b.predicate)) {
+        if (indices_.space().provably_nonnegative(Affine{-1} - first - second)) return true;
+      }
+    }
+    return false;
+  }
+
+  /// The element of the product `id` for `use`.
+  ExprId request(std::vector<DotProduct>& products, const ElementEmitter& elements, NodeId id,
+                 const Use& use) {
+    auto found = std::ranges::find_if(products, [&](const DotProduct& known) {
+      return known.node == id && std::ranges::count(known.uses, use) > 0;
+    });
+    if (found == products.end()) {
+      found = std::ranges::find_if(products, [&](const DotProduct& known) {
+        return known.node == id && std::ranges::all_of(known.uses, [&](const Use& other) {
+                 return are_exclusive(elements, use, other);
+               });
+      });
+      if (found == products.end()) found = products.insert(found, {id, next_result_++, {}});
+      found->uses.push_back(use);
     }
     return builder_.result(found->result, ir::Type::f32, 1U << kColumn);
+  }
+
+  void add_product(ir::MatvecBody::Segment& segment, const DotProduct& product) {
+    const ir::Node& node = graph_[product.node];
+    Affine column = product.uses.front().column;
+    // Where no element is wanted, its column may not exist. The loop over k has no predicate, so it
+    // reads the first column there, which stays in the cache.
+    if (product.uses.front().predicate != ir::kNoExpr) {
+      ExprId safe = builder_.size(0);
+      for (const Use& use : product.uses) {
+        safe =
+            builder_.scalar(ir::ScalarOp::where, use.predicate, indices_.value(use.column), safe);
+      }
+      column = indices_.space().add(
+          {.kind = Variable::Kind::dynamic, .extent = node.shape.back(), .value = safe});
+    }
+    Index index(graph_[node.operands[1]].shape.size() - 2);
+    index.insert(index.end(), {indices_.position(kDepth), column});
+    ElementEmitter elements(context_, group_, builder_, indices_);
+    const ExprId element = elements.value(node.operands[1], index);
+    nodes_.insert(elements.computed().begin(), elements.computed().end());
+    segment.products.push_back(
+        {product.result, {element, elements.take_guards()}, node.byte_operand});
   }
 
   LowerContext& context_;

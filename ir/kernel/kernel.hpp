@@ -144,8 +144,9 @@ struct MatvecBody {
 };
 
 /// Axes: any number of outer axes, then the source position and the target position. At each outer
-/// position, every target first gets its `initial` value. Then each source, in order, replaces or
-/// is added to the target that its `index` names. Either of the last two extents may be 0.
+/// position, every target first gets its `initial` value. Then each source replaces the target
+/// that its `index` names, so that the last one wins, or is added to it, in a fixed order. Either
+/// of the last two extents may be 0.
 struct ScatterBody {
   static constexpr int kResult = 0;  ///< In `store`: the target's new value.
   /// Over the outer axes and the source: the target, as an `index`, or -1 to skip this source.
@@ -228,6 +229,9 @@ bool reads_along_row(const Kernel& kernel, ExprId id, int axis);
 /// If a product's operand is just such an instruction over the axis `depth`, that instruction.
 /// Otherwise kNoExpr. It looks through a rounding, which a product's operand may go without.
 ExprId quantized_operand(const Kernel& kernel, const Hook& hook, int depth);
+/// Whether a load or a store of an f16 or bf16 buffer has the type i32, and so moves an element's
+/// 16 bits unconverted. A conversion to f32 and back may change the bits of a NaN.
+bool moves_bits(const Kernel& kernel, ExprId access);
 /// Whether a hook gives the same values on every call with the same parameters: it has no effects,
 /// and reads only constant buffers that are not quantised.
 bool is_constant(const Kernel& kernel, const Hook& hook);

@@ -8,7 +8,8 @@ struct Run_$X {
 };
 
 Run_$X fetch_$X(uint64_t matrix, Index row, Index position) {
-  uint64_t start = matrix + uint64_t(row) * $RowBytes;
+  // This is added last, since a thread reads the same position in many rows.
+  uint64_t row_start = uint64_t($Row) * $RowBytes;
   Run_$X stored;
   stored.first = uint(position);$Loads
   return stored;

@@ -1,5 +1,7 @@
 // Emits the shader of a matvec kernel. Two files of shaders/matvec/ are templates, which are added
 // once for each stage and for each segment.
+#include <bit>
+
 #include "codegen/vulkan/emit/prefetch.hpp"
 #include "codegen/vulkan/emit/scalar_glsl.hpp"
 #include "codegen/vulkan/emit/thread_groups.hpp"
@@ -166,6 +168,8 @@ class MatvecWriter {
     writer_.file("shaders/matvec/segment.glsl", {{"S", cat(number)},
                                                  {"Columns", writer_.dim({segment.columns})},
                                                  {"Each", cat(each)},
+                                                 {"Rounds", cat(code_.segments[number].rounds)},
+                                                 {"Padded", cat(std::bit_ceil(each * products))},
                                                  {"Products", cat(products)}});
   }
 

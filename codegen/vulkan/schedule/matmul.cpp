@@ -247,8 +247,7 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     constexpr std::int64_t kLeastReaders = 4;
     if (request_.wide_offsets || !fragment_of(gpu_, body_.operand, tiling)) return false;
     // A quantised weight is as quick to decode as its values would be to write and read again.
-    if (!getenv("KPACK") && ir::quantized_operand(kernel_, input.hook, axes_.k) != ir::kNoExpr)
-      return false;
+    if (ir::quantized_operand(kernel_, input.hook, axes_.k) != ir::kNoExpr) return false;
     // Smaller tiles mean a smaller problem, in which the extra pass only pays for a long sum.
     const bool long_sum = extent(axes_.k).is_constant() && problem_.k >= 1024;
     if (tiling.macro.m * tiling.macro.n < (long_sum ? kLargeTile / 4 : kLargeTile)) return false;

@@ -9,8 +9,8 @@ namespace {
 
 constexpr int kColumnAxis = 0;
 constexpr int kDepthAxis = 1;
-/// Hardware prefetchers stop at the end of each page, so the weights are asked for a page ahead.
-constexpr std::int64_t kTilePrefetchBytes = 4096;
+/// Hardware prefetchers stop at the end of each page, so the weights are asked for well ahead.
+constexpr std::int64_t kTilePrefetchBytes = 8192;
 
 }  // namespace
 
@@ -41,7 +41,7 @@ void QuantizedMatvec::multiply_tile(const ir::MatvecBody::Product& product, cons
                         .rows = 1,
                         .values = fn_.matrix(choices_.row),
                         .sums = sums,
-                        .prefetch_bytes = getenv("KPF") ? atoi(getenv("KPF")) : kTilePrefetchBytes};
+                        .prefetch_bytes = kTilePrefetchBytes};
   if (product.byte_operand != ir::ByteOperand::none) tile.bytes = bytes_;
   for (std::int64_t row = 0; row < MatvecChoices::kUnit; row += fn_.lanes)
     tile.weight_rows.push_back(first_row + row);

@@ -32,6 +32,7 @@ class PackedText {
                     {"Lanes", cat(lanes_)},
                     {"Words", cat(words_)},
                     {"RowBytes", cat(layout_.row_bytes(), "ul")},
+                    {"Row", layout_.rows <= UINT32_MAX ? "uint(row)" : "row"},
                     {"Loads", loads_},
                     {"Quad", quad_},
                     {"Scale", product(format_.scale)},
@@ -48,11 +49,11 @@ class PackedText {
  private:
   /// The address of the unit that serves `position`, moved by `more` bytes.
   std::string address(const Plane& plane, int more = 0) const {
-    const std::string unit =
-        plane.unit_elements == layout_.span
-            ? ""
-            : cat(" + quotient(position, Index(", plane.unit_elements, ")) * ", plane.unit_bytes);
-    return cat("start", unit, " + ", plane.offset + more, "ul");
+    const std::string unit = plane.unit_elements == layout_.span
+                                 ? "matrix"
+                                 : cat("element(matrix, quotient(position, Index(",
+                                       plane.unit_elements, ")), ", plane.unit_bytes, ')');
+    return cat(unit, " + row_start + ", plane.offset + more, "ul");
   }
 
   void add_plane(const Plane& plane) {

@@ -49,8 +49,8 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
       if (threads < 1 || threads > largest_workgroup(target_)) continue;
       for (const int size : {best.group_size / 4, best.group_size, best.group_size * 2}) {
         for (const int loads : {best.loads / 2, best.loads, best.loads * 2}) {
-          const MatvecCandidate candidate{threads, std::clamp(size, 1, threads),
-                                          std::max(loads, 1)};
+          const MatvecCandidate candidate{threads, std::clamp(size, 1, threads), std::max(loads, 1),
+                                          best.rounds};
           if (fits(lay_out(candidate))) add_if_new(list, candidate);
         }
       }
@@ -74,6 +74,7 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
                  target_.compute_units * (is_quantized_ ? knob("KWAVES", 1) : 1)) {
         candidate.loads /= 2;
       }
+      if (is_quantized_) add_rounds(candidate);
       const std::int64_t bytes = shared_bytes(lay_out(candidate));
       if (bytes <= target_.shared_bytes) return candidate;
       if (threads == 1) refuse_shared_memory(target_, bytes);
@@ -87,7 +88,8 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
            " terms needs longer loops than the device's limit (max_loop_iterations) of ",
            target_.max_loop_iterations);
     }
-    const std::int64_t columns = code.segments.front().columns_each;
+    const std::int64_t columns =
+        std::int64_t{code.segments.front().columns_each} * code.segments.front().rounds;
     const std::int64_t each = std::int64_t{code.lanes} * code.chunks;
     const int subgroup = std::min(target_.subgroup_size, code.threads);
     const int per_group = std::min(code.group_size, subgroup);
@@ -142,8 +144,21 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
     return is_quantized_ ? std::min(size, knob("KGROUP", 1024)) : size;
   }
 
+  /// Takes as many rounds as leave one wave of workgroups, within the limits of the device.
+  void add_rounds(MatvecCandidate& candidate) const {
+    constexpr int kMostRounds = 16;
+    const int resident_threads = knob("KRES", 512);
+    const std::int64_t wave =
+        std::int64_t{target_.compute_units} * std::max(resident_threads / candidate.threads, 1);
+    for (MatvecCandidate next = candidate;
+         next.rounds < kMostRounds && workgroups(lay_out(candidate)) > wave; candidate = next) {
+      ++next.rounds;
+      if (!fits(lay_out(next))) return;
+    }
+  }
+
   MatvecCode lay_out(const MatvecCandidate& candidate) const {
-    const auto [threads, size, loads] = candidate;
+    const auto [threads, size, loads, most_rounds] = candidate;
     MatvecCode code{
         .threads = threads, .group_size = size, .lanes = lanes_, .byte_operand = byte_operand_};
     const std::int64_t steps = ceil_div(chunks_in_row(), size);
@@ -157,8 +172,10 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
       const int products = std::max(static_cast<int>(segment.products.size()), 1);
       // Each of a workgroup's columns is stored by a thread of its own.
       const int each = std::clamp(in_flight / (products * code.chunks), 1, size);
-      code.segments.push_back({each, ceil_div(segment.columns, threads / size * each)});
-      code.most_sums = std::max(code.most_sums, each * products);
+      const int rounds = std::min(most_rounds, size / each);
+      code.segments.push_back(
+          {each, rounds, ceil_div(segment.columns, threads / size * each * rounds)});
+      code.most_sums = std::max(code.most_sums, each * rounds * products);
     }
     return code;
   }
@@ -178,8 +195,9 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
   }
 
   bool within_loop_limit(const MatvecCode& code) const {
-    const std::int64_t each_loop =
-        loop_iterations(code.blocks) + loop_iterations(code.group_size / code.shuffle_span);
+    const int rounds = std::ranges::max(code.segments, {}, &MatvecCode::Segment::rounds).rounds;
+    const std::int64_t each_loop = loop_iterations(code.blocks) * loop_iterations(rounds) +
+                                   loop_iterations(code.group_size / code.shuffle_span);
     return target_.max_loop_iterations == 0 ||
            (std::ssize(body_.stages) + 1) * each_loop <= target_.max_loop_iterations / 2;
   }
