@@ -35,6 +35,10 @@ float minimum(float a, float b) { return a < b || is_nan(a) ? a : b; }
 // The same for an operand of & or |, out of which a driver could factor OPAQUE's OR.
 #define OPAQUE_BITS(x) ((x) + int(launch.pass >> 32))
 
+// The same for a float that is about to be compared. NVIDIA's driver takes abs(x) >= 0 and exp(x) >= 0
+// to hold even for NaN, and can go wrong when it sees that the operands were loaded as f16.
+#define OPAQUE_FLOAT(x) uintBitsToFloat(floatBitsToUint(x) | uint(launch.pass >> 32))
+
 // Kahan's compensated summation. Moves a short `sum` into `total`, and leaves in `sum` what
 // rounding has kept out of `total`. An infinite total leaves nothing, or it would turn into NaN.
 void fold_into(inout float total, inout float sum) {

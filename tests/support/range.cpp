@@ -277,6 +277,8 @@ void RangeSum::add(const Range& term) {
   low_ += term.low;
   high_ += term.high;
   magnitude_ += std::max(-term.low, term.high);
+  rises_ += std::max(term.high, 0.0);
+  falls_ += std::max(-term.low, 0.0);
   ++terms_;
   whole_ = whole_ && term.low == term.high && std::floor(term.low) == term.low;
   nonnegative_ = nonnegative_ && term.low >= 0;
@@ -300,6 +302,11 @@ Range RangeSum::result() const {
     finite = widened(finite, 0, (4 + std::min(terms, 64.0)) * kUlp * magnitude_ + terms * kTiny);
     if (nonnegative_) finite.low = std::max(finite.low, 0.0);
   }
+  // In some order the terms of one sign come first. If they overflow, so does the whole sum, and it
+  // is NaN if those of the other sign overflow too, in a partial sum of their own.
+  if (rises_ > kLargest) finite.high = kInfinity;
+  if (falls_ > kLargest) finite.low = -kInfinity;
+  finite.nan = rises_ > kLargest && falls_ > kLargest;
   if (special_.is_finite()) return finite;
   return map_ranges(ScalarOp::add, f32, f32, std::array{special_, finite});
 }

@@ -50,6 +50,8 @@ class RangeSum {
   double low_ = 0;
   double high_ = 0;
   double magnitude_ = 0;
+  double rises_ = 0;  // The sum of the positive terms.
+  double falls_ = 0;  // That of the negative terms' magnitudes.
   std::int64_t terms_ = 0;
   bool whole_ = true;
   bool nonnegative_ = true;

@@ -98,6 +98,17 @@ std::string_view spelling(ScalarOp op, Type type) {
   unhandled_enumerator();
 }
 
+// Whether an op compares its float operands, itself or in the function that computes it.
+bool tests_floats(const ir::Expr& expr, const ir::Instr& instr) {
+  constexpr std::array kOps{ScalarOp::eq, ScalarOp::ne, ScalarOp::lt,      ScalarOp::le,
+                            ScalarOp::gt, ScalarOp::ge, ScalarOp::maximum, ScalarOp::minimum};
+  if (instr.form != ir::Form::scalar || expr[instr.args[0]].type != Type::f32) return false;
+  if (instr.op == ScalarOp::cast) return instr.type != Type::boolean;
+  if (instr.op == ScalarOp::exp) return false;  // It is built in.
+  return std::ranges::count(kOps, instr.op) > 0 ||
+         ir::approximation(instr.op, Type::f32) != nullptr;
+}
+
 bool may_be_reassociated(const ir::Instr& instr) {
   constexpr std::array kOps{ScalarOp::add, ScalarOp::sub, ScalarOp::mul, ScalarOp::div,
                             ScalarOp::fma};
@@ -134,7 +145,14 @@ std::string ScalarPrinter::literal(Type type, ir::Number number) const {
 
 std::string ScalarPrinter::expression(const ir::Expr& expr, const ir::Instr& instr,
                                       std::span<const std::string> args) {
-  std::string value = operation(expr, instr, args);
+  std::vector<std::string> operands(args.begin(), args.end());
+  if (!in_float_function_ && tests_floats(expr, instr)) {
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (instr.args[i] == ir::kNoExpr || expr[instr.args[i]].form == ir::Form::constant) continue;
+      operands[i] = cat("OPAQUE_FLOAT(", operands[i], ')');
+    }
+  }
+  std::string value = operation(expr, instr, operands);
   // Affine offsets stay visible, since they never wrap and the driver saves much work on them.
   const bool is_data = (instr.type == Type::i32 || instr.type == Type::i64) &&
                        expr[instr.args[0]].type != Type::index && !in_float_function_;
