@@ -10,6 +10,7 @@
 #include "runtime/backend.hpp"
 #include "runtime/cpu/thread_pool.hpp"
 #include "runtime/device_memory.hpp"
+#include "runtime/strided.hpp"
 #include "support/checked.hpp"
 #include "support/float_state.hpp"
 #include "support/strings.hpp"
@@ -176,16 +177,11 @@ Tensor quantize(const Tensor& values, std::string_view name) {
   const Tensor floats = values.astype(f32).to("cpu").contiguous();
   runtime::check_rows(*format, floats.shape());
   const std::int64_t count = floats.size() / format->block_size;
-  const auto blocks =
-      std::make_shared<Tensor>(Tensor::empty(boolean, {count * format->block_bytes}));
+  const auto blocks = std::make_shared<Tensor>(Tensor::empty(u8, {count * format->block_bytes}));
   const auto* from = static_cast<const float*>(floats.data());
   const auto refuse = [&](std::int64_t position, std::string_view why) {
-    Dims index(floats.shape().size());
-    for (std::size_t axis = 0; axis < index.size(); ++axis) {
-      index[axis] = position / floats.strides()[axis] % floats.shape()[axis];
-    }
-    fail(ErrorKind::input, "can't quantise to ", name, ": the element at ", index, " is ",
-         from[position], why);
+    fail(ErrorKind::input, "can't quantise to ", name, ": the element at ",
+         runtime::index_at(floats, position), " is ", from[position], why);
   };
   const auto round_blocks = [&](std::int64_t first, std::int64_t end) {
     ir::BlockReader reader(*format, format->block_size);

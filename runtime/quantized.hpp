@@ -9,8 +9,8 @@ namespace andon::runtime {
 /// What a quantised Tensor has besides its shape and its address.
 struct Quantization {
   ir::BlockFormatPtr format;
-  /// The blocks lie in a read-only mapping of a file. Their pages may then be dropped once they are
-  /// repacked, since reading them brings them back.
+  /// The blocks lie in a mapping of a file, and were never written. Their pages may then be dropped
+  /// once they are repacked, since reading them brings them back.
   bool is_mapped = false;
 };
 

@@ -122,6 +122,14 @@ Dims row_major_strides(const Dims& shape) {
   return strides;
 }
 
+Dims index_at(const Tensor& tensor, std::int64_t position) {
+  Dims index(tensor.shape().size());
+  for (std::size_t axis = index.size(); axis-- > 0; position /= tensor.shape()[axis]) {
+    index[axis] = position % tensor.shape()[axis];
+  }
+  return index;
+}
+
 Reach reach(const Dims& shape, const Dims& strides) {
   Reach reach{0, 1};
   for (std::size_t i = 0; i < shape.size(); ++i) {

@@ -8,6 +8,8 @@
 namespace andon::runtime {
 
 Dims row_major_strides(const Dims& shape);
+/// The index of the element that comes at `position` in row-major order.
+Dims index_at(const Tensor& tensor, std::int64_t position);
 
 /// The range [low, high) of element offsets that a view spans, relative to its element [0, ..., 0].
 /// Negative strides make `low` negative. The range is empty if the view has no elements.

@@ -145,7 +145,8 @@ FileBytes map_file(const std::string& path, std::int64_t max_bytes) {
         mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file.get(), 0);
     if (start != MAP_FAILED) {
       return {{static_cast<const char*>(start), size},
-              std::shared_ptr<void>(start, [size](void* mapping) { munmap(mapping, size); })};
+              std::shared_ptr<void>(start, [size](void* mapping) { munmap(mapping, size); }),
+              true};
     }
   }
   const std::int64_t limit = std::min(max_bytes, kMaxStreamBytes);

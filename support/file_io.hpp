@@ -24,6 +24,7 @@ void make_directories(const std::string& path, unsigned mode = 0777);
 struct FileBytes {
   std::string_view bytes;
   std::shared_ptr<const void> owner;  ///< Keeps `bytes` valid.
+  bool is_mapped = false;             ///< Otherwise `bytes` are a copy.
 };
 /// Maps a file into memory, or reads a pipe to its end. The mapping is private, so writing to the
 /// bytes does not change the file. A file of more than `max_bytes` is a `limit` error.

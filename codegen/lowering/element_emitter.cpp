@@ -25,10 +25,17 @@ using ir::Type;
 /// may index arithmetic stand in for the type's own, which wraps.
 bool cannot_wrap(const Affine& a, DType dtype) {
   constexpr double kSmall = 1 << 20;
+  if (ir::is_narrow_integer(dtype)) return false;
   return std::abs(ir::estimate(a.offset)) <= kSmall &&
          std::ranges::all_of(a.terms, [&](const auto& term) {
            return std::abs(ir::estimate(term.second)) <= (dtype == i32 ? 1 : kSmall);
          });
+}
+
+/// Whether an op's result may lie outside a range of integers that holds its operands.
+bool may_leave_range(const Node& map) {
+  using enum ScalarOp;
+  return is_map_of(map, {add, sub, mul, floor_div, pow, neg, abs, shift_left});
 }
 
 }  // namespace
@@ -168,6 +175,7 @@ ExprId ElementEmitter::load(NodeId id, const Index& index, ExprId predicate) {
 
 ExprId ElementEmitter::position(const Affine& index, DType dtype) {
   const ExprId result = builder_.convert(indices_.value(index), ir::compute_type(dtype));
+  if (ir::is_narrow_integer(dtype)) return builder_.wrap(result, dtype);
   if (is_integer(dtype)) affine_.emplace(result, index);
   return result;
 }
@@ -347,6 +355,8 @@ ExprId ElementEmitter::apply(NodeId id, const std::vector<ExprId>& operands, Exp
   ExprId result = compare_positions(node.op, operands);
   if (node.op == ScalarOp::cast) {
     result = builder_.cast(operands[0], node.dtype);
+  } else if (node.op == ScalarOp::bitcast) {
+    result = builder_.bitcast(operands[0]);
   } else if (node.op == ScalarOp::div) {
     result = divide(operands[0], operands[1]);
   } else if (node.op == ScalarOp::shift_left || node.op == ScalarOp::shift_right) {
@@ -355,6 +365,9 @@ ExprId ElementEmitter::apply(NodeId id, const std::vector<ExprId>& operands, Exp
     std::vector<ExprId> x = operands;
     x.resize(3, kNoExpr);
     result = builder_.scalar(node.op, x[0], x[1], x[2]);
+  }
+  if (ir::is_narrow_integer(node.dtype) && may_leave_range(node)) {
+    result = builder_.wrap(result, node.dtype);
   }
   if (auto affine = affine_result(node, operands)) affine_.emplace(result, std::move(*affine));
   finish(id, result, operands, predicate);

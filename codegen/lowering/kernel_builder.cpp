@@ -111,15 +111,37 @@ ExprId KernelBuilder::convert(ExprId x, Type type) {
       {.form = Form::scalar, .type = type, .op = ScalarOp::cast, .args = {x, kNoExpr, kNoExpr}});
 }
 
-ExprId KernelBuilder::bits_of(ExprId x) {
+ExprId KernelBuilder::bitcast(ExprId x) {
+  const bool from_float = expr_[x].type == Type::f32;
+  // An emitter may write a NaN constant with other bits.
+  if (from_float && expr_[x].form == Form::constant) {
+    return constant(Type::i32,
+                    ir::evaluate(ScalarOp::bitcast, f32, i32, std::span(&expr_[x].number, 1)));
+  }
   return add({.form = Form::scalar,
-              .type = Type::i32,
+              .type = from_float ? Type::i32 : Type::f32,
               .op = ScalarOp::bitcast,
               .args = {x, kNoExpr, kNoExpr}});
 }
 
+ExprId KernelBuilder::wrap(ExprId x, DType dtype) {
+  const ir::DTypeTraits& type = ir::traits(dtype);
+  if (!type.is_signed) {
+    return scalar(ScalarOp::bitwise_and, x, constant(Type::i32, {.integer = type.max_integer}));
+  }
+  const ExprId spare = constant(Type::i32, {.integer = 32 - 8 * type.bytes});
+  return scalar(ScalarOp::shift_right, scalar(ScalarOp::shift_left, x, spare), spare);
+}
+
 ExprId KernelBuilder::cast(ExprId x, DType dtype) {
+  const Type from = expr_[x].type;
   x = convert(x, ir::compute_type(dtype));
+  if (ir::is_narrow_integer(dtype) && from == Type::f32) {
+    const ir::DTypeTraits& type = ir::traits(dtype);
+    x = scalar(ScalarOp::maximum, x, constant(Type::i32, {.integer = type.min_integer}));
+    return scalar(ScalarOp::minimum, x, constant(Type::i32, {.integer = type.max_integer}));
+  }
+  if (ir::is_narrow_integer(dtype)) return from == Type::boolean ? x : wrap(x, dtype);
   const Instr& instr = expr_[x];
   if (!ir::is_narrow_float(dtype)) return x;
   if (instr.form == Form::constant) return f32_constant(ir::round_to(dtype, instr.number.real));

@@ -55,10 +55,13 @@ class KernelBuilder {
   ExprId result(int slot, ir::Type type, std::uint32_t axes);
   ExprId scalar(ir::ScalarOp op, ExprId a, ExprId b = ir::kNoExpr, ExprId c = ir::kNoExpr);
   ExprId convert(ExprId x, ir::Type type);
-  /// The bits of an f32, as an i32.
-  ExprId bits_of(ExprId x);
+  /// The bits of an f32 as an i32, or the reverse.
+  ExprId bitcast(ExprId x);
   /// The graph's `cast`: converts to the compute type of `dtype`, and rounds to `dtype`.
   ExprId cast(ExprId x, DType dtype);
+  /// The i32 `x` wrapped into the range of `dtype`, which is i8 or u8. A kernel holds such a value
+  /// as an i32 that is always within that range.
+  ExprId wrap(ExprId x, DType dtype);
   /// The conjunction of two predicates. In the arguments and the result, kNoExpr stands for true.
   ExprId conjoin(ExprId a, ExprId b);
 

@@ -344,7 +344,7 @@ class GroupLowering {
     };
     constexpr std::int64_t kInfinityBits = 0x7f800000;
     const ExprId largest = number(std::numeric_limits<std::int32_t>::max());
-    const ExprId bits = builder_.bits_of(builder_.cast(x, dtype));
+    const ExprId bits = builder_.bitcast(builder_.cast(x, dtype));
     const ExprId magnitude = builder_.scalar(ScalarOp::bitwise_and, bits, largest);
     const ExprId key =
         builder_.scalar(ScalarOp::where, builder_.scalar(ScalarOp::lt, bits, number(0)),

@@ -222,7 +222,7 @@ class Simplifier {
       if (is_splat(graph_, a, identity)) return b;
       if (is_splat(graph_, b, identity)) return a;
     }
-    if (is_map_of(node, {neg, logical_not}) && is_map(graph_[a], node.op)) {
+    if (is_map_of(node, {neg, logical_not, bitcast}) && is_map(graph_[a], node.op)) {
       return graph_[a].operands[0];
     }
     if (node.op == where && splat_value(graph_, a)) {
@@ -288,7 +288,8 @@ class Simplifier {
     if (!is_cast) return kNoNode;
     const DType first = operand(x).dtype;
     const bool widens =
-        first == boolean || (x.dtype == f32 && is_float(first)) || (x.dtype == i64 && first == i32);
+        first == boolean || (x.dtype == f32 && is_float(first)) ||
+        (is_integer(first) && is_integer(x.dtype) && size_of(x.dtype) > size_of(first));
     return widens ? map(ScalarOp::cast, x.operands, node) : kNoNode;
   }
 

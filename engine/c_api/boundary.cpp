@@ -89,6 +89,8 @@ andon_dtype to_c(DType dtype) {
     case i32: return ANDON_I32;
     case i64: return ANDON_I64;
     case boolean: return ANDON_BOOL;
+    case i8: return ANDON_I8;
+    case u8: return ANDON_U8;
   }
   unhandled_enumerator();
 }

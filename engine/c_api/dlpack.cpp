@@ -20,7 +20,9 @@ DLDataTypeCode type_code(DType dtype) {
     case f16: return kDLFloat;
     case bf16: return kDLBfloat;
     case i32:
-    case i64: return kDLInt;
+    case i64:
+    case i8: return kDLInt;
+    case u8: return kDLUInt;
     case boolean: return kDLBool;
   }
   unhandled_enumerator();

@@ -5,9 +5,9 @@
 #include <charconv>
 
 #include "andon/dlpack.hpp"
-#include "andon/files.hpp"
 #include "andon/inspect.hpp"
 #include "engine/c_api/boundary.hpp"
+#include "engine/c_api/weights.hpp"
 #include "ir/graph/graph.hpp"
 
 using namespace andon;
@@ -52,10 +52,6 @@ std::vector<size_t> updated_positions(const Executable& executable) {
 // NOLINTBEGIN(readability-identifier-naming): the C header names these.
 struct andon_options {
   Options options;
-};
-
-struct andon_weights {
-  TensorMap tensors;
 };
 
 struct andon_executable {
@@ -165,36 +161,11 @@ andon_status andon_options_set_size(andon_options* options, const char* name, in
 
 void andon_options_destroy(andon_options* options) { delete options; }
 
-andon_status andon_weights_create(andon_weights** weights) {
-  return at_boundary([&] {
-    required(weights, "weights");
-    *weights = std::make_unique<andon_weights>().release();
-  });
-}
-
-andon_status andon_weights_set(andon_weights* weights, const char* name,
-                               const andon_tensor* tensor) {
-  return at_boundary([&] {
-    Tensor borrowed = borrow(tensor, "weight", required(name, "name"));
-    required(weights, "weights")->tensors[name] = std::move(borrowed);
-  });
-}
-
-andon_status andon_weights_load(andon_weights* weights, const char* path) {
-  return at_boundary([&] {
-    TensorMap& tensors = required(weights, "weights")->tensors;
-    for (const auto& [name, tensor] : load_safetensors(required(path, "path"))) {
-      tensors[name] = tensor;
-    }
-  });
-}
-
-void andon_weights_destroy(andon_weights* weights) { delete weights; }
-
 andon_status andon_compile(const andon_graph* graph, const andon_options* options,
                            const andon_weights* weights, andon_executable** executable) {
   return at_boundary([&] {
     required(executable, "executable");
+    if (weights != nullptr) weights->check_none_left_out(required(graph, "graph")->graph);
     Executable compiled =
         compile(required(graph, "graph")->graph, options != nullptr ? options->options : Options{},
                 weights != nullptr ? weights->tensors : TensorMap{});

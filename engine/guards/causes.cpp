@@ -1,5 +1,7 @@
 #include "engine/guards/causes.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -98,6 +100,10 @@ std::string operation_text(const ir::Node& node, const ChainLink& link) {
       if (!node.adds) break;
       return cat("a sum of ", link.terms, " terms, the largest ", joined(link.operands, ""));
     case NodeKind::map:
+      if (node.op == ScalarOp::bitcast && is_float(node.dtype)) {
+        const auto bits = static_cast<std::uint32_t>(static_cast<std::int64_t>(link.operands[0]));
+        return fmt::format("bitcast({:#010x})", bits);
+      }
       if (!infix(node.op).empty()) return joined(link.operands, infix(node.op));
       break;
     case NodeKind::input:
@@ -134,6 +140,9 @@ std::string common_cause(const ir::Graph& graph, const ChainLink& link) {
     }
     return cat("the reference gives ", number_text(link.exact),
                " here: the device's rounding, or a fault in its kernel");
+  }
+  if (ir::is_map(node, ScalarOp::bitcast)) {
+    return cat("these bits stand for ", number_text(link.exact));
   }
   if (is_map) {
     std::string cause = invalid_operand(graph, node, link.operands.front(), link.operands.back());

@@ -22,6 +22,7 @@ typedef struct andon_value andon_value; /* Its graph owns it, and frees it. */
 typedef struct andon_options andon_options;
 typedef struct andon_weights andon_weights;
 typedef struct andon_executable andon_executable;
+typedef struct andon_gguf andon_gguf;
 
 /* ---- Errors ---- */
 
@@ -66,7 +67,9 @@ typedef enum andon_dtype {
   ANDON_BF16 = 2,
   ANDON_I32 = 3,
   ANDON_I64 = 4,
-  ANDON_BOOL = 5
+  ANDON_BOOL = 5,
+  ANDON_I8 = 6,
+  ANDON_U8 = 7
 } andon_dtype;
 
 /* `value` is spelled as in the text format: "true", "-1", "1e-5", "f16", "past + 1", "[0, 2, 1]".
@@ -126,7 +129,7 @@ andon_status andon_weights_create(andon_weights** weights);
 /* The tensor's memory must stay, unchanged, as long as an executable made with it does. */
 andon_status andon_weights_set(andon_weights* weights, const char* name,
                                const andon_tensor* tensor);
-/* Adds every tensor of a .safetensors file. */
+/* Adds every tensor of a .safetensors or a GGUF file. */
 andon_status andon_weights_load(andon_weights* weights, const char* path);
 void andon_weights_destroy(andon_weights* weights);
 
@@ -134,6 +137,67 @@ void andon_weights_destroy(andon_weights* weights);
 andon_status andon_compile(const andon_graph* graph, const andon_options* options,
                            const andon_weights* weights, andon_executable** executable);
 void andon_executable_destroy(andon_executable* executable);
+
+/* ---- Quantised weights. DLPack can't describe one, so they exist only among weights. ---- */
+
+/* Sets a weight to a copy of `values`, rounded to "q8_0" or "q4_0". */
+andon_status andon_weights_quantize(andon_weights* weights, const char* name,
+                                    const andon_tensor* values, const char* format);
+/* Sets a weight to a copy of `scales * (codes - zero_points)`, as `from_codes` in quantize.hpp
+   describes it. `zero_points` may be NULL. */
+andon_status andon_weights_from_codes(andon_weights* weights, const char* name,
+                                      const andon_tensor* codes, const andon_tensor* scales,
+                                      const andon_tensor* zero_points, int bits, int64_t group);
+/* Sets a weight to the caller's blocks, which lie row after row as in a GGUF file, and must stay as
+   for `andon_weights_set`. `shape` counts elements. */
+andon_status andon_weights_from_blocks(andon_weights* weights, const char* name, const void* blocks,
+                                       size_t bytes, const char* format, const int64_t* shape,
+                                       size_t rank);
+/* A quantised weight's format and blocks. They last until it is replaced or destroyed. */
+andon_status andon_weights_blocks(const andon_weights* weights, const char* name,
+                                  const char** format, const void** blocks, size_t* bytes);
+/* A copy of any weight's values, on the host. Those of a quantised weight are f32. */
+andon_status andon_weights_values(const andon_weights* weights, const char* name,
+                                  andon_tensor** values);
+
+typedef enum andon_gguf_kind {
+  ANDON_GGUF_BOOL = 0,
+  ANDON_GGUF_INTEGER = 1,
+  ANDON_GGUF_UNSIGNED = 2, /* Past the range of int64_t; cast `integer` to uint64_t. */
+  ANDON_GGUF_REAL = 3,
+  ANDON_GGUF_STRING = 4,
+  ANDON_GGUF_ARRAY = 5
+} andon_gguf_kind;
+
+/* A value of a GGUF file's metadata. The fields that its kind doesn't use are zero. */
+typedef struct andon_gguf_value {
+  const char* key; /* NULL for an item of an array. */
+  andon_gguf_kind kind;
+  int64_t integer; /* Also a bool, as 0 or 1. */
+  double real;
+  const char* text; /* It ends with a zero byte, and may hold others. */
+  const struct andon_gguf_value* items;
+  size_t size; /* The bytes of `text`, or the number of `items`. */
+} andon_gguf_value;
+
+typedef struct andon_gguf_tensor {
+  const char* name;
+  const char* format; /* "q4_k" and the like, or empty for a tensor that is not quantised. */
+  andon_dtype dtype;
+  size_t rank;
+  const int64_t* shape; /* In NumPy's order. */
+} andon_gguf_tensor;
+
+/* Maps a GGUF file, or all the parts of a split one. */
+andon_status andon_gguf_load(const char* path, andon_gguf** file);
+/* Both lists are sorted by name, and last as long as `file`. */
+andon_status andon_gguf_metadata(const andon_gguf* file, const andon_gguf_value** values,
+                                 size_t* count);
+andon_status andon_gguf_tensors(const andon_gguf* file, const andon_gguf_tensor** tensors,
+                                size_t* count);
+/* Adds every tensor of `file`, which may be destroyed afterwards. */
+andon_status andon_weights_add_gguf(andon_weights* weights, const andon_gguf* file);
+void andon_gguf_destroy(andon_gguf* file);
 
 /* ---- Running. Many threads may use one executable at once. ---- */
 

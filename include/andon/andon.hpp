@@ -7,6 +7,7 @@
 #include "andon/error.hpp"
 #include "andon/executable.hpp"
 #include "andon/files.hpp"
+#include "andon/gguf.hpp"
 #include "andon/graph.hpp"
 #include "andon/guard.hpp"
 #include "andon/inspect.hpp"

@@ -18,6 +18,8 @@ void save_npy(const std::string& path, const Tensor& tensor);
 /// Maps the file into memory; the tensors keep it mapped. The file may also be a sharded
 /// checkpoint's index, such as model.safetensors.index.json.
 TensorMap load_safetensors(const std::string& path);
+/// A quantised tensor is written as the bytes of its blocks, with its format and shape in the
+/// file's metadata, from which `load_safetensors` restores it.
 void save_safetensors(const std::string& path, const TensorMap& tensors);
 
 /// A file name for a tensor's name, which never leads outside its folder. Distinct tensor names

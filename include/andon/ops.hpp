@@ -31,8 +31,8 @@ Value round(const Operand& x);
 Value bitwise_and(const Operand& a, const Operand& b);
 Value bitwise_or(const Operand& a, const Operand& b);
 Value bitwise_xor(const Operand& a, const Operand& b);
-/// `shift_right` keeps the sign. A count that is negative, or the type's width or more, shifts
-/// every bit out.
+/// `shift_right` keeps the sign of a signed type. A count that is negative, or the type's width or
+/// more, shifts every bit out.
 Value shift_left(const Operand& a, const Operand& b);
 Value shift_right(const Operand& a, const Operand& b);
 
@@ -60,6 +60,9 @@ Value isinf(const Operand& x);
 Value where(const Operand& condition, const Operand& a, const Operand& b);
 /// A float becomes an integer by truncation. It saturates, and NaN becomes 0.
 Value cast(const Operand& x, DType dtype);
+/// The same bytes read as another type, as NumPy's `view`. Where the types differ in size, the last
+/// axis grows or shrinks. It takes neither bools nor 16-bit floats.
+Value bitcast(const Operand& x, DType dtype);
 
 inline Value operator+(const Operand& a, const Operand& b) { return add(a, b); }
 inline Value operator-(const Operand& a, const Operand& b) { return sub(a, b); }
@@ -100,7 +103,7 @@ struct OptionalAxis {
 inline const Axes all_axes;
 inline constexpr bool keepdims = true;
 
-/// The sum of a bool tensor is an i64 count.
+/// The sum of a bool tensor is an i64 count. That of i8 or u8 is i64 too.
 Value sum(const Operand& x, const Axes& axes = {}, bool keep = false);
 /// `max`, `min` and `argmax` of an empty axis are errors.
 Value max(const Operand& x, const Axes& axes = {}, bool keep = false);

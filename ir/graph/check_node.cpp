@@ -103,8 +103,8 @@ Problem check_changed_copy(const Node& node, const Node& x, const Node& values) 
 
 Problem check_scatter(const Node& node, const Node& x, const Node& indices, const Node& values) {
   if (const Problem problem = check_changed_copy(node, x, values)) return problem;
-  if (node.adds && (node.dtype == boolean || is_narrow_float(node.dtype))) {
-    return "it adds only f32 and integers";
+  if (node.adds && (node.dtype == boolean || traits(node.dtype).compute != node.dtype)) {
+    return "it adds only f32, i32 and i64";
   }
   return unless(is_integer(indices.dtype) && indices.shape == values.shape,
                 "the indices must be integers in the values' shape");
@@ -118,6 +118,7 @@ Problem check_argsort(const Node& node, const Node& x) {
 
 Problem check_scan(const Node& node, const Node& x) {
   if (node.axes.size() != 1) return "it takes one axis";
+  if (is_narrow_integer(x.dtype)) return "it takes no i8 or u8";
   return unless(x.shape == node.shape && x.dtype != boolean, "it takes numbers, in one shape");
 }
 
@@ -132,6 +133,10 @@ Problem check_map(const Graph& graph, const Node& node) {
     }
   }
   if (!accepts(op.domain, type)) return "it doesn't take this type";
+  if (node.op == ScalarOp::bitcast) {
+    return unless((type == f32 && node.dtype == i32) || (type == i32 && node.dtype == f32),
+                  "it is between f32 and i32");
+  }
   return unless(node.op == ScalarOp::cast || node.dtype == (op.gives_bool ? boolean : type),
                 "the result has another type");
 }
@@ -154,6 +159,7 @@ Problem check_reduce(const Node& node, const Node& x) {
     return "the axes are not in order";
   }
   if (x.rank() != node.rank()) return "the rank changes";
+  if (is_narrow_integer(x.dtype)) return "it takes no i8 or u8";
   Shape kept = x.shape;
   for (const int axis : node.axes) kept[axis] = 1;
   return unless(kept == node.shape && x.dtype != boolean, "it takes numbers, and keeps its axes");

@@ -90,7 +90,8 @@ Number evaluate(ScalarOp op, DType operand, DType result, std::span<const Number
     case bitwise_or: return integer(x | y);
     case bitwise_xor: return integer(x ^ y);
     case shift_left: return integer(y < width ? x << y : 0);
-    case shift_right: return integer(static_cast<std::uint64_t>(i >> std::min(y, width - 1)));
+    case shift_right:
+      return integer(static_cast<std::uint64_t>(i >> std::min<std::uint64_t>(y, 63)));
     case exp: return real(std::exp(a));
     case log: return real(std::log(a));
     case sqrt: return real(std::sqrt(a));
@@ -112,9 +113,10 @@ Number evaluate(ScalarOp op, DType operand, DType result, std::span<const Number
     case isinf: return flag(std::isinf(a));
     case where: return operands[i != 0 ? 1 : 2];
     case cast: return convert(operands[0], operand, result);
+    case bitcast:
+      return floats ? integer(to_f32(a)) : real(from_f32(static_cast<std::uint32_t>(x)));
     case fma:
-    case quotient:
-    case bitcast: fail(ErrorKind::internal, "internal error: a graph can't hold ", info(op).name);
+    case quotient: fail(ErrorKind::internal, "internal error: a graph can't hold ", info(op).name);
   }
   unhandled_enumerator();
 }

@@ -92,8 +92,9 @@ constexpr ScalarOpInfo row(ScalarOp op) {
               integers,
               arithmetic,
               1,
-              "a >> b, keeping the sign. A count that is negative or too large leaves only that."};
-    case bitcast: return {op, "bitcast", 1, numbers, conversion, 0, "", kOnlyInExpr};
+              "a >> b, keeping the sign if the type has one. A count that is negative or too large "
+              "leaves only that."};
+    case bitcast: return {op, "bitcast", 1, numbers, conversion, 0};
   }
   return {};
 }

@@ -15,19 +15,20 @@ namespace andon::ir {
 /// - `pow` is C's for floats. For integers a negative exponent gives 0, unless the base is 1 or -1.
 /// - `maximum` and `minimum` propagate NaN. `round` takes halves to even.
 /// - `ne` is true, and the other comparisons are false, when an operand is NaN.
-/// - `shift_right` keeps the sign. In a Graph a count outside [0, width) shifts every bit out, and
-///   in an Expr the count is always within that range.
+/// - `shift_right` keeps the sign of a signed type. In a Graph a count outside [0, width) shifts
+///   every bit out, and in an Expr the count is always within that range.
 /// - `cast` is `convert` of number.hpp. Anything but zero, NaN included, becomes true.
+/// - `bitcast` is between f32 and i32. The op of that name builds the other pairs from it.
 enum class ScalarOp : std::uint8_t {
   // clang-format off
   add, sub, mul, div, floor_div, mod, pow, maximum, minimum, neg, abs, floor, ceil, trunc, round,
   bitwise_and, bitwise_or, bitwise_xor, shift_left, shift_right,
   exp, log, sqrt, rsqrt, tanh, erf, sin, cos,
   eq, ne, lt, le, gt, ge, logical_and, logical_or, logical_not, isnan, isinf, where, cast,
+  bitcast,
   // Only in Expr.
   fma,          ///< a * b + c, fused where the target can.
   quotient,     ///< a / b for indices, where a >= 0 and b > 0 are known.
-  bitcast,      ///< Between f32 and i32.
   // clang-format on
 };
 

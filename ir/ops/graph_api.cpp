@@ -83,7 +83,7 @@ Value Graph::weight(std::string name, const Tensor& value, Location at) {
 Value Graph::constant(const Tensor& value, Location at) {
   const ir::Op op("constant", graph_, at);
   Shape shape = shape_of(value, "constant");
-  const Tensor dense = value.to("cpu").contiguous();
+  const Tensor dense = value.astype(value.dtype()).to("cpu").contiguous();
   const auto* first = static_cast<const std::byte*>(dense.data());
   return op.add({.kind = NodeKind::constant,
                  .dtype = value.dtype(),

@@ -25,7 +25,7 @@ Value join(const Op& op, std::span<const Value> parts, int axis) {
 
 Value index_tensor(const Op& op, const Operand& indices) {
   Value value = op.tensor(indices, i64);
-  if (!is_integer(value.dtype())) op.fail("indices must be i32 or i64, and ", op.show(value));
+  if (!is_integer(value.dtype())) op.fail("indices must be integers, and ", op.show(value));
   return value;
 }
 

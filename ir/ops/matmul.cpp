@@ -45,7 +45,8 @@ Value product(const Op& op, const Value& a, const Value& b, DType result) {
                {left, right});
   } else {
     const Value rows = op.reshaped(cast(left, result), appended(batch, {m, k, 1}));
-    full = sum(rows * op.reshaped(cast(right, result), appended(batch, {1, k, n})), -2);
+    const Value columns = op.reshaped(cast(right, result), appended(batch, {1, k, n}));
+    full = cast(sum(rows * columns, -2), result);
   }
   Shape shape = batch;
   if (a.rank() > 1) shape.push_back(m);

@@ -45,10 +45,18 @@ Value reduce_bools(const Op& op, Reduction reduction, const Value& x, const Axes
   return gt(reduce(op, reduction, cast(cast(x, boolean), i32), axes, keep), 0);
 }
 
+/// The primitive takes no i8 or u8, since its identities and its sums lie outside their range.
+Value reduce_bytes(const Op& op, Reduction reduction, const Value& x, const Axes& axes, bool keep) {
+  const ir::DTypeTraits& type = ir::traits(x.dtype());
+  const Value wide = reduce(op, reduction, cast(x, i32), axes, keep);
+  return cast(clip(wide, type.min_integer, type.max_integer), x.dtype());
+}
+
 Value extremum(const Op& op, Reduction reduction, const Value& x, const Axes& axes, bool keep) {
   for (const int axis : resolve(op, x, axes)) {
     op.require_le(1, x.size(axis), cat("axis ", axis, " is empty: ", op.show(x)));
   }
+  if (ir::is_narrow_integer(x.dtype())) return reduce_bytes(op, reduction, x, axes, keep);
   return (x.dtype() == boolean ? reduce_bools : reduce)(op, reduction, x, axes, keep);
 }
 
@@ -56,7 +64,8 @@ Value extremum(const Op& op, Reduction reduction, const Value& x, const Axes& ax
 Value extremum_or_identity(const Op& op, Reduction reduction, const Operand& x, const Axes& axes) {
   const Value value = op.tensor(x);
   if (value.dtype() == boolean) op.fail("it takes only numbers, and ", op.show(value));
-  return reduce(op, reduction, value, axes, true);
+  return (ir::is_narrow_integer(value.dtype()) ? reduce_bytes : reduce)(op, reduction, value, axes,
+                                                                        true);
 }
 
 Value max_or_lowest(const Operand& x, const Axes& axes) {
@@ -77,16 +86,21 @@ const Registration kMinOrHighest(
 
 Value as_number(const Value& x) { return x.dtype() == boolean ? cast(x, i64) : x; }
 
+/// As in NumPy, sums of bools and of bytes are i64.
+Value as_term(const Value& x) {
+  return ir::is_narrow_integer(x.dtype()) ? cast(x, i64) : as_number(x);
+}
+
 Value flattened(const Op& op, const Value& x) { return op.reshaped(x, {ir::product(x.shape())}); }
 
 }  // namespace
 
 Value sum(const Operand& x, const Axes& axes, bool keep) {
   const Op op("sum", {x});
-  return reduce(op, Reduction::sum, as_number(op.tensor(x)), axes, keep);
+  return reduce(op, Reduction::sum, as_term(op.tensor(x)), axes, keep);
 }
 const Registration kSum(sum, "sum(x: Value, axis: Axes = None, keepdims: bool = False)",
-                        "The sum over `axis`. The sum of bools is i64.");
+                        "The sum over `axis`. That of bool, i8 or u8 is i64.");
 
 Value max(const Operand& x, const Axes& axes, bool keep) {
   const Op op("max", {x});
@@ -165,7 +179,7 @@ const Registration kArgmax(
 
 Value cumsum(const Operand& x, std::optional<int> axis) {
   const Op op("cumsum", {x});
-  Value value = as_number(op.tensor(x));
+  Value value = as_term(op.tensor(x));
   if (!axis) value = flattened(op, value);
   return op.add({.kind = ir::NodeKind::scan,
                  .dtype = value.dtype(),
@@ -173,7 +187,8 @@ Value cumsum(const Operand& x, std::optional<int> axis) {
                  .axes = {op.axis(axis.value_or(0), value)}},
                 {value});
 }
-const Registration kCumsum(cumsum, "cumsum(x: Value, axis: int | None = None)",
-                           "The running sum along `axis`. With no axis, `x` is flattened.");
+const Registration kCumsum(
+    cumsum, "cumsum(x: Value, axis: int | None = None)",
+    "The running sum along `axis`, typed as `sum` is. With no axis, `x` is flattened.");
 
 }  // namespace andon

@@ -23,7 +23,7 @@ Value values_for(const Op& op, const Value& x, const Operand& given, const Shape
 Value scattered(const Op& op, const Value& x, const Operand& indices, const Operand& values,
                 int axis, NegativeIndex negative, bool adds) {
   const Value picks = op.tensor(indices, i64);
-  if (!is_integer(picks.dtype())) op.fail("indices must be i32 or i64, and ", op.show(picks));
+  if (!is_integer(picks.dtype())) op.fail("indices must be integers, and ", op.show(picks));
   const int along = op.axis(axis, x);
   const std::string what = "shapes don't fit: " + op.show_pair(x, picks);
   if (picks.rank() != x.rank()) op.fail(what);
@@ -33,8 +33,8 @@ Value scattered(const Op& op, const Value& x, const Operand& indices, const Oper
     if (picks.size(i) != 1) op.require_equal(picks.size(i), shape[i], what);
   }
   const Value sources = values_for(op, x, values, shape);
-  // Sums of f16 and bf16 are kept in f32 until the last value has been added.
-  const DType wide = adds && is_float(x.dtype()) ? f32 : x.dtype();
+  // Sums of f16 and bf16 are kept in f32, and those of bytes in i32, until the last value is added.
+  const DType wide = adds ? ir::traits(x.dtype()).compute : x.dtype();
   const auto as = [](const Value& v, DType type) { return v.dtype() == type ? v : cast(v, type); };
   return as(op.add({.kind = NodeKind::scatter,
                     .dtype = wide,

@@ -24,6 +24,8 @@ constexpr DTypeTraits row(DType type) {
     case i64:  return {type, "i64",  "int64",    "I64",  8, integer,  true, i64, {}, {}, {}, INT64_MIN, INT64_MAX};
     case DType::boolean:
       return {type, "bool", "bool", "BOOL", 1, DTypeClass::boolean, false, type, {}, {}, {}, 0, 1};
+    case i8:   return {type, "i8",   "int8",     "I8",   1, integer,  true, i32, {}, {}, {}, INT8_MIN, INT8_MAX};
+    case u8:   return {type, "u8",   "uint8",    "U8",   1, integer, false, i32, {}, {}, {}, 0, UINT8_MAX};
   }
   // clang-format on
   return {};

@@ -41,8 +41,12 @@ std::span<const DType> all_dtypes();
 
 /// Whether kernels compute in a wider type, so that storing a value rounds it: f16 and bf16.
 inline bool is_narrow_float(DType type) { return is_float(type) && traits(type).compute != type; }
+/// Whether kernels compute in a wider type, so that a result must be wrapped: i8 and u8.
+inline bool is_narrow_integer(DType type) {
+  return is_integer(type) && traits(type).compute != type;
+}
 
-/// The names of all the types, for a message: "f32, f16, ..., i64" + `last_separator` + "bool".
+/// The names of all the types, for a message: "f32, f16, ..., i8" + `last_separator` + "u8".
 std::string dtype_names(std::string_view last_separator = ", ");
 
 }  // namespace andon::ir

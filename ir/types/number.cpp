@@ -9,6 +9,9 @@ namespace {
 
 constexpr std::uint32_t kInfBits = 0x7f800000;
 constexpr std::uint32_t kSignBit = 0x80000000;
+constexpr std::uint32_t kMantissaBits = 0x007fffff;
+/// How many more bits a double's mantissa has than an f32's.
+constexpr int kExtraMantissa = 29;
 
 template <typename T>
 T read(const void* address) {
@@ -81,6 +84,21 @@ std::uint16_t to_bf16(float value) {
   return static_cast<std::uint16_t>(nan ? bits >> 16 | 0x40U : shift_rounded(bits, 16));
 }
 
+double from_f32(std::uint32_t bits) {
+  if ((bits & ~kSignBit) <= kInfBits) return std::bit_cast<float>(bits);
+  return std::bit_cast<double>(std::uint64_t{bits & kSignBit} << 32 | std::uint64_t{0x7ff} << 52 |
+                               std::uint64_t{bits & kMantissaBits} << kExtraMantissa);
+}
+
+std::uint32_t to_f32(double value) {
+  const auto wide = std::bit_cast<std::uint64_t>(value);
+  const auto payload = static_cast<std::uint32_t>(wide >> kExtraMantissa) & kMantissaBits;
+  if (!std::isnan(value) || payload == 0) {
+    return std::bit_cast<std::uint32_t>(static_cast<float>(value));
+  }
+  return (static_cast<std::uint32_t>(wide >> 32) & kSignBit) | kInfBits | payload;
+}
+
 double round_to(DType type, double value) {
   const auto single = static_cast<float>(value);
   switch (type) {
@@ -89,9 +107,11 @@ double round_to(DType type, double value) {
     case f32:
     case i32:
     case i64:
+    case i8:
+    case u8:
     case boolean: break;
   }
-  return single;
+  return std::isnan(value) ? value : single;
 }
 
 std::uint32_t overflow_bits(DType type) {
@@ -100,11 +120,13 @@ std::uint32_t overflow_bits(DType type) {
 
 Number load_number(const void* address, DType type) {
   switch (type) {
-    case f32: return {.real = read<float>(address)};
+    case f32: return {.real = from_f32(read<std::uint32_t>(address))};
     case f16: return {.real = from_f16(read<std::uint16_t>(address))};
     case bf16: return {.real = from_bf16(read<std::uint16_t>(address))};
     case i32: return {.integer = read<std::int32_t>(address)};
     case i64: return {.integer = read<std::int64_t>(address)};
+    case i8: return {.integer = read<std::int8_t>(address)};
+    case u8: return {.integer = read<std::uint8_t>(address)};
     case boolean: break;
   }
   return {.integer = read<std::uint8_t>(address) != 0 ? 1 : 0};
@@ -112,11 +134,13 @@ Number load_number(const void* address, DType type) {
 
 void store_number(void* address, DType type, Number value) {
   switch (type) {
-    case f32: write(address, static_cast<float>(value.real)); break;
+    case f32: write(address, to_f32(value.real)); break;
     case f16: write(address, to_f16(static_cast<float>(value.real))); break;
     case bf16: write(address, to_bf16(static_cast<float>(value.real))); break;
     case i32: write(address, static_cast<std::int32_t>(value.integer)); break;
     case i64: write(address, value.integer); break;
+    case i8:
+    case u8: write(address, static_cast<std::uint8_t>(value.integer)); break;
     case boolean: write<std::uint8_t>(address, value.integer != 0 ? 1 : 0); break;
   }
 }

@@ -19,6 +19,10 @@ float from_bf16(std::uint16_t bits);
 std::uint16_t to_f16(float value);
 std::uint16_t to_bf16(float value);
 
+/// Between an f32's bits and a double. Unlike C++'s conversions, these leave every NaN as it is.
+double from_f32(std::uint32_t bits);
+std::uint32_t to_f32(double value);
+
 /// `value` rounded to the float type `type`.
 double round_to(DType type, double value);
 /// The bits of the smallest positive f32 that becomes infinite when it is rounded to `type`.

@@ -12,10 +12,11 @@ from andon._core import (
     clear_cache,
     devices,
     op_table,
+    quantization_formats,
     set_log_level,
     statistics,
 )
-from andon.dtypes import as_dtype, bf16, boolean, f16, f32, i32, i64
+from andon.dtypes import as_dtype, bf16, boolean, f16, f32, i8, i32, i64, u8
 from andon.errors import (
     DeviceError,
     Error,
@@ -30,8 +31,10 @@ from andon.errors import (
 )
 from andon.executable import Executable, compile
 from andon.files import load_npy, load_safetensors, save_npy, save_safetensors
+from andon.gguf import GgufFile, load_gguf
 from andon.graph import Graph, Value
 from andon.ops import *  # noqa: F403 - The generated module lists them in `__all__`.
+from andon.quantization import from_blocks, from_codes, quantize
 from andon.records import (
     CacheInfo,
     Device,

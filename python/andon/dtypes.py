@@ -10,6 +10,8 @@ f16 = DType.f16
 bf16 = DType.bf16
 i32 = DType.i32
 i64 = DType.i64
+i8 = DType.i8
+u8 = DType.u8
 boolean = DType.bool
 
 _BY_NAME = {
@@ -19,11 +21,17 @@ _BY_NAME = {
     "bfloat16": bf16,
     "int32": i32,
     "int64": i64,
+    "int8": i8,
+    "uint8": u8,
 }
 
 
 def is_float(dtype: DType) -> bool:
     return dtype in (f32, f16, bf16)
+
+
+def is_byte(dtype: DType) -> bool:
+    return dtype in (i8, u8)
 
 
 def as_dtype(dtype: Any) -> DType:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, Unpack
 
 from andon import _core
 from andon.errors import InputError, InputTypeError
+from andon.gguf import GgufTensors
 from andon.graph import Graph, Path
 from andon.options import OptionArguments, Options, parse_options
 from andon.records import GuardReport, Plan, Profile
@@ -25,6 +26,8 @@ class Executable:
     ) -> None:
         if not isinstance(graph, Graph):
             raise InputTypeError(f"'graph' must be a Graph, not {type(graph).__name__}")
+        if isinstance(weights, GgufTensors):
+            weights.check_none_left_out(port.name for port in graph.weights)
         self._handle = _core.Executable(graph._handle, options, dict(weights or {}))
         self.inputs = self._handle.inputs()
         self.outputs = self._handle.outputs()

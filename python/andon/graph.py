@@ -279,7 +279,7 @@ class Value:
     def __invert__(self) -> Value:
         if self.dtype == DType.bool:
             return self.graph.apply("logical_not", self)
-        return self.graph.apply("bitwise_xor", self, -1)
+        return self.graph.apply("bitwise_xor", self, 255 if self.dtype == DType.u8 else -1)
 
     def __bool__(self) -> bool:
         raise InputTypeError("a Value has no truth while its graph is built; use andon.where")

@@ -17,7 +17,7 @@ class OptionArguments(TypedDict, total=False):
     device: str
     target: str | os.PathLike[str]
     guard: Literal["off", "on", "strict"]
-    precision: Literal["exact", "f16", "bf16"]
+    precision: Literal["exact", "f16", "bf16", "i8"]
     threads: int
     action: Literal["stop", "log"]
     epsilon: float

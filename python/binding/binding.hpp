@@ -30,6 +30,7 @@ struct PyTensor {
 };
 
 void bind_views(nb::class_<PyTensor>& tensor);
+void bind_quantization(nb::module_& module, nb::class_<PyTensor>& tensor);
 
 /// How an error names an argument: {"input", "x"}, or a whole phrase with no name.
 struct Role {

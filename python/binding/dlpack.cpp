@@ -147,6 +147,15 @@ Tensor host_copy(const Tensor& tensor) {
   });
 }
 
+/// Other libraries have no such tensors, and a copy in f32 is too large to make unasked.
+void refuse_quantized(const Tensor& tensor) {
+  if (tensor.quantization().empty()) return;
+  const std::string message = "a " + std::string(tensor.quantization()) +
+                              " tensor is quantised, so it can't be shared; astype(andon.f32) "
+                              "gives its values, and blocks() its bytes";
+  throw nb::buffer_error(message.c_str());
+}
+
 bool has_negative_stride(const Tensor& tensor) {
   return std::ranges::any_of(tensor.strides(), [](std::int64_t stride) { return stride < 0; });
 }
@@ -155,6 +164,7 @@ bool has_negative_stride(const Tensor& tensor) {
 
 nb::object dlpack_capsule(const PyTensor& self, nb::handle stream, nb::handle max_version,
                           nb::handle device, std::optional<bool> copy) {
+  refuse_quantized(self.tensor);
   if (!stream.is_none()) throw nb::buffer_error("an andon.Tensor takes no stream");
   if (device.is_none() ? !self.tensor.on_host() : nb::cast<int>(device[0]) != kDLCPU) {
     throw nb::buffer_error("only host memory can be shared; use .to(\"cpu\") first");
@@ -177,6 +187,7 @@ nb::object dlpack_capsule(const PyTensor& self, nb::handle stream, nb::handle ma
 }
 
 nb::object to_numpy(const PyTensor& self) {
+  refuse_quantized(self.tensor);
   PyTensor shared = self;
   if (!self.tensor.on_host() || self.tensor.dtype() == bf16) {
     const DType dtype = self.tensor.dtype() == bf16 ? f32 : self.tensor.dtype();
@@ -186,6 +197,7 @@ nb::object to_numpy(const PyTensor& self) {
 }
 
 nb::object to_torch(const PyTensor& self) {
+  refuse_quantized(self.tensor);
   // PyTorch has no read-only tensors.
   const bool copied = !self.tensor.on_host() || self.read_only;
   return nb::module_::import_("torch").attr("from_dlpack")(
@@ -193,6 +205,7 @@ nb::object to_torch(const PyTensor& self) {
 }
 
 nb::tuple dlpack_device(const PyTensor& self) {
+  refuse_quantized(self.tensor);
   DLManagedTensorVersioned* managed = to_dlpack(self.tensor);
   const DLDevice device = managed->dl_tensor.device;
   release(managed);

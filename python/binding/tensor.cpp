@@ -14,6 +14,7 @@ using namespace nb::literals;
 template <typename Convert>
 PyTensor converted(const PyTensor& self, Convert convert) {
   Tensor result = without_gil(convert);
+  if (!self.tensor.quantization().empty()) return {result, !result.quantization().empty()};
   const bool shared = self.read_only && result.on_host() && result.data() == self.tensor.data();
   return {std::move(result), shared};
 }
@@ -21,6 +22,7 @@ PyTensor converted(const PyTensor& self, Convert convert) {
 void bind_tensor_class(nb::module_& module) {
   nb::class_<PyTensor> tensor(module, "Tensor");
   bind_views(tensor);
+  bind_quantization(module, tensor);
   tensor
       .def(
           "__init__",
@@ -82,8 +84,9 @@ void bind_tensor_class(nb::module_& module) {
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", dlpack_device)
       .def("__repr__", [](const PyTensor& self) {
+        const std::string_view format = self.tensor.quantization();
         return nb::str("Tensor({}{}, device={!r})")
-            .format(std::string(to_string(self.tensor.dtype())),
+            .format(std::string(format.empty() ? to_string(self.tensor.dtype()) : format),
                     nb::list(to_tuple(self.tensor.shape())), self.tensor.device());
       });
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "andon/files.hpp"
+#include "ir/types/dtype.hpp"
 #include "runtime/files/tensor_files.hpp"
 #include "support/log.hpp"
 #include "support/names.hpp"
@@ -154,6 +155,7 @@ DType chosen_type(StoredType stored, std::optional<DType> wanted) {
   if (!wanted) {
     if (stored.is_float()) return stored.bytes == 2 ? f16 : f32;
     if (!stored.is_integer()) return boolean;
+    if (stored.bytes == 1) return stored.is(i8) ? i8 : u8;
     return stored.bytes < 4 || stored.is(i32) ? i32 : i64;
   }
   const bool default_float = stored.is_float() && stored.bytes == 8 && is_float(*wanted);
@@ -197,7 +199,8 @@ std::string header_for(const Tensor& tensor) {
   constexpr std::size_t kPreamble = kMagic.size() + 4;
   const DType dtype = tensor.dtype();
   std::string text = "{'descr': '";
-  text += dtype == boolean ? "|b1" : cat(is_float(dtype) ? "<f" : "<i", size_of(dtype));
+  const char letter = is_float(dtype) ? 'f' : ir::traits(dtype).is_signed ? 'i' : 'u';
+  text += cat(size_of(dtype) == 1 ? '|' : '<', dtype == boolean ? 'b' : letter, size_of(dtype));
   text += "', 'fortran_order': False, 'shape': (";
   for (const std::int64_t size : tensor.shape()) text += cat(text.back() == '(' ? "" : ", ", size);
   text += tensor.rank() == 1 ? ",), }" : "), }";

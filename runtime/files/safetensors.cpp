@@ -1,12 +1,17 @@
 // A .safetensors file: the header's length in eight bytes, the header, then the tensors' bytes.
+// The format has no quantised types, so such a tensor is stored as U8 with a row of blocks along
+// its last axis, and the metadata gives its format and shape: "q4_0[512, 2048]".
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <utility>
 
 #include "andon/files.hpp"
+#include "andon/quantize.hpp"
 #include "ir/types/dtype.hpp"
 #include "runtime/files/safetensors_header.hpp"
 #include "runtime/files/tensor_files.hpp"
+#include "runtime/quantized.hpp"
 #include "support/log.hpp"
 #include "support/strings.hpp"
 
@@ -54,6 +59,24 @@ void check_layout(std::vector<Entry>& entries, std::int64_t available) {
   }
 }
 
+/// The shape of a quantised tensor's bytes.
+Dims shape_of_blocks(const ir::BlockFormat& format, Dims shape) {
+  shape.back() = format.row_bytes(shape.back());
+  return shape;
+}
+
+/// The entry for a contiguous tensor on the host, without its offsets.
+Entry entry_for(std::string_view name, const Tensor& tensor) {
+  Entry entry{std::string(name), std::string(ir::traits(tensor.dtype()).safetensors_name),
+              tensor.shape()};
+  if (!tensor.quantization().empty()) {
+    entry.dtype = ir::traits(u8).safetensors_name;
+    entry.shape = shape_of_blocks(*ir::find_block_format(tensor.quantization()), tensor.shape());
+    entry.quantization = cat(tensor.quantization(), tensor.shape());
+  }
+  return entry;
+}
+
 class Reader {
  public:
   Reader(const FileBytes& file, const std::string& path) : file_(file), path_(path) {}
@@ -88,6 +111,7 @@ class Reader {
 
  private:
   Tensor read_tensor(const Entry& entry, std::string_view bytes) {
+    if (!entry.quantization.empty()) return read_quantized(entry, bytes);
     const std::span<const DType> types = ir::all_dtypes();
     const auto known = std::ranges::find(
         types, entry.dtype, [](DType type) { return ir::traits(type).safetensors_name; });
@@ -109,6 +133,30 @@ class Reader {
     return convert_elements(bytes, stored, dtype, entry.shape).tensor;
   }
 
+  Tensor read_quantized(const Entry& entry, std::string_view bytes) {
+    const std::string_view text = entry.quantization;
+    const std::string_view name = text.substr(0, text.find('['));
+    ir::BlockFormatPtr format = ir::find_block_format(name);
+    if (!format) {
+      left_out_.push_back(cat('\'', entry.name, "' (", name, ')'));
+      return {};
+    }
+    // Only the last size is news. Printing the result again checks all the rest.
+    std::int64_t length = 0;
+    std::from_chars(text.data() + text.find_last_of("[ ") + 1, text.data() + text.size(), length);
+    Dims shape = entry.shape;
+    if (!shape.empty()) shape.back() = length;
+    const auto contradict = [&] {
+      refuse("it is ", entry.dtype, entry.shape, ", which can't be the blocks of ", text);
+    };
+    if (shape.empty() || cat(name, shape) != text) contradict();
+    Tensor tensor = wrap_blocks(std::as_bytes(std::span(bytes)),
+                                {std::move(format), file_.is_mapped}, shape, file_.owner);
+    const Entry expected = entry_for(entry.name, tensor);
+    if (entry.dtype != expected.dtype || entry.shape != expected.shape) contradict();
+    return tensor;
+  }
+
   Tensor narrow(const Entry& entry, std::string_view bytes, StoredType stored) {
     try {
       Tensor tensor = convert_elements(bytes, stored, f32, entry.shape).tensor;
@@ -128,13 +176,7 @@ class Reader {
   }
 
   void warn(const std::vector<std::string>& names, std::string_view fate) const {
-    constexpr std::size_t kListed = 5;
-    if (names.empty()) return;
-    std::string message = cat(path_, ": ", fate, ": ", names[0]);
-    for (std::size_t i = 1; i < std::min(names.size(), kListed); ++i)
-      message += cat(", ", names[i]);
-    if (names.size() > kListed) message += cat(" and ", names.size() - kListed, " more");
-    log(LogLevel::warn, message);
+    if (!names.empty()) log(LogLevel::warn, cat(path_, ": ", fate, ": ", first_few(names)));
   }
 
   const FileBytes& file_;
@@ -154,13 +196,15 @@ TensorMap read_safetensors(const FileBytes& file, const std::string& path,
   }
 }
 
+TensorMap read_checkpoint(const FileBytes& file, const std::string& path) {
+  return is_safetensors_index(file.bytes, path) ? read_safetensors_index(file.bytes, path)
+                                                : read_safetensors(file, path);
+}
+
 }  // namespace runtime
 
 TensorMap load_safetensors(const std::string& path) {
-  const FileBytes file = map_file(path, INT64_MAX);
-  return runtime::is_safetensors_index(file.bytes, path)
-             ? runtime::read_safetensors_index(file.bytes, path)
-             : runtime::read_safetensors(file, path);
+  return runtime::read_checkpoint(map_file(path, INT64_MAX), path);
 }
 
 void save_safetensors(const std::string& path, const TensorMap& tensors) {
@@ -171,8 +215,9 @@ void save_safetensors(const std::string& path, const TensorMap& tensors) {
     plain.emplace_back(name, tensor.to("cpu").contiguous());
   }
   // The format allows no padding, so the widest elements go first to keep every tensor aligned.
-  std::ranges::stable_sort(plain, {},
-                           [](const auto& item) { return -size_of(item.second.dtype()); });
+  std::ranges::stable_sort(plain, {}, [](const auto& item) {
+    return item.second.quantization().empty() ? -size_of(item.second.dtype()) : 0;
+  });
 
   std::vector<runtime::Entry> entries;
   std::vector<std::string_view> parts(1);
@@ -180,8 +225,7 @@ void save_safetensors(const std::string& path, const TensorMap& tensors) {
   for (const auto& [name, tensor] : plain) {
     const std::int64_t begin = end;
     end += std::ssize(parts.emplace_back(runtime::bytes_of(tensor)));
-    const std::string_view type = ir::traits(tensor.dtype()).safetensors_name;
-    entries.push_back({std::string(name), std::string(type), tensor.shape(), {begin, end}});
+    entries.emplace_back(runtime::entry_for(name, tensor)).offsets = {begin, end};
   }
   std::string header = runtime::print_safetensors_header(entries);
   header.append(kAlignment - 1 - (runtime::kLengthBytes + header.size() - 1) % kAlignment, ' ');

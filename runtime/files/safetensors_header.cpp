@@ -1,5 +1,6 @@
 #include "runtime/files/safetensors_header.hpp"
 
+#include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -12,12 +13,15 @@ namespace {
 
 using Json = nlohmann::json;
 constexpr std::string_view kMetadata = "__metadata__";
+/// In the metadata, this and a tensor's name are the key of that entry's `quantization`.
+constexpr std::string_view kQuantizationKey = "andon.quantization.";
 
 // Collects the entries from the JSON parser's events, so that no tree is built for metadata or for
 // a malformed header.
 class Collector final : public Json::json_sax_t {
  public:
   std::vector<SafetensorsEntry> entries;
+  std::map<std::string, std::string> quantizations;  ///< By their keys in the metadata.
 
   bool start_object(std::size_t /*size*/) override {
     if (depth_ > 1) other();
@@ -48,11 +52,16 @@ class Collector final : public Json::json_sax_t {
       field_ = field_named(text);
       if ((seen_ & field_) != 0) damaged();
       seen_ |= field_;
+    } else if (depth_ == 2) {
+      metadata_key_ = std::move(text);
     }
     return true;
   }
 
   bool string(std::string& text) override {
+    if (!in_tensor_ && depth_ == 2 && metadata_key_.starts_with(kQuantizationKey)) {
+      quantizations[metadata_key_] = text;
+    }
     if (field_ != kDtype) return other();
     entries.back().dtype = std::move(text);
     return true;
@@ -113,29 +122,41 @@ class Collector final : public Json::json_sax_t {
   bool in_tensor_ = false;
   Field field_ = kUnknown;
   unsigned seen_ = 0;
+  std::string metadata_key_;
 };
+
+std::string json_name(const std::string& name) {
+  try {
+    return Json(name).dump();
+  } catch (const Json::type_error&) {
+    fail(ErrorKind::input, "the name ", in_quotes(name), " is not UTF-8");
+  }
+}
 
 }  // namespace
 
 std::vector<SafetensorsEntry> parse_safetensors_header(std::string_view json) {
   Collector collector;
   Json::sax_parse(json, &collector);
+  for (SafetensorsEntry& entry : collector.entries) {
+    const auto found = collector.quantizations.find(cat(kQuantizationKey, entry.name));
+    if (found != collector.quantizations.end()) entry.quantization = found->second;
+  }
   return std::move(collector.entries);
 }
 
 std::string print_safetensors_header(const std::vector<SafetensorsEntry>& entries) {
   std::string text = "{";
+  std::string metadata;
   for (const SafetensorsEntry& entry : entries) {
     if (entry.name == kMetadata) fail(ErrorKind::input, "no tensor can be named ", kMetadata);
-    std::string name;
-    try {
-      name = Json(entry.name).dump();
-    } catch (const Json::type_error&) {
-      fail(ErrorKind::input, "the name ", in_quotes(entry.name), " is not UTF-8");
-    }
-    text += cat(text.size() > 1 ? "," : "", name, R"(:{"dtype":")", entry.dtype, R"(","shape":)",
-                entry.shape, R"(,"data_offsets":)", entry.offsets, '}');
+    text += cat(text.size() > 1 ? "," : "", json_name(entry.name), R"(:{"dtype":")", entry.dtype,
+                R"(","shape":)", entry.shape, R"(,"data_offsets":)", entry.offsets, '}');
+    if (entry.quantization.empty()) continue;
+    metadata += cat(metadata.empty() ? "" : ",", json_name(cat(kQuantizationKey, entry.name)), ':',
+                    json_name(entry.quantization));
   }
+  if (!metadata.empty()) text += cat(",\"", kMetadata, "\":{", metadata, '}');
   return text += '}';
 }
 

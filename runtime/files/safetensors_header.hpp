@@ -14,6 +14,8 @@ struct SafetensorsEntry {
   std::string dtype;
   Dims shape;
   Dims offsets;  ///< The first byte and the one past the last, counted from the end of the header.
+  /// For the blocks of a quantised tensor, what the file's metadata says that they are.
+  std::string quantization;
 };
 
 /// Parses the header, and checks that each entry has a dtype, a shape and exactly two offsets, and

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "andon/quantize.hpp"
 #include "ir/types/dtype.hpp"
 #include "ir/types/number.hpp"
 #include "support/checked.hpp"
@@ -127,8 +128,19 @@ std::string little_endian_bytes(std::uint64_t value, int count) {
 }
 
 std::string_view bytes_of(const Tensor& tensor) {
+  if (!tensor.quantization().empty()) {
+    const std::span<const std::byte> blocks = blocks_of(tensor);
+    return {reinterpret_cast<const char*>(blocks.data()), blocks.size()};
+  }
   return {static_cast<const char*>(tensor.data()),
           static_cast<std::size_t>(tensor.size() * size_of(tensor.dtype()))};
+}
+
+std::string first_few(const std::vector<std::string>& names) {
+  constexpr std::size_t kListed = 5;
+  std::string text = names[0];
+  for (std::size_t i = 1; i < std::min(names.size(), kListed); ++i) text += cat(", ", names[i]);
+  return names.size() > kListed ? cat(text, " and ", names.size() - kListed, " more") : text;
 }
 
 std::string_view mistaken_format(std::string_view bytes) {
@@ -136,7 +148,7 @@ std::string_view mistaken_format(std::string_view bytes) {
       {"PK\x03\x04", "; it is a zip archive, as .npz files and PyTorch checkpoints are"},
       {"\x1F\x8B\x08", "; it is compressed with gzip"},
       {"\x93NUMPY", "; it is a .npy file"},
-      {"GGUF", "; it is a GGUF file"},
+      {"GGUF", "; it is a GGUF file, which load_gguf reads"},
       {"\x89HDF", "; it is an HDF5 file"},
       {"version https://git-lfs", "; it is a Git LFS pointer, which 'git lfs pull' replaces"},
       {"<!DOCTYPE", "; it is a web page"},

@@ -1,4 +1,4 @@
-// The readers behind load_npy and load_safetensors, and what they share.
+// The readers behind load_npy, load_safetensors and load_gguf, and what they share.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "andon/gguf.hpp"
 #include "andon/tensor.hpp"
 #include "support/file_io.hpp"
 #include "support/strings.hpp"
@@ -22,12 +23,17 @@ Tensor read_npy(std::string_view bytes, const std::string& path, std::optional<D
 TensorMap read_safetensors(const FileBytes& file, const std::string& path,
                            std::set<std::string>* left_out = nullptr);
 
+/// Reads a .safetensors file or a checkpoint's index, whichever `file` is.
+TensorMap read_checkpoint(const FileBytes& file, const std::string& path);
+/// The other parts of a split file are found from `path`.
+GgufFile read_gguf(const FileBytes& bytes, const std::string& path);
+
 /// Whether a file is meant as the JSON index of a sharded checkpoint.
 bool is_safetensors_index(std::string_view bytes, std::string_view path);
 /// Reads the tensors that the index lists, from the shards in the folder of `path`.
 TensorMap read_safetensors_index(std::string_view text, const std::string& path);
 
-/// Throws an input error about a file's contents. `read_npy` or `read_safetensors` catches it, and
+/// Throws an input error about a file's contents. The function that reads the file catches it, and
 /// puts the file's path in front of the message.
 template <typename... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
@@ -63,8 +69,10 @@ std::int64_t stored_bytes(const Dims& shape, int element_bytes);
 /// An unsigned number of up to eight bytes, least significant first.
 std::uint64_t little_endian(std::string_view bytes);
 std::string little_endian_bytes(std::uint64_t value, int count);
-/// The elements of a contiguous tensor on the host.
+/// The elements of a contiguous tensor on the host, or the blocks of a quantised one.
 std::string_view bytes_of(const Tensor& tensor);
+/// "a, b, c, d, e and 7 more", for a warning. There is one name at least.
+std::string first_few(const std::vector<std::string>& names);
 /// "; it is a zip archive..." for the kinds of file that are often given by mistake, or nothing.
 std::string_view mistaken_format(std::string_view bytes);
 

@@ -60,6 +60,10 @@ uint pack_bf16(float low, float high) {
   return floatBitsToUint(round_bf16(low)) >> 16 | floatBitsToUint(round_bf16(high));
 }
 
+uint pack_bytes(int a, int b, int c, int d) {
+  return uint((a & 0xff) | (b & 0xff) << 8 | (c & 0xff) << 16 | d << 24);
+}
+
 vec2 unpack_f16(uint pair) { return unpackHalf2x16(pair); }
 
 vec2 unpack_bf16(uint pair) { return uintBitsToFloat(uvec2(pair << 16, pair & 0xffff0000u)); }
@@ -74,6 +78,10 @@ int read_i32(uint64_t address) { return ReadI32(address).value; }
 
 int64_t read_i64(uint64_t address) { return ReadI64(address).value; }
 
+int read_i8(uint64_t address) { return bitfieldExtract(int(uint(ReadU8(address).value)), 0, 8); }
+
+int read_u8(uint64_t address) { return int(uint(ReadU8(address).value)); }
+
 bool read_bool(uint64_t address) { return uint(ReadU8(address).value) != 0u; }
 
 void write_f32(uint64_t address, float x) { WriteF32(address).value = x; }
@@ -87,5 +95,9 @@ void write_bf16(uint64_t address, float x) {
 void write_i32(uint64_t address, int x) { WriteI32(address).value = x; }
 
 void write_i64(uint64_t address, int64_t x) { WriteI64(address).value = x; }
+
+void write_i8(uint64_t address, int x) { WriteU8(address).value = uint8_t(uint(x)); }
+
+void write_u8(uint64_t address, int x) { WriteU8(address).value = uint8_t(uint(x)); }
 
 void write_bool(uint64_t address, bool x) { WriteU8(address).value = uint8_t(uint(x)); }

@@ -38,6 +38,7 @@ TEST_P(Memory, ShiftedTensorsGiveTheSameValues) {
 Value apply_to_inputs(Trial& trial, const OpInfo& op) {
   const std::map<std::string_view, Attributes> needed{
       {"cast", {{"dtype", f16}}},
+      {"bitcast", {{"dtype", u8}}},
       {"reshape", {{"shape", Shape{4, 64}}}},
       {"broadcast_to", {{"shape", Shape{2, 16, 16}}}},
       {"slice", {{"start", Size(3)}}},

@@ -41,6 +41,20 @@ TEST_P(Kernels, FindTheBadElementFirstInTheMiddleAndLast) {
   }
 }
 
+TEST_P(Diagnosis, ABitcastThatMakesANanIsNamedWithItsBits) {
+  g.output("y", bitcast(g.input("bits", i32, {3}), f32).named("real") * 2);
+  const GuardReport report =
+      trip({{"bits", Tensor::from_integers({0x3f800000, 0x7fc00123, 0}, {3}, i32)}},
+           {nan, "bitcast", "real", {1}});
+  EXPECT_EQ(report.cause, "these bits stand for NaN");
+  EXPECT_TRUE(contains(report.message, "bitcast(0x7fc00123)"));
+}
+
+TEST_P(Diagnosis, ANanThatIsCastToAByteIsNotLost) {
+  g.output("y", cast(log(g.input("x", f32, {3})).named("l"), u8));
+  trip({{"x", planted(ones({3}), {{{2}, -1}})}}, {nan, "log", "l", {2}});
+}
+
 TEST_P(Kernels, AFullyMaskedRowOfAttentionIsSilentAndANanBesideItIsNamed) {
   const Value q = g.input("q", f32, {4, 8});
   const Value k = g.input("k", f32, {6, 8});

@@ -193,12 +193,12 @@ def test_one_error_lists_all_that_is_unsupported_with_counts():
         b = Relu(a)
         c = Det(b)
         e = mine.Fancy(c)
-        f = Cast<to=2>(e)
+        f = Cast<to=12>(e)
         y = Cast<to=1>(f)
     }""")
     with pytest.raises(UnsupportedError, match="2 x Det") as caught:
         andon.onnx.load(proto)
-    expected = {"Det": 2, "mine.Fancy": 1, "the type DOUBLE": 1, "the type UINT8": 1}
+    expected = {"Det": 2, "mine.Fancy": 1, "the type DOUBLE": 1, "the type UINT32": 1}
     assert pickle.loads(pickle.dumps(caught.value)).counts == expected
     assert not Backend.is_compatible(proto)
 

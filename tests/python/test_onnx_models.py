@@ -40,6 +40,25 @@ def test_the_published_minilm_matches(pretrained, device, sizes):
     expect_like_peer(path, device, calls, attentions=6)
 
 
+@pytest.mark.parametrize(
+    "sizes", [[(2, 9)], pytest.param([(1, 1), (1, 128), (8, 40)], marks=pytest.mark.full)]
+)
+def test_the_published_quantised_minilm_matches(pretrained, device, sizes):
+    file = "onnx/model_quantized.onnx"
+    path = Path(pretrained("Xenova/all-MiniLM-L6-v2", file)) / file
+    graph = andon.onnx.load(path)
+    matrices = [w for w in graph.weight_values.values() if min(w.shape[:2]) > 1 < len(w.shape)]
+    assert all(w.quantization or w.dtype == andon.u8 for w in matrices)
+    executable = andon.compile(graph, device=device, guard="on")
+    session = onnxruntime.InferenceSession(path)
+    for size in sizes:
+        inputs = {**tokens(*size), "token_type_ids": np.zeros(size, np.int64)}
+        (ours,), (theirs,) = executable(inputs).values(), session.run(None, inputs)
+        # A last digit can tip an activation over to the next code, so elements do differ.
+        assert np.vdot(ours, theirs) >= 0.999 * np.linalg.norm(ours) * np.linalg.norm(theirs)
+        assert executable.plan(inputs).skeletons.count("attention") == 6
+
+
 @pytest.fixture(scope="module")
 def exported(pretrained, tmp_path_factory):
     import torch

@@ -20,5 +20,5 @@ def test_node_tests_pass_or_are_refused(device, every):
 
 
 def test_the_documented_ops_are_those_that_are_supported():
-    documented = re.findall(r"^\| (\w+) \| \d", PAGE.read_text(), re.MULTILINE)
+    documented = re.findall(r"^\| ([\w.]+) \| \d", PAGE.read_text(), re.MULTILINE)
     assert documented == andon.onnx.supported_ops()

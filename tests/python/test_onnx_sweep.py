@@ -1,8 +1,8 @@
 """A seeded sample of the sweep, which tries each op at each opset with fixed and dynamic axes."""
 
-import onnx
 import pytest
 from onnx_sweep.compare import compare, draw, opsets
+from onnx_sweep.sample import schema_of
 
 import andon
 import andon.onnx
@@ -35,8 +35,8 @@ def test_compiled_ops_agree_with_a_peer():
 @pytest.mark.parametrize("op", OPS)
 def test_the_sweep_varies_every_attribute(op):
     refused = {"sparse_value", "value_string", "value_strings"}
-    for opset in {onnx.defs.get_schema(op, opset).since_version for opset in opsets(op)}:
-        missing = set(onnx.defs.get_schema(op, opset).attributes) - refused
+    for opset in {schema_of(op, opset).since_version for opset in opsets(op)}:
+        missing = set(schema_of(op, opset).attributes) - refused
         for seed in range(100):
             if missing:
                 missing -= set(draw(op, max(opset, opsets(op)[0]), seed).attributes)

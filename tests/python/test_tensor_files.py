@@ -7,7 +7,7 @@ import safetensors.numpy
 import andon
 
 ARRAYS = [np.array(1), np.zeros((0, 3)), np.arange(24).reshape(2, 3, 4) % 5]
-TYPES = ["f4", "f2", "i4", "i8", "?"]
+TYPES = ["f4", "f2", "i4", "i8", "i1", "u1", "?"]
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
@@ -25,7 +25,7 @@ def test_npy_files_go_both_ways(tmp_path, version, endian, order):
 
 def test_safetensors_files_go_both_ways(tmp_path):
     arrays = {f"größe/{dtype}{a.shape}": a.astype(dtype) for a in ARRAYS for dtype in TYPES}
-    extra = {"unused": np.ones(3, np.uint8)}
+    extra = {"unused": np.ones(3, np.uint16)}
     safetensors.numpy.save_file(arrays | extra, tmp_path / "theirs", {"format": "np"})
     andon.save_safetensors(tmp_path / "ours", andon.load_safetensors(tmp_path / "theirs"))
     ours = safetensors.numpy.load_file(tmp_path / "ours")

@@ -48,6 +48,15 @@ INTEGER = {
     "truth": lambda i, j: (i.any(1), i.all(), (i > 0).cumsum(-1), (i > 0).amax(0), i.int().sum()),
     "product": lambda i, j: (i @ j.mT, i[0] @ j[0, 0]),
 }
+BYTES = {
+    "wrapping": lambda i, j: (i + j, i - 200, i * j, -i, i.abs(), ~i, i**2, i * -1, i.sign()),
+    "division": lambda i, j: (i // j, i % j, i.fmod(j), i.div(j, rounding_mode="trunc"), i / j),
+    "shifts": lambda i, j: (i << 3, i >> 3, i >> (j & 15), i << (j & 15)),
+    "comparisons": lambda i, j: (i > j, i == -1, i < 300, i > 0.5, i.maximum(j)),
+    "casts": lambda i, j: (i.float(), i.char(), i.byte(), (i * -0.9).byte(), i.char() + j.byte()),
+    "reductions": lambda i, j: (i.sum(1), i.amax(0), i.argmin(1), i.cumsum(0), i.sort(1)),
+    "narrow sums": lambda i, j: (i.sum(dtype=i.dtype), i @ j.mT),
+}
 MOVING = {
     "reshape": lambda x, y: (x.reshape(4, -1), x.mT.flatten(), x[None].squeeze(), x.unsqueeze(-1)),
     "permute": lambda x, y: (
@@ -180,6 +189,21 @@ def test_elementwise_ops_match():
 def test_integer_and_bool_ops_match():
     i = torch.arange(-12, 12).reshape(2, 3, 4)
     check(INTEGER, i, torch.where(i.flip(0) == 0, 5, i.flip(0)))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8])
+def test_byte_ops_match(dtype):
+    i = torch.arange(256).reshape(16, 16).to(dtype)
+    check(BYTES, i, torch.where(i.mT == 0, 5, i.mT))
+
+
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
+def test_an_index_of_uint8_is_a_mask():
+    def put(x, mask):
+        return x.index_put([mask], torch.tensor(9.0))
+
+    x, mask = torch.arange(4.0), torch.tensor([2, 0, 0, 1], dtype=torch.uint8)
+    assert compiled(put)(x, mask).tolist() == [9, 1, 2, 9]
 
 
 def test_views_and_copies_match():

@@ -29,7 +29,7 @@ import andon.torch
 
 # As a share of the largest expected magnitude, or of 1. For the halves, that is two roundings.
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 2**-9, torch.bfloat16: 2**-6}
-DTYPES = [*TOLERANCES, torch.int64, torch.int32, torch.bool]
+DTYPES = [*TOLERANCES, torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool]
 BATCH = 16
 UNINITIALISED = ("empty*", "new_empty*")
 # These change their argument's storage, or need more than tensors as arguments.

@@ -32,7 +32,7 @@ class Builder : public Random {
   /// A size with a name that is new, or if all the names are taken, any size.
   Size named_size(std::int64_t length);
   DType float_type() { return chance(0.9) ? float_type_ : pick({f32, f16, bf16}); }
-  DType any_type() { return chance(0.6) ? float_type() : pick({i32, i64, boolean}); }
+  DType any_type() { return chance(0.6) ? float_type() : pick({i32, i64, i8, u8, boolean}); }
 
   /// A new input, weight or constant. Unless it is `benign`, it may hold NaNs, infinities and large
   /// values.

@@ -11,8 +11,8 @@ namespace {
 constexpr std::int64_t kLongestSortedLine = 300;
 
 Value shifted_bits(Builder& b, const Value& any) {
-  const Value x = is_integer(any.dtype()) ? any : b.leaf(any.shape(), b.pick({i32, i64}));
-  Operand count = b.pick({-1, 0, 1, 5, 31, 32, 63, 64});
+  const Value x = is_integer(any.dtype()) ? any : b.leaf(any.shape(), b.pick({i32, i64, i8, u8}));
+  Operand count = b.pick({x.dtype() == u8 ? 255 : -1, 0, 1, 5, 8, 31, 32, 63, 64});
   if (b.chance(0.6)) count = b.beside(x, x.dtype());
   return b.chance(0.5) ? shift_left(x, count) : shift_right(x, count);
 }

@@ -22,9 +22,10 @@ Value as_number(Builder& b, const Value& x) {
 }
 
 Operand second_operand(Builder& b, const Value& x) {
-  if (x.rank() > 0 && b.chance(0.04)) return x.size(b.axis_of(x));
+  const bool is_byte = ir::is_narrow_integer(x.dtype());
+  if (x.rank() > 0 && !is_byte && b.chance(0.04)) return x.size(b.axis_of(x));
   if (b.chance(0.75)) return b.beside(x, x.dtype());
-  if (is_integer(x.dtype())) return b.integer(-3, 5);
+  if (is_integer(x.dtype())) return b.integer(x.dtype() == u8 ? 0 : -3, 5);
   return b.pick({0.0, 1.0, -1.0, 2.0, 0.5, 0.3, -1.7, 3.0});
 }
 
@@ -66,7 +67,13 @@ Value select(Builder& b, const Value& x) {
 }
 
 Value convert(Builder& b, const Value& x) {
-  return cast(x, b.pick({f32, f32, f16, bf16, i32, i64, boolean}));
+  if (is_integer(x.dtype()) && b.chance(0.3)) {
+    const DType to = b.pick({f32, i32, i64, i8, u8});
+    const int parts = std::max(size_of(to) / size_of(x.dtype()), 1);
+    if (x.rank() > 0 && floor_div(x.size(-1), parts) * parts == x.size(-1)) return bitcast(x, to);
+  }
+  if (x.dtype() == f32 && b.chance(0.05)) return bitcast(x, i32);
+  return cast(x, b.pick({f32, f32, f16, bf16, i32, i64, i8, u8, boolean}));
 }
 
 Value permute(Builder& b, const Value& x) {
@@ -353,6 +360,9 @@ Value integer_op(Builder& b, const Value& x) {
     const Value other = b.chance(0.6) ? b.leaf(x.shape(), x.dtype()) : b.beside(x, x.dtype());
     y = b.chance(0.4) ? -other : other;
   }
+  if (const auto* number = std::get_if<Size>(&y.what)) {
+    y = ir::convert({.integer = number->value()}, i64, x.dtype()).integer;
+  }
   if (b.chance(0.1)) return where(b.pick<Binary>({lt, le, gt, ge})(x, y), x, y);
   const Binary op =
       b.pick<Binary>({maximum, maximum, maximum, minimum, minimum, minimum, add, sub, sub, mul,
@@ -362,7 +372,7 @@ Value integer_op(Builder& b, const Value& x) {
 
 /// A few integer ops in a row, often under a reduction or a scan.
 Value integer_chain(Builder& b, const Value& any) {
-  Value x = is_integer(any.dtype()) ? any : b.leaf(any.shape(), b.pick({i32, i32, i64}));
+  Value x = is_integer(any.dtype()) ? any : b.leaf(any.shape(), b.pick({i32, i32, i64, i8, u8}));
   for (std::int64_t ops = b.integer(1, 5); ops > 0; --ops) x = integer_op(b, x);
   if (x.rank() == 0 || b.chance(0.4)) return x;
   return b.chance(0.85) ? reduction(b, x) : scan(b, x);

@@ -24,7 +24,7 @@ std::vector<ChainOp> ops_on(DType dtype) {
       ops.push_back({about.op});
     }
   }
-  for (const DType to : {f32, f16, bf16, i32, i64, boolean}) {
+  for (const DType to : ir::all_dtypes()) {
     if (to != dtype) ops.push_back({ir::ScalarOp::cast, to});
   }
   return ops;
@@ -79,7 +79,7 @@ TensorMap chain_data(Random& random) {
     return kShares[i / kChainColumns % kChainRows];
   };
   TensorMap data;
-  for (const DType dtype : {f32, f16, bf16, i32, i64, boolean}) {
+  for (const DType dtype : ir::all_dtypes()) {
     data[cat("x_", dtype)] =
         tensor_with_extremes(random, dtype, {kChainSlices * kChainRows, kChainColumns}, share);
   }
@@ -121,6 +121,11 @@ ChainGraph::Term ChainGraph::side_operand(DType dtype) {
 /// Applies an op to one or two terms. It finds any other operands, and casts what it must.
 ChainGraph::Term ChainGraph::apply(const ChainOp& step, std::vector<Term> operands) {
   if (step.op == ir::ScalarOp::cast) return converted(operands[0], step.to);
+  if (step.op == ir::ScalarOp::bitcast) {
+    const bool from_float = is_float(operands[0].value.dtype());
+    const Term word = converted(operands[0], from_float ? f32 : i32);
+    return {bitcast(word.value, from_float ? i32 : f32), cat("bitcast(", word.text, ')')};
+  }
   const ir::ScalarOpInfo& about = info(step.op);
   std::vector<Term> ordered;
   if (step.op == ir::ScalarOp::where) {

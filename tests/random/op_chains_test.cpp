@@ -83,6 +83,8 @@ std::vector<Path> scalar_paths() {
 ANDON_ON_PATHS(OpChains, scalar_paths());
 
 TEST_P(OpChains, AreRightOnBool) { run_all(boolean); }
+TEST_P(OpChains, AreRightOnI8) { run_all(i8); }
+TEST_P(OpChains, AreRightOnU8) { run_all(u8); }
 TEST_P(OpChains, AreRightOnI32) { run_all(i32); }
 TEST_P(OpChains, AreRightOnI64) { run_all(i64); }
 TEST_P(OpChains, AreRightOnF32) { run_all(f32); }

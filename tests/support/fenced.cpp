@@ -28,6 +28,8 @@ std::uint64_t poison(DType dtype) {
     case bf16: return 0x7fd3;
     case i32:
     case i64:
+    case i8:
+    case u8:
     case boolean: return 0x5ac35ac35ac35a5a;
   }
   unhandled_enumerator();

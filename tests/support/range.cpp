@@ -212,7 +212,11 @@ Range map_ranges(ScalarOp op, DType operand, DType result, std::span<const Range
     return a.integer != 0 ? operands[1] : operands[2];
   }
   if (is_integer(operand) && !(a.is_known() && b.is_known())) return Range::anything(result);
-  if (!is_float(operand)) return at_corners(op, operand, result, operands);
+  if (!is_float(operand)) {
+    // A bitcast may give a subnormal number, which the next op may flush.
+    const Range exact = at_corners(op, operand, result, operands);
+    return op == ScalarOp::bitcast ? widened(exact, 0) : exact;
+  }
   switch (op) {
     case ScalarOp::sin:
     case ScalarOp::cos: return maybe_rounded(periodic(op, a), result);
@@ -237,6 +241,11 @@ Range map_ranges(ScalarOp op, DType operand, DType result, std::span<const Range
     case ScalarOp::isnan:
     case ScalarOp::isinf:
     case ScalarOp::cast: return at_corners(op, operand, result, operands);
+    case ScalarOp::bitcast:
+      // A range says nothing of a zero's sign or of a NaN's bits.
+      return a.is_known() && std::abs(a.low) >= kTiny && !a.only_nan()
+                 ? at_corners(op, operand, result, operands)
+                 : Range::anything(result);
     case ScalarOp::add:
     case ScalarOp::sub:
     case ScalarOp::mul:
@@ -263,8 +272,7 @@ Range map_ranges(ScalarOp op, DType operand, DType result, std::span<const Range
     case ScalarOp::fma:
     case ScalarOp::quotient:
     case ScalarOp::shift_left:
-    case ScalarOp::shift_right:
-    case ScalarOp::bitcast: break;
+    case ScalarOp::shift_right: break;
   }
   fail(ErrorKind::internal, "no error bound for ", ir::info(op).name, " of floats");
 }

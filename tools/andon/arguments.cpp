@@ -21,8 +21,9 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* what, A
   command.add_option("INPUTS", to.inputs, "Inputs by name")->type_name("NAME=FILE.npy");
   command
       .add_option("--weights", to.weights,
-                  "The weights, and any input not given by name; or a checkpoint's .index.json")
-      ->type_name("FILE.safetensors")
+                  "The weights, and any input not given by name: a .safetensors file, a "
+                  "checkpoint's .index.json, or a .gguf file")
+      ->type_name("FILE")
       ->allow_extra_args(false);
   command.add_option("--size", to.sizes, "Binds a named size that no input file gives")
       ->type_name("NAME=N")
@@ -33,7 +34,7 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* what, A
       "host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, vulkan-plain, vulkan-coopmat, "
       "vulkan-coopmat2, or a file saved from 'devices --json'");
   command.add_option("--guard", to.guard, "off, on (default) or strict");
-  command.add_option("--precision", to.precision, "exact (default), f16 or bf16");
+  command.add_option("--precision", to.precision, "exact (default), f16, bf16 or i8");
   command.add_option("--threads", to.threads, "On the CPU; by default every core")->type_name("N");
   command.add_option("--tiles", to.tiles, "Forces the macro, midi and micro tiles of every matmul")
       ->type_name("MxNxK/MxNxK/MxNxK");

@@ -4,11 +4,13 @@
 #include <cmath>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <random>
 #include <utility>
 
 #include "andon/error.hpp"
 #include "andon/files.hpp"
+#include "andon/gguf.hpp"
 #include "andon/reproducer.hpp"
 
 namespace andon::command {
@@ -37,6 +39,14 @@ Job open_graph(const std::string& path) {
   if (!std::filesystem::is_directory(path, ignored)) return {.graph = Graph::load(path)};
   Reproducer saved = load_reproducer(path);
   return {saved.graph, saved.options, std::move(saved.inputs), std::move(saved.weights)};
+}
+
+/// A GGUF file need not be named so, as in a store that names files by their hashes.
+bool is_gguf(const std::string& path) {
+  std::error_code ignored;
+  std::string magic(4, '\0');
+  if (std::filesystem::is_regular_file(path, ignored)) std::ifstream(path).read(magic.data(), 4);
+  return magic == "GGUF" || path.ends_with(".gguf");
 }
 
 void load_named(const std::vector<std::string>& bindings, Job& job) {
@@ -103,14 +113,22 @@ Dims concrete_shape(const Slot<TensorMap>& slot, const SizeValues& sizes) {
 Job load_job(const Arguments& arguments) {
   Job job = open_graph(arguments.graph);
   job.options = with_arguments(job.options, arguments);
+  std::vector<GgufFile> gguf_files;
   for (const std::string& path : arguments.weights) {
-    const TensorMap file = load_safetensors(path);
+    const TensorMap file =
+        is_gguf(path) ? gguf_files.emplace_back(load_gguf(path)).tensors : load_safetensors(path);
     for (const auto& slot : slots(job)) {
       const auto found = file.find(slot.port.name);
       if (found != file.end()) (*slot.tensors)[found->first] = found->second;
     }
   }
   load_named(arguments.inputs, job);
+  for (const auto& slot : slots(job)) {
+    for (const GgufFile& file : gguf_files) {
+      // It throws, and names the format that Andon lacks.
+      if (!slot.filled() && file.unsupported.contains(slot.port.name)) file.tensor(slot.port.name);
+    }
+  }
   return job;
 }
 

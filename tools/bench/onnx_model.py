@@ -26,6 +26,7 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 SHAPES = [(1, 128), (8, 128)]
 RUNTIMES = ("andon", "onnxruntime")
 SPEED_GOAL, MEMORY_GOAL, TOLERANCE = 1.1, 1.5, 1e-4
+QUANTIZED_SPEED_GOAL, LEAST_COSINE = 1.0, 0.999
 
 
 def prepare(runtime: str, path: str, threads: int) -> Callable[[dict[str, Any]], Any]:
@@ -67,6 +68,13 @@ def measure(runtime: str, path: str, threads: int, seconds: float, folder: Path)
     print(json.dumps({"ms": medians, "peak": peak}))
 
 
+def agree(got: Any, expected: Any, quantized: bool) -> bool:
+    if quantized:  # A last digit can tip an activation over to the next code.
+        norms = np.linalg.norm(got) * np.linalg.norm(expected)
+        return bool(np.vdot(got, expected) >= LEAST_COSINE * norms)
+    return bool(np.abs(got - expected).max() <= TOLERANCE * max(1, np.abs(expected).max()))
+
+
 def compare(path: str, threads: int, arguments: argparse.Namespace) -> list[Row]:
     rounds: dict[str, list[Any]] = {runtime: [] for runtime in RUNTIMES}
     with tempfile.TemporaryDirectory() as folder:
@@ -77,14 +85,15 @@ def compare(path: str, threads: int, arguments: argparse.Namespace) -> list[Row]
             rounds[runtime].append(json.loads(subprocess.check_output(command, env=environment)))
         for number in range(len(SHAPES)):
             got, expected = (np.load(f"{folder}/{runtime}{number}.npy") for runtime in RUNTIMES)
-            if not np.abs(got - expected).max() <= TOLERANCE * max(1, np.abs(expected).max()):
+            if not agree(got, expected, arguments.quantized):
                 raise SystemExit(f"the results differ at {SHAPES[number]}")
 
     on = f"{threads} thread{'s' * (threads > 1)}"
+    speed_goal = QUANTIZED_SPEED_GOAL if arguments.quantized else SPEED_GOAL
     rows = []
     for number, (batch, length) in enumerate(SHAPES):
         ours, theirs = (statistics.median(r["ms"][number] for r in rounds[n]) for n in RUNTIMES)
-        name, goal = f"{batch}x{length} tokens, {on}", theirs / SPEED_GOAL
+        name, goal = f"{batch}x{length} tokens, {on}", theirs / speed_goal
         rows.append(Row("One call", name, "ms", ours, theirs, "ONNX Runtime", goal=goal))
     ours, theirs = (max(r["peak"] for r in rounds[runtime]) for runtime in RUNTIMES)
     name, goal = f"both sizes, {on}", theirs * MEMORY_GOAL
@@ -97,6 +106,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, cores}))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.0, help="for each size in each round")
+    parser.add_argument("--quantized", action="store_true", help="time the int8 file instead")
     add_output_options(parser)
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -107,12 +117,13 @@ def main() -> None:
 
     from huggingface_hub import hf_hub_download
 
-    path = hf_hub_download(MODEL, "onnx/model.onnx")
+    suffix, option = ("_quantized", " --quantized") if arguments.quantized else ("", "")
+    path = hf_hub_download(MODEL, f"onnx/model{suffix}.onnx")
     processor = proc_field("/proc/cpuinfo", "model name") or platform.machine()
     machine = (
         f"`{MODEL}` on {processor}, {cores} cores, beside ONNX Runtime {version('onnxruntime')}."
     )
-    results = Results("onnx", machine, "./dev bench onnx_model --publish")
+    results = Results(f"onnx{suffix}", machine, f"./dev bench onnx_model{option} --publish")
     for threads in arguments.threads:
         results.rows += compare(path, threads, arguments)
     print(machine, *results.rows, sep="\n")

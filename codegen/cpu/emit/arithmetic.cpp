@@ -293,6 +293,8 @@ Kind stored_kind(DType dtype) {
     case bf16: return Kind::i16;
     case i32: return Kind::i32;
     case i64: return Kind::i64;
+    case i8:
+    case u8:
     case boolean: return Kind::i8;
   }
   unhandled_enumerator();
@@ -302,6 +304,8 @@ Reg from_stored(const Reg& stored, DType dtype) {
   switch (dtype) {
     case f16: return f16_to_f32(stored);
     case bf16: return bitcast(zero_extend(stored, Kind::i32) << 16, Kind::f32);
+    case i8: return sign_extend(stored, Kind::i32);
+    case u8: return zero_extend(stored, Kind::i32);
     case boolean: return convert(stored, Kind::i1);
     case f32:
     case i32:
@@ -317,6 +321,8 @@ Reg to_stored(const Reg& value, DType dtype) {
     case f32:
     case i32:
     case i64:
+    case i8:
+    case u8:
     case boolean: return convert(value, stored_kind(dtype));
   }
   unhandled_enumerator();

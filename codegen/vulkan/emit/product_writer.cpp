@@ -19,6 +19,8 @@ std::string_view operand_type(DType dtype) {
     case f32:
     case i32:
     case i64:
+    case i8:
+    case u8:
     case boolean: break;
   }
   fail(ErrorKind::internal, "internal error: no cooperative matrix of ", dtype);

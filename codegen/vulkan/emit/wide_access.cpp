@@ -24,6 +24,8 @@ std::string_view unpacked(DType dtype) {
     case bf16: return "unpack_bf16(words[e / 2])[e % 2]";
     case i32: return "int(words[e])";
     case i64: return "int64_t(packUint2x32(uvec2(words[2 * e], words[2 * e + 1])))";
+    case i8: return "bitfieldExtract(int(words[e / 4]), e % 4 * 8, 8)";
+    case u8: return "int(words[e / 4] >> e % 4 * 8 & 0xffu)";
     case boolean: return "(words[e / 4] >> e % 4 * 8 & 0xffu) != 0u";
   }
   unhandled_enumerator();
@@ -37,6 +39,8 @@ std::string_view packed(DType dtype) {
     case bf16: return "pack_bf16(run[2 * e], run[2 * e + 1])";
     case i32: return "uint(run[e])";
     case i64: return "uint(run[e / 2] >> e % 2 * 32)";
+    case i8:
+    case u8: return "pack_bytes(run[4 * e], run[4 * e + 1], run[4 * e + 2], run[4 * e + 3])";
     case boolean:
       return "uint(run[4 * e]) | uint(run[4 * e + 1]) << 8 |\n"
              "    uint(run[4 * e + 2]) << 16 | uint(run[4 * e + 3]) << 24";

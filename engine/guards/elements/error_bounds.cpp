@@ -74,6 +74,11 @@ double map_error(const ir::Node& map, const reference::MapEvaluator& evaluator,
     if (operands[0].error > 0) return kUnbounded;
     return operands[operands[0].number.integer != 0 ? 1 : 2].error;
   }
+  if (map.op == ScalarOp::bitcast) {
+    // A device is free to choose the sign of some zeros, and the bits of a NaN that it computes.
+    const bool is_ambiguous = is_integer(map.dtype) && !(std::abs(operands[0].number.real) > 0);
+    return operands[0].error > 0 || is_ambiguous ? kUnbounded : 0;
+  }
   if (spans_jump(map.op, operands)) return kUnbounded;
 
   std::array<ir::Number, 2> shifted{operands.front().number, operands.back().number};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 
 #include "ir/types/block_format.hpp"
 
@@ -31,6 +32,13 @@ inline void take_halves(const std::uint8_t* bytes, int count, std::uint8_t* code
   take_bits(bytes, count, 4, 4, 0, codes + count);
 }
 
+/// Two runs of 32 bytes hold 256 codes of 2 bits. A run's lowest bits are its first 32 codes.
+inline void take_quarters(const std::uint8_t* bytes, std::uint8_t* codes) {
+  for (std::int64_t i = 0; i < 8; ++i) {
+    take_bits(bytes + i / 4 * 32, 32, static_cast<int>(i % 4 * 2), 2, 0, codes + 32 * i);
+  }
+}
+
 /// Bit i of these four bytes is bit 4 of code i.
 inline void take_fifth_bits(const std::uint8_t* bytes, std::uint8_t* codes) {
   for (int i = 0; i < 32; ++i) codes[i] |= (bytes[i / 8] >> i % 8 & 1) << 4;
@@ -47,5 +55,9 @@ inline void take_six_bit_scales(const std::uint8_t* bytes, std::uint8_t* scales,
     minima[4 + i] = bytes[8 + i] >> 4 | (bytes[4 + i] >> 6) << 4;
   }
 }
+
+/// What a value is multiplied by to give its code. A scale with no inverse is stored as zero
+/// anyway.
+inline float inverse_scale(float scale) { return std::isfinite(1 / scale) ? 1 / scale : 0; }
 
 }  // namespace andon::ir::formats

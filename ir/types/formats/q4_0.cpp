@@ -20,7 +20,7 @@ void quantize(const float* values, std::uint8_t* block) {
   const float scale = extreme / -8;
   const std::uint16_t stored = to_f16(scale);
   std::memcpy(block, &stored, 2);
-  const float inverse = std::isnormal(scale) ? 1 / scale : 0;
+  const float inverse = inverse_scale(scale);
   const auto code = [&](int i) {
     return std::min(static_cast<int>(values[i] * inverse + 8.5F), 15);
   };

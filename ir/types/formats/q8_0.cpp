@@ -20,7 +20,7 @@ void quantize(const float* values, std::uint8_t* block) {
   const float scale = largest / 127;
   const std::uint16_t stored = to_f16(scale);
   std::memcpy(block, &stored, 2);
-  const float inverse = std::isnormal(scale) ? 1 / scale : 0;
+  const float inverse = inverse_scale(scale);
   for (int i = 0; i < 32; ++i) block[2 + i] = std::lround(values[i] * inverse) & 255;
 }
 

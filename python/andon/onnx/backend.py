@@ -13,7 +13,7 @@ import andon
 from andon.errors import InputError
 from andon.onnx.errors import UnsupportedError
 from andon.onnx.importer import Importer, true_inputs
-from andon.onnx.known import Array, to_array, to_tensor
+from andon.onnx.known import Array, to_array, to_tensor, widened
 from andon.onnx.model_file import ModelFile
 from andon.onnx.schemas import LAST_OPSET
 
@@ -31,6 +31,7 @@ class Prepared(onnx.backend.base.BackendRep):
         self._results = onnx.backend.base.namedtupledict("Outputs", self._outputs)
         self._deciding: frozenset[str] = frozenset()  # The inputs whose values shape the graph.
         self._specialised = functools.lru_cache(_MOST_SPECIALISED)(self._specialise)
+        self._output_types: Mapping[str, np.dtype[Any]] = {}
         self._general: andon.Executable | None = None
         try:
             self._general = self._compile({}, {})
@@ -71,13 +72,19 @@ class Prepared(onnx.backend.base.BackendRep):
         return self._compile(shapes, values)
 
     def _compile(self, shapes: Mapping[str, Any], values: Mapping[str, Any]) -> andon.Executable:
-        return andon.compile(Importer(self._file, shapes, values).run(), **self._options)
+        importer = Importer(self._file, shapes, values)
+        graph = importer.run()
+        self._output_types = importer.output_types
+        return andon.compile(graph, **self._options)
 
     def _call(self, executable: andon.Executable, arrays: Mapping[str, Array]) -> tuple[Any, ...]:
         results = executable(
-            {port.name: to_tensor(arrays[port.name]) for port in executable.inputs}
+            {port.name: to_tensor(widened(arrays[port.name])) for port in executable.inputs}
         )
-        return self._results(*(to_array(results[name]) for name in self._outputs))
+        types = self._output_types
+        return self._results(
+            *(to_array(results[name]).astype(types[name], copy=False) for name in self._outputs)
+        )
 
     def _by_name(self, inputs: Any) -> dict[str, Array]:
         if isinstance(inputs, np.ndarray | np.generic):

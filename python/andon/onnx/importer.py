@@ -15,10 +15,11 @@ from andon.onnx import schemas
 from andon.onnx.dimensions import input_shapes
 from andon.onnx.errors import RefusalError, UnsupportedError
 from andon.onnx.folding import fold
-from andon.onnx.known import MOST_FOLDED, Entry, Known, andon_type, numpy_type
+from andon.onnx.known import MOST_FOLDED, Entry, Known, holder_type, numpy_type, type_of, typed
 from andon.onnx.model_file import ModelFile
 from andon.onnx.node import Node
 from andon.onnx.ops import DEFINITIONS
+from andon.onnx.quantized import Weights
 from andon.sizes import Dim
 
 _DEEPEST = 50  # The limit on the nesting of function calls.
@@ -58,6 +59,10 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
+def _full_name(node: Any) -> str:
+    return f"{_domain(node.domain)}.{node.op_type}".lstrip(".")
+
+
 @dataclasses.dataclass(frozen=True)
 class _Scope:
     """The model's graph, a subgraph, or one call of a function."""
@@ -92,9 +97,11 @@ class Importer:
         self._graph = Graph()
         self._functions = {(f.domain, f.name, f.overload): f for f in file.proto.functions}
         self._origins: dict[Value, frozenset[str]] = {}
-        self._names: set[str] = set()
+        self._weights = Weights(self._graph)
         self._refusals: Counter[str] = Counter()
         self._curable: set[str] | None = set()
+        self.output_types: dict[str, np.dtype[Any]] = {}
+        """As the model has them. The graph holds some, such as INT4, in a wider type."""
 
     def run(self) -> Graph:
         try:
@@ -117,6 +124,7 @@ class Importer:
                     if result is not None:
                         value = result.add_to(self._graph) if isinstance(result, Known) else result
                         self._graph.output(name, value)
+                        self.output_types[name] = type_of(result)
                 except RefusalError as refusal:
                     self._note(refusal)
 
@@ -139,7 +147,7 @@ class Importer:
                 scope.entries[info.name] = self._constant(array, info.name)
         inputs = [info for info in true_inputs(graph) if info.name not in self._values]
         shapes = input_shapes(inputs, self._shapes)
-        self._names.update(info.name for info in inputs)
+        self._weights.names.update(info.name for info in inputs)
         for info in inputs:
             scope.entries[info.name] = None
             try:
@@ -151,10 +159,11 @@ class Importer:
         kind = info.type.WhichOneof("value")
         if kind != "tensor_type":
             raise RefusalError(f"an input of {str(kind).replace('_', ' ')}")
-        dtype = andon_type(numpy_type(info.type.tensor_type.elem_type))
+        dtype = numpy_type(info.type.tensor_type.elem_type)
+        holder = holder_type(dtype)
         if info.name not in shapes:
             raise RefusalError("an input of unknown rank", frozenset())
-        value = self._graph.input(info.name, dtype, shapes[info.name])
+        value = typed(self._graph.input(info.name, holder, shapes[info.name]), dtype)
         self._origins[value] = frozenset([info.name])
         return value
 
@@ -162,10 +171,7 @@ class Importer:
         """Large constants are weights too, which keeps them out of the graph's text."""
         if not weight and array.size <= MOST_FOLDED:
             return Known(array, array.dtype)
-        while name in self._names:
-            name += "_"
-        self._names.add(name)
-        return Known(array, array.dtype, name)
+        return Known(array, array.dtype, self._weights.unique(name))
 
     def _import_graph(self, graph: Any, scope: _Scope) -> list[Entry | None]:
         for tensor in graph.initializer:
@@ -216,19 +222,25 @@ class Importer:
             arguments = {a.name: a for a in function.attribute_proto} | given
             inner = dataclasses.replace(scope, arguments=arguments, prefix=f"{name}/")
             return self._call(function, proto, inputs, inner)
-        if domain or proto.op_type not in DEFINITIONS:
+        if _full_name(proto) not in DEFINITIONS:
             self._survey_subgraphs(proto)
-            raise RefusalError(f"{domain}.{proto.op_type}".lstrip("."))
+            raise RefusalError(_full_name(proto))
 
-        opset = scope.opsets.get("", 0)
-        schema = schemas.find_schema(proto.op_type, opset)
-        if scope.caller is None:
-            schemas.check_node(proto, opset)
-        defaults = schemas.default_attributes(schema)
+        opset = scope.opsets.get(domain, 0)
+        if domain:
+            # The onnx package has no schemas for other domains, whose ops are all of version 1.
+            if opset != 1:
+                raise RefusalError(f"{_full_name(proto)} of opset {opset}")
+            schema, version, defaults = None, opset, {}
+        else:
+            schema = schemas.find_schema(proto.op_type, opset)
+            if scope.caller is None:
+                schemas.check_node(proto, opset)
+            version, defaults = schema.since_version, schemas.default_attributes(schema)
         arguments = defaults | given
         attributes = {key: self._attribute(value, name) for key, value in arguments.items()}
         output_count = max((i + 1 for i, output in enumerate(proto.output) if output), default=0)
-        definition = DEFINITIONS[proto.op_type]
+        definition = DEFINITIONS[_full_name(proto)]
         if definition.check:
             definition.check(attributes, output_count)
         if any(name and entry is None for name, entry in zip(proto.input, inputs, strict=True)):
@@ -245,12 +257,13 @@ class Importer:
             return self._import_graph(subgraph, inner)
 
         node = Node(
-            proto.op_type,
-            schema.since_version,
+            _full_name(proto),
+            version,
             attributes,
             inputs,
             output_count,
             self._graph,
+            self._weights,
             lambda value: self._origins.get(value, frozenset()),
             expand,
             inline,
@@ -295,8 +308,8 @@ class Importer:
         for attribute in node.attribute:
             for inner in attribute.g.node:
                 local = (inner.domain, inner.op_type, inner.overload) in self._functions
-                if not local and (_domain(inner.domain) or inner.op_type not in DEFINITIONS):
-                    self._note(RefusalError(f"{inner.domain}.{inner.op_type}".lstrip(".")))
+                if not local and _full_name(inner) not in DEFINITIONS:
+                    self._note(RefusalError(_full_name(inner)))
                 self._survey_subgraphs(inner)
 
     def _attribute(self, attribute: Any, node_name: str) -> Any:

@@ -1,7 +1,8 @@
 """Tensors whose elements are known at import: initialisers, constants, and shapes."""
 
 import dataclasses
-from typing import Any, TypeAlias
+import functools
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
@@ -28,9 +29,68 @@ _NUMPY_TYPES: dict[DType, np.dtype[Any]] = {
     andon.bf16: numpy_type(onnx.TensorProto.BFLOAT16),
     andon.i32: np.dtype(np.int32),
     andon.i64: np.dtype(np.int64),
+    andon.i8: np.dtype(np.int8),
+    andon.u8: np.dtype(np.uint8),
     andon.boolean: np.dtype(np.bool_),
 }
 _ANDON_TYPES = {theirs: ours for ours, theirs in _NUMPY_TYPES.items()}
+
+
+class CodeType(NamedTuple):
+    """An integer type that the quantising ops take, with the type of Andon's that holds it."""
+
+    bits: int
+    signed: bool
+    holder: DType
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        lowest = -(2 ** (self.bits - 1)) if self.signed else 0
+        return lowest, lowest + 2**self.bits - 1
+
+
+CODE_TYPES = {
+    numpy_type(getattr(onnx.TensorProto, name)): code_type
+    for name, code_type in {
+        "INT2": CodeType(2, True, andon.i8),
+        "UINT2": CodeType(2, False, andon.u8),
+        "INT4": CodeType(4, True, andon.i8),
+        "UINT4": CodeType(4, False, andon.u8),
+        "INT8": CodeType(8, True, andon.i8),
+        "UINT8": CodeType(8, False, andon.u8),
+        "INT16": CodeType(16, True, andon.i32),
+        "UINT16": CodeType(16, False, andon.i32),
+        "INT32": CodeType(32, True, andon.i32),
+    }.items()
+    if hasattr(onnx.TensorProto, name)  # Older releases of onnx lack the 2-bit types.
+}
+
+
+def holder_type(dtype: np.dtype[Any]) -> DType:
+    """As `andon_type`, but also for the integer types that are held in a wider one."""
+    return CODE_TYPES[dtype].holder if dtype in CODE_TYPES else andon_type(dtype)
+
+
+def widened(array: Array) -> Array:
+    """An array of a type that is held in a wider one, in that type. Any other stays as it is."""
+    if array.dtype not in CODE_TYPES:
+        return array
+    return array.astype(_NUMPY_TYPES[holder_type(array.dtype)], copy=False)
+
+
+class Held(Value):
+    """A value of a type that Andon lacks, such as INT4. Only the quantising ops may read it."""
+
+    __slots__ = ("onnx_type",)
+
+    def __init__(self, value: Value, onnx_type: np.dtype[Any]) -> None:
+        super().__init__(value.graph, value._handle)
+        self.onnx_type = onnx_type
+
+
+def typed(value: Value, dtype: np.dtype[Any]) -> Value:
+    """`value`, which has `holder_type(dtype)`, as an entry of the type `dtype`."""
+    return value if dtype in _ANDON_TYPES else Held(value, dtype)
 
 
 def andon_type(dtype: np.dtype[Any]) -> DType:
@@ -85,6 +145,13 @@ class Known:
         learned = bool(self.name) and self.dtype.kind not in "iub"
         return self.array.size <= (1 if learned else MOST_FOLDED)
 
+    @functools.cached_property
+    def held(self) -> "Known":
+        """The same elements, in `holder_type`."""
+        if self.dtype in _ANDON_TYPES or self.dtype not in CODE_TYPES:
+            return self
+        return Known(widened(self.array), _NUMPY_TYPES[holder_type(self.dtype)], self.name)
+
     def with_elements(self, elements: Any) -> "Known":
         return Known.of(elements, self.dtype)
 
@@ -110,4 +177,6 @@ Entry: TypeAlias = Value | Known
 
 
 def type_of(entry: Entry) -> np.dtype[Any]:
+    if isinstance(entry, Held):
+        return entry.onnx_type
     return entry.dtype if isinstance(entry, Known) else _NUMPY_TYPES[entry.dtype]

@@ -10,7 +10,14 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from andon.errors import InputError
-from andon.onnx.known import Array, numpy_type
+from andon.onnx.known import CODE_TYPES, Array, numpy_type
+
+
+def unpacked(data: Array, bits: int) -> Array:
+    """A byte for each field of `bits` in the bytes along the last axis, the lowest field first."""
+    fields = data[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)
+    fields &= 2**bits - 1
+    return fields.reshape(*data.shape[:-1], data.shape[-1] * 8 // bits)
 
 
 class ModelFile:
@@ -55,10 +62,12 @@ class ModelFile:
         location = fields.get("location", "")
         path = self._locate(location)
         dtype = numpy_type(tensor.data_type)
-        if dtype.kind == "V" and dtype.itemsize == 1:
+        bits = CODE_TYPES[dtype].bits if dtype in CODE_TYPES else 8 * dtype.itemsize
+        if dtype.kind == "V" and dtype.itemsize == 1 and dtype not in CODE_TYPES:
             # Andon lacks these types, and some are bit-packed. A placeholder is enough.
             return np.broadcast_to(np.zeros((), dtype), tuple(tensor.dims))
-        needed = math.prod(tensor.dims) * dtype.itemsize
+        count = math.prod(tensor.dims)
+        needed = (count * bits + 7) // 8
         offset, length = int(fields.get("offset", 0)), int(fields.get("length", needed))
         if length != needed:
             raise ValueError(f"its shape takes {needed} bytes, and its length is {length}")
@@ -68,7 +77,10 @@ class ModelFile:
             return np.empty(tuple(tensor.dims), dtype)
         if path not in self._mapped:
             self._mapped[path] = np.asarray(np.memmap(path, np.uint8, mode="r"))
-        return self._mapped[path][offset : offset + needed].view(dtype).reshape(tuple(tensor.dims))
+        data = self._mapped[path][offset : offset + needed]
+        if bits < 8:
+            data = unpacked(data, bits)[:count]
+        return data.view(dtype).reshape(tuple(tensor.dims))
 
     def _locate(self, location: str) -> Path:
         if self._path is None:

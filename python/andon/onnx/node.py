@@ -9,6 +9,7 @@ from andon.dtypes import f32, is_float
 from andon.errors import InputError
 from andon.onnx.errors import RefusalError
 from andon.onnx.known import Array, Entry, Known, andon_type, type_of
+from andon.onnx.quantized import Dequantized, Weights
 from andon.sizes import Dim
 
 Results: TypeAlias = Entry | Sequence[Entry]
@@ -27,6 +28,7 @@ class Node:
     _inputs: Sequence[Entry | None]
     output_count: int
     graph: Graph
+    weights: Weights
     origins: Callable[[Value], frozenset[str]]
     """The model's inputs that a value is computed from."""
     _expand: Callable[[Sequence[Entry | None]], Sequence[Entry]]
@@ -86,7 +88,22 @@ class Node:
 
     def tensor(self, index: int = 0) -> Value:
         entry = self.entry(index)
-        return entry.add_to(self.graph) if isinstance(entry, Known) else entry
+        if isinstance(entry, Known):
+            return entry.add_to(self.graph)
+        self.dtype(index)  # This refuses a type that Andon only holds in a wider one.
+        return entry
+
+    def codes(self, index: int = 0) -> Value:
+        """An integer input of a quantising op, which may be of a type such as INT4."""
+        entry = self.entry(index)
+        return entry.held.add_to(self.graph) if isinstance(entry, Known) else entry
+
+    def rows(self, index: int, *axes: int) -> Value:
+        """As `tensor`, for an op that sums over these axes or takes them whole."""
+        entry = self.entry(index)
+        if isinstance(entry, Dequantized):
+            return entry.along(self.graph, axes)
+        return self.tensor(index)
 
     def tensors(self) -> list[Value]:
         return [self.tensor(index) for index in range(len(self._inputs))]
@@ -110,6 +127,8 @@ class Node:
     def array(self, index: int) -> Array:
         """The elements of an input that must be known at import, such as a shape."""
         entry = self.entry(index)
+        if isinstance(entry, Dequantized):
+            raise RefusalError(f"{self.op} whose input {index} is quantised")
         if not isinstance(entry, Known):
             what = f"{self.op} whose input {index} is known only when the model runs"
             raise RefusalError(what, self.origins(entry))

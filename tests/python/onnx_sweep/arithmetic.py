@@ -26,7 +26,7 @@ def _binary(s):
     shape, dtype = s.shape(), s.dtype()
     for _ in range(2):
         s.data(s.broadcastable(shape), dtype, large=True, special=True)
-    if s.op in ("Div", "Mod") and dtype.kind == "i":
+    if s.op in ("Div", "Mod") and dtype.kind in "iu":
         s.inputs[1].array[s.inputs[1].array == 0] = 3
     s.set(fmod=1 if dtype.kind == "f" and s.version < 28 else s.pick(None, 0, 1))
 
@@ -74,9 +74,27 @@ def _clip(s):
 def _cast(s):
     s.data(s.shape(), large=True)
     s.vary(saturate=[0, 1], round_mode=["up", "down"])
-    s.set(to=getattr(TensorProto, s.pick("FLOAT", "FLOAT16", "INT32", "INT64", "BOOL")))
-    if s.op == "CastLike":
-        s.data(s.shape())
+    to = s.pick("FLOAT", "FLOAT16", "INT32", "INT64", "INT8", "UINT8", "BOOL")
+    s.set(to=getattr(TensorProto, to))
+    unsigned = s.data(s.shape()).kind == "u" if s.op == "CastLike" else to == "UINT8"
+    if unsigned and s.inputs[0].array.dtype.kind == "f":  # A negative float's cast is undefined.
+        s.inputs[0].array = np.asarray(abs(s.inputs[0].array))
+
+
+@draws("BitCast")
+def _bit_cast(s):
+    pairs = [("f4", "INT32"), ("i4", "FLOAT"), ("i1", "UINT8"), ("u1", "INT8"), ("?", "UINT8")]
+    dtype, to = s.pick(*pairs)
+    s.data(s.shape(), dtype, large=True)
+    s.set(to=getattr(TensorProto, to))
+
+
+@draws("BitShift")
+def _bit_shift(s):
+    shape = s.shape()
+    dtype = s.data(s.broadcastable(shape), large=True)
+    s.add(s.numbers.integers(0, 8, s.broadcastable(shape)).astype(dtype))
+    s.set(direction=s.pick("LEFT", "RIGHT"))
 
 
 @draws("Dropout")
@@ -93,7 +111,7 @@ def _dropout(s):
     ReduceSum ReduceSumSquare""")
 def _reduce(s):
     # In integers, ONNX Runtime truncates each exponential and the reference evaluator refuses.
-    dtype = s.dtype(kinds="f" if s.op == "ReduceLogSumExp" else "fib")
+    dtype = s.dtype(kinds="f" if s.op == "ReduceLogSumExp" else "fiub")
     # The mean and the logarithm of nothing are undefined, at least in integers.
     undefined = s.op == "ReduceMean" or ("Log" in s.op and dtype.kind == "i")
     undefined |= dtype.kind == "b"  # In onnx 1.21, the evaluator's maximum of no bools is true.

@@ -11,14 +11,17 @@ import onnxruntime
 
 import andon
 import andon.onnx
+from andon.onnx.known import widened
 from andon.onnx.schemas import FIRST_OPSET, LAST_OPSET
-from onnx_sweep import arithmetic, layers, movement  # noqa: F401 - They fill DRAWS.
-from onnx_sweep.sample import DRAWS, Sample
+from onnx_sweep import arithmetic, layers, movement, quantization  # noqa: F401 - They fill DRAWS.
+from onnx_sweep.sample import DRAWS, Sample, schema_of
 
 
 def opsets(op):
     """Those that Andon claims, that the installed onnx knows, and that have the op."""
     last = min(LAST_OPSET, onnx.defs.onnx_opset_version())
+    if "." in op:
+        return [last]  # An op of another domain doesn't depend on ONNX's opset.
     if op == "Scatter":
         last = 10  # ScatterElements took its place, and the checker refuses it from then on.
     return [opset for opset in range(FIRST_OPSET, last + 1) if onnx.defs.has(op, opset)]
@@ -36,8 +39,8 @@ def _onnx_runtime(model, feeds):
         raise NotImplementedError("ONNX Runtime 1.24 crashes on this op's empty inputs")
     # It lags behind onnx's opsets, so it is given the first one in which the op is the same.
     model = copy.deepcopy(model)
-    (opset,) = model.opset_import
-    schema = onnx.defs.get_schema(model.graph.node[0].op_type, opset.version)
+    opset, node = model.opset_import[0], model.graph.node[0]
+    schema = schema_of(f"{node.domain}.{node.op_type}".lstrip("."), opset.version)
     opset.version = opset.version if opset.version <= 25 else max(schema.since_version, FIRST_OPSET)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -55,6 +58,7 @@ _PEERS = {"ONNX Runtime": _onnx_runtime, "the reference evaluator": _reference_e
 
 def _andon(model, feeds, device):
     graph = andon.onnx.load(model)
+    feeds = {name: widened(array) for name, array in feeds.items()}
     results = andon.compile(graph, device=device, guard="off")(feeds)
     return [np.asarray(result) for result in results.values()]
 
@@ -62,6 +66,7 @@ def _andon(model, feeds, device):
 def _difference(results, expected, halves):
     """Integers must be equal. With `halves`, the peer may have computed in f16."""
     for ours, theirs in zip(results, map(np.asarray, expected), strict=False):
+        ours, theirs = widened(ours), widened(theirs)
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
             return f"{ours.dtype}{ours.shape}, and not {theirs.dtype}{theirs.shape}"
         if ours.dtype.kind == "f":

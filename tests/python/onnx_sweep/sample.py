@@ -1,19 +1,32 @@
 """One random node with its inputs, and the models that hold it."""
 
 import dataclasses
+import functools
 import random
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 _TYPES = {
     "tensor(float)": np.float32,
     "tensor(float16)": np.float16,
     "tensor(int32)": np.int32,
     "tensor(int64)": np.int64,
+    "tensor(int8)": np.int8,
+    "tensor(uint8)": np.uint8,
     "tensor(bool)": np.bool_,
 }
+
+
+@functools.cache
+def schema_of(op, opset):
+    """ONNX Runtime has the schemas of its own domain."""
+    domain, _, name = op.rpartition(".")
+    if not domain:
+        return onnx.defs.get_schema(op, opset)
+    return next(s for s in get_all_operator_schema() if (s.domain, s.name) == (domain, name))
 
 
 @dataclasses.dataclass
@@ -28,7 +41,7 @@ class Sample:
 
     def __init__(self, op, opset, seed):
         self.op, self.opset, self.seed = op, opset, seed
-        self.schema = onnx.defs.get_schema(op, opset)
+        self.schema = schema_of(op, opset)
         self.version = self.schema.since_version
         self.random = random.Random(f"{op} {opset} {seed}")
         self.numbers = np.random.default_rng(self.random.getrandbits(32))
@@ -75,7 +88,7 @@ class Sample:
         self.broadcasts = True
         return [self.pick(size, size, 1) for size in shape[self.pick(0, 0, self.between(0, 4)) :]]
 
-    def dtype(self, index=0, kinds="fib"):
+    def dtype(self, index=0, kinds="fiub"):
         """One of Andon's types that the schema allows for this input."""
         allowed = self.schema.inputs[min(index, len(self.schema.inputs) - 1)].types
         types = [t for name, t in _TYPES.items() if name in allowed and np.dtype(t).kind in kinds]
@@ -85,6 +98,10 @@ class Sample:
         """`large` integers have more digits than an f32. `special` floats include NaN and Inf."""
         if dtype.kind == "b":
             return np.asarray(self.numbers.random(shape) < 0.6)
+        if dtype.itemsize == 1:
+            info = np.iinfo(dtype)
+            low, high = (info.min, info.max) if large and self.flip() else (max(info.min, -5), 5)
+            return np.asarray(self.numbers.integers(low, high + 1, shape), dtype)
         if dtype.kind == "i":
             small = self.numbers.integers(-5, 6, shape)
             big = self.pick(2**24, 1700000001, *[2**61] * (dtype.itemsize // 8))
@@ -150,10 +167,13 @@ class Sample:
         while names and not names[-1]:
             names.pop()
         outputs = [f"y{i}" for i in range(self.output_count)]
-        node = helper.make_node(self.op, names, outputs, **self.attributes)
+        domain, _, op = self.op.rpartition(".")
+        node = helper.make_node(op, names, outputs, domain=domain or None, **self.attributes)
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph([node], "sample", declared, results, initialisers)
         opsets = [helper.make_opsetid("", self.opset)]
+        if domain:
+            opsets.append(helper.make_opsetid(domain, 1))
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 

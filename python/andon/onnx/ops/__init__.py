@@ -7,6 +7,8 @@ from andon.onnx.ops import (
     elementwise,
     indexing,
     layers,
+    quantization,
+    quantized_products,
     reductions,
     scatters,
     shapes,

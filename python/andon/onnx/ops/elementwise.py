@@ -6,6 +6,7 @@ import math
 import andon
 from andon import Value, functions
 from andon.dtypes import is_float
+from andon.errors import InputError
 from andon.onnx.errors import RefusalError
 from andon.onnx.folding import fold_cast
 from andon.onnx.integers import truncated_sqrt
@@ -77,7 +78,7 @@ def _pow(node: Node) -> Value:
 @define("Sign")
 def _sign(node: Node) -> Value:
     x = node.tensor()
-    return andon.where(x > 0, 1, andon.where(x < 0, -1, x))
+    return andon.where(x > 0, 1, x if x.dtype == andon.u8 else andon.where(x < 0, -1, x))
 
 
 @define("IsInf")
@@ -104,6 +105,22 @@ def _cast(node: Node) -> Entry:
         return node.entry(0)
     known = node.foldable()
     return (known and fold_cast(known, dtype)) or node.tensor().astype(andon_type(dtype))
+
+
+@define("BitCast")
+def _bit_cast(node: Node) -> Value:
+    x, dtype = node.tensor(), andon_type(numpy_type(node["to"]))
+    if numpy_type(node["to"]).itemsize != type_of(x).itemsize:
+        raise InputError(f"{x.dtype.name} and {dtype.name} differ in size")
+    if dtype != x.dtype and dtype in (andon.f16, andon.bf16, andon.boolean):
+        raise RefusalError(f"BitCast of {x.dtype.name} to {dtype.name}")
+    return x.astype(dtype) if x.dtype == andon.boolean else andon.bitcast(x, dtype)
+
+
+@define("BitShift")
+def _bit_shift(node: Node) -> Value:
+    x, count = node.tensors()
+    return x << count if node.choice("direction", "LEFT", "RIGHT") == "LEFT" else x >> count
 
 
 @define("Dropout")

@@ -77,7 +77,8 @@ def _gather(node: Node) -> Entry:
             shape, index = node.shape(), int(indices.array)
             row = andon.narrow(node.tensor(), axis, index + (shape[axis] if index < 0 else 0), 1)
             return row.reshape(shape[:axis] + shape[axis + 1 :])
-    return andon.take(node.tensor(), node.tensor(1), axis)
+    x = node.rows(0, -1) if axis < len(node.shape()) - 1 else node.tensor()
+    return andon.take(x, node.tensor(1), axis)
 
 
 @define("GatherElements")

@@ -11,14 +11,17 @@ from andon.onnx.known import andon_type, numpy_type
 from andon.onnx.node import Attributes, Node, Results, define
 from andon.sizes import Dim, greatest, product
 
-define("MatMul")(lambda node: node.tensor(0) @ node.tensor(1))
+
+@define("MatMul")
+def _matmul(node: Node) -> Value:
+    return node.rows(0, -1) @ node.rows(1, -2 if len(node.shape(1)) > 1 else -1)
 
 
 @define("Gemm")
 def _gemm(node: Node) -> Value:
-    a = node.tensor(0)
+    a = node.rows(0, 0 if node["transA"] else -1)
     a = a.mT if node["transA"] and a.ndim > 1 else a
-    b = node.tensor(1).mT if node["transB"] else node.tensor(1)
+    b = node.rows(1, -1).mT if node["transB"] else node.rows(1, 0)
     if not node.has(2):
         node.ignore("beta")
         return andon.matmul(a, b, alpha=node["alpha"])
@@ -55,7 +58,7 @@ def _arranged(x: Value, labels: list[str], *groups: list[str]) -> Value:
     """Sums over the labels that are in no group, and merges each group into one axis."""
     kept = [label for group in groups for label in group]
     if summed := [axis for axis, label in enumerate(labels) if label not in kept]:
-        x, labels = andon.sum(x, summed), [label for label in labels if label in kept]
+        x, labels = andon.sum(x, summed).astype(x.dtype), [label for label in labels if label in kept]
     sizes = dict(zip(labels, x.shape, strict=True))
     x = andon.transpose(x, [labels.index(label) for label in kept])
     return x.reshape([product(sizes[label] for label in group) for group in groups])

@@ -14,6 +14,7 @@ from andon.errors import InputError
 from andon.onnx.errors import RefusalError
 from andon.onnx.known import MOST_FOLDED, Entry, Known
 from andon.onnx.node import Node, Results, define
+from andon.onnx.quantized import Dequantized
 from andon.sizes import Dim, ceil_div, greatest, product
 
 define("Shape")(lambda node: Known.of(node.shape()[node.get("start") : node.get("end")]))
@@ -86,6 +87,9 @@ def _transpose(node: Node) -> Entry:
     order = node.get("perm") or list(reversed(range(len(node.shape()))))
     if known := node.foldable():
         return known.with_elements(known.array.transpose(order))
+    entry = node.entry(0)
+    if isinstance(entry, Dequantized) and sorted(order) == list(range(len(entry.shape))):
+        return entry.transposed(order)
     return andon.transpose(node.tensor(), order)
 
 

@@ -90,7 +90,7 @@ def _conv(node: Node) -> Value:
         ):
             raise InputError(f"kernel_shape is {declared}, and the weight's is {kernel}")
         kernel = declared
-    weight = andon.broadcast_to(node.tensor(1), (filters, depth, *kernel))
+    weight = andon.broadcast_to(node.rows(1, *range(1, 2 + rank)), (filters, depth, *kernel))
     window_axes = _window_axes(node, [node.fixed(size) for size in kernel])
     counts = [along.count for along in window_axes]
     places, taps = product(counts), depth * product(kernel)
@@ -116,7 +116,8 @@ def _pool(node: Node) -> Value:
     window = list(range(-len(window_axes), 0))
     if node.op == "MaxPool":
         node.ignore("storage_order")  # It orders only the indices.
-        return andon.max(_windows(x, window_axes, -math.inf, -math.inf), window)
+        lowest = {andon.i8: -128, andon.u8: 0}.get(x.dtype, -math.inf)
+        return andon.max(_windows(x, window_axes, lowest, lowest), window)
     ones = node.full([1, 1, *x.shape[2:]], 1, andon.f32)
     count = andon.sum(_windows(ones, window_axes, int(node["count_include_pad"] != 0), 0), window)
     return (andon.sum(_windows(x.astype(andon.f32), window_axes, 0, 0), window) / count).astype(

@@ -122,6 +122,8 @@ for name, function in _ARITHMETIC.items():
 for name, function in _LOGICAL.items():
     lowers(getattr(aten, f"logical_{name}"))(_logical(function))
     lowers(getattr(aten, f"bitwise_{name}"))(_bitwise(function))
+lowers(aten.bitwise_left_shift, aten.__lshift__)(_bitwise(ops.shift_left))
+lowers(aten.bitwise_right_shift, aten.__rshift__)(_bitwise(ops.shift_right))
 for name in ("floor", "ceil", "trunc", "round"):
     lowers(getattr(aten, name).default)(_rounding(getattr(ops, name)))
 for name in ("eq", "ne", "lt", "le", "gt", "ge"):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from andon import functions, ops
-from andon.dtypes import boolean, i64
+from andon.dtypes import i64
 from andon.graph import Value
 from andon.sizes import product
-from andon.torch.lowerings.registry import Op, aten, lowers
+from andon.torch.lowerings.registry import Op, aten, is_mask, lowers
 from andon.torch.lowerings.views import positions, with_size
 from andon.torch.sizes import UnsupportedError
 
@@ -34,7 +34,7 @@ def _gather(op: Op, x: Value, dim: int, indices: Value, sparse_grad: bool = Fals
 @lowers(aten.index.Tensor, aten._unsafe_index.Tensor)
 def _index(op: Op, x: Value, indices: Sequence[Value | None]) -> Value:
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
-    if any(index.dtype == boolean for index in given.values()):
+    if any(map(is_mask, given.values())):
         raise UnsupportedError("by a mask")
     axes = list(given)
     if len(axes) == 1:

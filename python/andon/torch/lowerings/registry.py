@@ -8,7 +8,7 @@ from torch import fx
 
 from andon import ops
 from andon._core import DType, Size
-from andon.dtypes import bf16, boolean, f16, f32, i32, i64, is_float
+from andon.dtypes import bf16, boolean, f16, f32, i8, i32, i64, is_byte, is_float, u8
 from andon.graph import Graph, Value
 from andon.sizes import Dim
 from andon.torch.sizes import Sizes, UnsupportedError
@@ -22,6 +22,8 @@ _DTYPES = {
     torch.bfloat16: bf16,
     torch.int32: i32,
     torch.int64: i64,
+    torch.int8: i8,
+    torch.uint8: u8,
     torch.bool: boolean,
 }
 
@@ -59,6 +61,16 @@ def arithmetic_type(dtype: DType) -> DType:
     return f32 if is_float(dtype) else i32 if dtype == boolean else dtype
 
 
+def is_mask(index: Value) -> bool:
+    """PyTorch takes an index of uint8 for one of bool."""
+    return index.dtype in (boolean, u8)
+
+
+def _converted(x: Value, dtype: DType) -> Value:
+    """PyTorch wraps a float that a byte can't hold, where a plain cast would saturate."""
+    return (x.astype(i32) if is_byte(dtype) and is_float(x.dtype) else x).astype(dtype)
+
+
 class Op:
     """The node being lowered. `shape` and `dtype` are those of its first result."""
 
@@ -82,11 +94,13 @@ class Op:
         """A tensor or a number in `dtype`, by default the type that this op computes in."""
         dtype = arithmetic_type(self.dtype) if dtype is None else dtype
         if isinstance(operand, Value):
-            return operand.astype(dtype)
+            return _converted(operand, dtype)
         if isinstance(operand, Size):
             return self.graph.scalar(operand, f32 if is_float(dtype) else i64).astype(dtype)
         if dtype == boolean:
             return self.graph.scalar(int(bool(operand)), dtype)
+        if is_byte(dtype):
+            return self.graph.scalar(int(operand) % 256, u8).astype(dtype)
         return self.graph.scalar(float(operand) if is_float(dtype) else int(operand), dtype)
 
     def operand(self, operand: Any) -> Value:
@@ -105,6 +119,6 @@ class Op:
         return [self._conform(*pair) for pair in zip(made, self.results, strict=True)]
 
     def _conform(self, value: Value, traced: torch.Tensor) -> Value:
-        value = value.astype(dtype_of(traced.dtype))
+        value = _converted(value, dtype_of(traced.dtype))
         shape = self.sizes.shape(traced.shape)
         return value if value.shape == shape else value.reshape(shape)

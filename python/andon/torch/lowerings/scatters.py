@@ -7,7 +7,7 @@ from andon import ops, scatters
 from andon.dtypes import boolean, f32
 from andon.graph import Value
 from andon.sizes import Dim
-from andon.torch.lowerings.registry import Op, aten, lowers
+from andon.torch.lowerings.registry import Op, aten, is_mask, lowers
 from andon.torch.sizes import UnsupportedError
 
 
@@ -88,7 +88,7 @@ def _masked(x: Value, first: int, mask: Value, values: Value, accumulate: bool) 
     if any(size != 1 for size in values.shape[: max(values.ndim - rest, 0)]):
         raise UnsupportedError("by a mask")
     values = values.reshape(values.shape[max(values.ndim - rest, 0) :])
-    chosen = mask.reshape((*mask.shape, *[1] * rest))
+    chosen = mask.astype(boolean).reshape((*mask.shape, *[1] * rest))
     return ops.where(chosen, x + values if accumulate else values, x)
 
 
@@ -101,7 +101,7 @@ def _index_put(
     values = op.value(values, x.dtype)
     if accumulate:
         x, values = op.value(x), op.value(values)
-    if any(index.dtype == boolean for index in coordinates):
+    if any(map(is_mask, coordinates)):
         if len(axes) > 1:
             raise UnsupportedError("by a mask")
         return _masked(x, axes[0], coordinates[0], values, accumulate)
