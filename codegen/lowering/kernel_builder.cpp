@@ -177,17 +177,16 @@ ExprId KernelBuilder::load(const SymbolicAccess& access, ExprId offset, ExprId p
   return add_load_or_store({.form = Form::load, .args = {kNoExpr, offset, predicate}}, access);
 }
 
-<<<<<<< HEAD
 ExprId KernelBuilder::dequantize(const SymbolicAccess& access, ExprId row, ExprId position,
                                  ExprId predicate) {
   return add_load_or_store({.form = Form::dequantize, .args = {row, position, predicate}}, access);
-=======
+}
+
 ExprId KernelBuilder::load_of_bits(ExprId load) {
   Instr instr = expr_[load];
   ensure(instr.form == Form::load, "the bits of a computed value are asked for");
   if (ir::is_narrow_float(accesses_[instr.slot].dtype)) instr.type = Type::i32;
   return add(std::move(instr));
->>>>>>> main
 }
 
 ExprId KernelBuilder::store(const SymbolicAccess& access, ExprId offset, ExprId value) {

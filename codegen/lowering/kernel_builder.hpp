@@ -66,13 +66,10 @@ class KernelBuilder {
   ExprId conjoin(ExprId a, ExprId b);
 
   ExprId load(const SymbolicAccess& access, ExprId offset, ExprId predicate);
-<<<<<<< HEAD
   /// `access` has only the buffer, and strides of 0.
   ExprId dequantize(const SymbolicAccess& access, ExprId row, ExprId position, ExprId predicate);
-=======
   /// The same load, but such that storing its value gives the same bits; see `ir::moves_bits`.
   ExprId load_of_bits(ExprId load);
->>>>>>> main
   ExprId store(const SymbolicAccess& access, ExprId offset, ExprId value);
   ExprId guard(ir::NodeId node, ExprId value, DType storage, std::uint8_t checks, ExprId predicate);
   /// Names a value in generated code, unless it has a name already.
