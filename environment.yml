@@ -55,6 +55,8 @@ dependencies:
   - clang-format=21
   - ruff=0.16
   - mypy=1.20
-  # PyTorch's OpInfo samples import this, and conda-forge doesn't have it.
   - pip:
+      # PyTorch's OpInfo samples import this, and conda-forge doesn't have it.
       - expecttest
+      # llama.cpp's own reader and writer, which judges the block formats.
+      - gguf
