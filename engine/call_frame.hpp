@@ -33,6 +33,16 @@ struct CallFrame {
   std::vector<Dims> output_shapes;
   std::vector<std::uint32_t> status;
 
+  /// The memory of one of the caller's tensors. `output` is -1 for an input.
+  struct Extent {
+    std::uintptr_t allocation = 0;
+    runtime::Reach bytes;
+    int output = -1;
+  };
+  std::vector<Extent> extents;
+  /// By output: whether kernels can store straight into the caller's tensor.
+  std::vector<bool> writable;
+
   // The rest is for a graph with updates.
   std::optional<AliasCheck> aliases;
   std::vector<GrowingTensor> hidden;

@@ -44,8 +44,9 @@ class DeviceEngine final : public Engine {
   bool needs_dense_copy(const Tensor& tensor) const;
   std::span<const Tensor> readable(std::span<const Tensor> inputs, CallFrame& frame,
                                    std::vector<Tensor>& copies) const;
-  bool can_write(std::span<const Tensor> outputs, std::size_t i,
-                 std::span<const Tensor> inputs) const;
+  bool find_writable(CallFrame& frame, std::span<const Tensor> inputs,
+                     std::span<const Tensor> outputs) const;
+  bool meets_a_weight(const Tensor& output) const;
   void check_shapes(const CallFrame& frame, std::span<const Tensor> outputs) const;
 
   /// Makes the frame ready for these tensors. An undefined output is taken to be row-major.

@@ -53,16 +53,15 @@ void DeviceEngine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs
   const DefaultFloatState float_state;
   check_inputs(inputs);
   check_count("outputs", outputs.size(), description_.outputs.size());
-  bool in_place = true;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].defined()) {
       check_tensor("output", description_.outputs[i], outputs[i], device_);
       check_distinct_elements("output", description_.outputs[i], outputs[i]);
     }
-    in_place = in_place && can_write(outputs, i, inputs);
   }
   const FrameLease lease(frames_);
   CallFrame& frame = *lease;
+  const bool in_place = find_writable(frame, inputs, outputs);
   if (has_state()) {
     if (!frame.aliases) frame.aliases.emplace(description_, modules_.weights());
     frame.aliases->check(inputs, outputs);
@@ -80,7 +79,7 @@ void DeviceEngine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs
   // copied to the caller's only once the call has succeeded.
   std::vector<Tensor> results(outputs.size());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (can_write(outputs, i, inputs)) results[i] = outputs[i];
+    if (frame.writable[i]) results[i] = outputs[i];
   }
   bind(frame, sources, results, sizes);
   check_shapes(frame, outputs);
@@ -134,25 +133,50 @@ std::span<const Tensor> DeviceEngine::readable(std::span<const Tensor> inputs, C
   return copies.empty() ? inputs : copies;
 }
 
-/// Whether kernels can store straight into the caller's output `i`.
-bool DeviceEngine::can_write(std::span<const Tensor> outputs, std::size_t i,
-                             std::span<const Tensor> inputs) const {
-  const Tensor& output = outputs[i];
-  if (!output.defined() || needs_dense_copy(output)) return false;
-  const runtime::Reach bytes = runtime::byte_span(output);
-  const auto meets = [&](const runtime::Reach& other) {
-    return std::max(bytes.low, other.low) < std::min(bytes.high, other.high);
+/// Finds which of the caller's outputs kernels can store straight into, and returns whether that is
+/// all of them.
+bool DeviceEngine::find_writable(CallFrame& frame, std::span<const Tensor> inputs,
+                                 std::span<const Tensor> outputs) const {
+  frame.writable.resize(outputs.size());
+  frame.extents.clear();
+  const auto add = [&](const Tensor& tensor, int output) {
+    frame.extents.push_back({reinterpret_cast<std::uintptr_t>(TensorAccess::memory(tensor)),
+                             runtime::byte_span(tensor), output});
   };
-  const auto shares_allocation = [&](const Tensor& other) {
-    return other.defined() && TensorAccess::memory(other) == TensorAccess::memory(output);
-  };
-  for (std::size_t w = 0; w < weight_spans_.size(); ++w) {
-    if (meets(weight_spans_[w]) && shares_allocation(modules_.weights()[w])) return false;
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    const Tensor& output = outputs[i];
+    frame.writable[i] = output.defined() && !needs_dense_copy(output) && !meets_a_weight(output);
+    if (output.defined()) add(output, i);
   }
-  const auto overlaps = [&](const Tensor& other) {
-    return shares_allocation(other) && meets(runtime::byte_span(other));
-  };
-  return std::ranges::none_of(inputs, overlaps) && std::ranges::none_of(outputs.first(i), overlaps);
+  if (frame.extents.empty()) return outputs.empty();
+  for (const Tensor& input : inputs) add(input, -1);
+
+  // A training step has hundreds of each. In this order, an extent can meet only those that start
+  // before it ends.
+  std::ranges::sort(frame.extents, {}, [](const CallFrame::Extent& extent) {
+    return std::pair(extent.allocation, extent.bytes.low);
+  });
+  for (auto a = frame.extents.begin(); a != frame.extents.end(); ++a) {
+    for (auto b = a + 1; b != frame.extents.end(); ++b) {
+      if (b->allocation != a->allocation || b->bytes.low >= a->bytes.high) break;
+      const int later = std::max(a->output, b->output);
+      if (later >= 0 && b->bytes.low < b->bytes.high) frame.writable[later] = false;
+    }
+  }
+  return std::ranges::count(frame.writable, false) == 0;
+}
+
+bool DeviceEngine::meets_a_weight(const Tensor& output) const {
+  if (weight_spans_.empty()) return false;
+  const runtime::Reach bytes = runtime::byte_span(output);
+  for (std::size_t w = 0; w < weight_spans_.size(); ++w) {
+    const runtime::Reach& weight = weight_spans_[w];
+    if (std::max(bytes.low, weight.low) < std::min(bytes.high, weight.high) &&
+        TensorAccess::memory(modules_.weights()[w]) == TensorAccess::memory(output)) {
+      return true;
+    }
+  }
+  return false;
 }
 
 void DeviceEngine::check_shapes(const CallFrame& frame, std::span<const Tensor> outputs) const {

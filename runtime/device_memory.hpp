@@ -51,6 +51,8 @@ struct TensorAccess {
   /// Makes a row-major tensor one of another shape of the same rank, without allocating. Its memory
   /// must be large enough.
   static void resize(Tensor& tensor, const Dims& shape);
+  /// See `andon::reinterpret`, which checks the arguments.
+  static Tensor reinterpret(Tensor bytes, DType dtype, std::shared_ptr<const void> owner);
 };
 
 }  // namespace andon::runtime

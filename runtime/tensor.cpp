@@ -3,8 +3,10 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
+#include "andon/memory.hpp"
 #include "ir/types/dtype.hpp"
 #include "ir/types/number.hpp"
 #include "runtime/device_copy.hpp"
@@ -130,6 +132,31 @@ void TensorAccess::resize(Tensor& tensor, const Dims& shape) {
     tensor.strides_[axis] = stride;
     stride = checked_mul(stride, std::max<std::int64_t>(shape[axis], 1));
   }
+}
+
+Tensor TensorAccess::reinterpret(Tensor bytes, DType dtype, std::shared_ptr<const void> owner) {
+  bytes.dtype_ = dtype;
+  bytes.shape_[0] /= size_of(dtype);
+  bytes.strides_[0] = 1;
+  if (owner && bytes.owner_)
+    owner = std::make_shared<std::array<decltype(owner), 2>>(std::array{owner, bytes.owner_});
+  if (owner) bytes.owner_ = std::move(owner);
+  return bytes;
+}
+
+Tensor reinterpret(const Tensor& bytes, DType dtype, std::shared_ptr<const void> owner) {
+  check_defined(bytes);
+  check_shape(dtype, {});
+  if (bytes.dtype() != u8 || bytes.rank() != 1 || !bytes.is_contiguous()) {
+    fail(ErrorKind::input, "reinterpret: it takes a row-major u8 tensor of rank 1, and got ",
+         bytes.dtype(), bytes.shape(), " with the strides ", bytes.strides());
+  }
+  const auto width = static_cast<std::uintptr_t>(size_of(dtype));
+  if (bytes.size() % size_of(dtype) != 0 || TensorAccess::address(bytes) % width != 0) {
+    fail(ErrorKind::input, "reinterpret: the tensor's address and its length of ", bytes.size(),
+         " must be multiples of ", width, ", the size of ", dtype);
+  }
+  return TensorAccess::reinterpret(bytes, dtype, std::move(owner));
 }
 
 Tensor Tensor::empty(DType dtype, Dims shape, std::string_view device) {

@@ -13,6 +13,7 @@
 #include "andon/inspect.hpp"
 #include "andon/interrupt.hpp"
 #include "andon/log.hpp"
+#include "andon/memory.hpp"
 #include "andon/op_table.hpp"
 #include "andon/ops.hpp"
 #include "andon/options.hpp"

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "binding.hpp"
+#include "torch_storage.hpp"
 
 namespace andon::python {
 namespace {
@@ -62,6 +63,9 @@ KnownType torch_tensor{"torch", "Tensor"};
 
 PyTensor adopt(DLManagedTensorVersioned* managed) {
   const std::shared_ptr<DLManagedTensorVersioned> owner(managed, release<DLManagedTensorVersioned>);
+  if (managed->dl_tensor.device.device_type == kDLExtDev) {
+    return {from_torch_storage(managed->dl_tensor)};
+  }
   return {from_dlpack(*managed, owner), (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0,
           (managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0};
 }
@@ -161,6 +165,15 @@ bool has_negative_stride(const Tensor& tensor) {
 }
 
 }  // namespace
+
+const DLPackExchangeAPI& torch_exchange_api() {
+  if (torch_tensor.api == nullptr) torch_tensor.holds(nb::none());
+  if (torch_tensor.api == nullptr) {
+    throw Error(ErrorKind::device,
+                "this PyTorch lacks DLPack's C functions; 2.10 and later have them");
+  }
+  return *torch_tensor.api;
+}
 
 nb::object dlpack_capsule(const PyTensor& self, nb::handle stream, nb::handle max_version,
                           nb::handle device, std::optional<bool> copy) {

@@ -6,6 +6,7 @@
 #include "andon/log.hpp"
 #include "andon/target.hpp"
 #include "binding.hpp"
+#include "torch_storage.hpp"
 
 namespace andon::python {
 namespace {
@@ -118,4 +119,5 @@ NB_MODULE(_core, module) {
   auto graph = bind_graph(module);
   bind_executable(module, graph);
   bind_process(module);
+  bind_torch_storage(module);
 }

@@ -67,7 +67,10 @@ Buffer::Buffer(Device& device, std::int64_t bytes, Placement placement, std::str
   state_.address = device.driver().vkGetBufferDeviceAddress(device.handle(), &query);
   state_.mapped = static_cast<std::byte*>(granted.pMappedData);
   ++device.counts().allocations;
-  device.counts().live_bytes += bytes;
+  const std::int64_t live = device.counts().live_bytes += bytes;
+  std::int64_t peak = device.counts().peak_bytes;
+  while (peak < live && !device.counts().peak_bytes.compare_exchange_weak(peak, live)) {
+  }
 }
 
 Buffer::~Buffer() {

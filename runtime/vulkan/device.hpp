@@ -58,7 +58,7 @@ class Device {
 
   struct Counts {
     std::atomic<std::int64_t> allocations, live_bytes, uploaded_bytes, recordings, submits,
-        pipelines;
+        pipelines, peak_bytes, downloaded_bytes;
   };
   Counts& counts() { return counts_; }
 

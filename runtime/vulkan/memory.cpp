@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "andon/memory.hpp"
+#include "runtime/devices.hpp"
 #include "runtime/vulkan/stager.hpp"
 #include "support/strings.hpp"
 
@@ -78,3 +80,27 @@ std::shared_ptr<DeviceMemory> allocate_on_vulkan(int device, std::int64_t bytes)
 }
 
 }  // namespace andon::runtime
+
+namespace andon {
+namespace {
+
+std::shared_ptr<runtime::vulkan::Device> counted_device(std::string_view name) {
+  const int index = runtime::find_device(name).index;
+  if (index < 0) fail(ErrorKind::input, "memory is counted on Vulkan devices, not on '", name, "'");
+  return runtime::vulkan::open_device(index);
+}
+
+}  // namespace
+
+MemoryUse memory_use(std::string_view device) {
+  const auto opened = counted_device(device);
+  const auto& counts = opened->counts();
+  return {counts.live_bytes, counts.peak_bytes, counts.uploaded_bytes, counts.downloaded_bytes};
+}
+
+void reset_peak_memory(std::string_view device) {
+  const auto opened = counted_device(device);
+  opened->counts().peak_bytes = opened->counts().live_bytes.load();
+}
+
+}  // namespace andon

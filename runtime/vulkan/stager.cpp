@@ -50,6 +50,7 @@ void Stager::download(const Buffer& from, std::int64_t offset, std::span<std::by
     start(slot, Copy{from.handle(), offset + done, slot.memory.handle(), 0, size});
     slot.destination = {bytes.data() + done, static_cast<std::size_t>(size)};
   });
+  device_.counts().downloaded_bytes += std::ssize(bytes);
 }
 
 void Stager::copy(const Buffer& from, const Buffer& to, std::span<const VkBufferCopy> regions) {

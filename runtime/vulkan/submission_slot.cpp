@@ -137,6 +137,7 @@ void SubmissionSlot::finish_downloads() {
       device_.stager().download(port_copies_[port], 0, host);
     } else {
       std::memcpy(host.data(), staging_.mapped() + staged_at, host.size());
+      device_.counts().downloaded_bytes += std::ssize(host);
     }
   }
 }
