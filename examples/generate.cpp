@@ -10,11 +10,13 @@
 
 int main(int count, char** arguments) try {
   if (count < 4) {
-    std::cerr << "usage: andon_generate GRAPH.andon WEIGHTS.safetensors TOKEN...\n";
+    std::cerr << "usage: andon_generate GRAPH.andon WEIGHTS.{safetensors,gguf} TOKEN...\n";
     return 2;
   }
-  const andon::Executable model =
-      andon::compile(andon::Graph::load(arguments[1]), {}, andon::load_safetensors(arguments[2]));
+  const std::string file = arguments[2];
+  const andon::Executable model = andon::compile(
+      andon::Graph::load(arguments[1]), {},
+      file.ends_with(".gguf") ? andon::load_gguf(file).tensors : andon::load_safetensors(file));
   std::vector<std::int64_t> tokens;
   for (int i = 3; i < count; ++i) tokens.push_back(std::stoll(arguments[i]));
 

@@ -11,6 +11,7 @@
 
 #include "andon/andon.h"
 #include "andon/files.hpp"
+#include "support/file_io.hpp"
 #include "tests/support/environment.hpp"
 
 namespace {
@@ -214,6 +215,56 @@ TEST_F(CApi, TakesWeightsFromMemoryAndFromAFile) {
   Buffer y({0, 0}, {2});
   ASSERT_OK(run(Buffer({1, 2}, {2}).tensor, &y.tensor));
   EXPECT_EQ(y.data, (Floats{12, 26}));
+}
+
+TEST_F(CApi, QuantisesAWeightAndBindsItsBlocksAgain) {
+  ASSERT_OK(andon_weights_quantize(weights_, "w", &Buffer(Floats(32, 127), {32}).tensor, "q8_0"));
+  const char* format = nullptr;
+  const void* blocks = nullptr;
+  size_t bytes = 0;
+  ASSERT_OK(andon_weights_blocks(weights_, "w", &format, &blocks, &bytes));
+  EXPECT_STREQ(format, "q8_0");
+  const int64_t length = 32;
+  EXPECT_TRUE(failed(andon_weights_from_blocks(weights_, "v", blocks, 33, format, &length, 1),
+                     ANDON_ERROR_INPUT, "takes 34 bytes"));
+  ASSERT_OK(andon_weights_from_blocks(weights_, "v", blocks, bytes, format, &length, 1));
+  compile("input x: f32[1]\nweight w: f32[32]\nweight v: f32[32]\ny = add(add(x, w), v)\noutput y");
+  Buffer y(Floats(32), {32});
+  ASSERT_OK(run(Buffer({1}, {1}).tensor, &y.tensor));
+  EXPECT_EQ(y.data, Floats(32, 255));
+}
+
+TEST_F(CApi, ListsAGgufFileAndTakesItsWeights) {
+  using namespace std::string_literals;
+  const andon::test::TemporaryFolder folder;
+  const std::string path = folder.path() + "/m.gguf";
+  const auto word = [](char low) { return low + std::string(3, '\0'); };
+  const auto wide = [](char low) { return low + std::string(7, '\0'); };
+  std::string bytes = "GGUF" + word(3) + wide(1) + wide(1);
+  bytes += wide(1) + "k" + word(4) + word(7);                        // The key k, a uint32.
+  bytes += wide(1) + "w" + word(1) + wide(32) + word(8) + wide(0);  // The tensor w, a Q8_0[32].
+  bytes.resize(96);
+  andon::write_file(path, bytes + "\x00\x38"s + std::string(32, 6));  // Its scale is 0.5.
+
+  andon_gguf* file = nullptr;
+  ASSERT_OK(andon_gguf_load(path.c_str(), &file));
+  const andon_gguf_value* values = nullptr;
+  const andon_gguf_tensor* tensors = nullptr;
+  size_t count = 0;
+  ASSERT_OK(andon_gguf_metadata(file, &values, &count));
+  ASSERT_EQ(count, 1);
+  EXPECT_STREQ(values[0].key, "k");
+  EXPECT_EQ(values[0].integer, 7);
+  ASSERT_OK(andon_gguf_tensors(file, &tensors, &count));
+  ASSERT_EQ(count, 1);
+  EXPECT_STREQ(tensors[0].format, "q8_0");
+  ASSERT_OK(andon_weights_add_gguf(weights_, file));
+  andon_gguf_destroy(file);
+
+  andon_tensor* w = nullptr;
+  ASSERT_OK(andon_weights_values(weights_, "w", &w));
+  EXPECT_EQ(static_cast<const float*>(w->dl_tensor.data)[31], 3);
+  w->deleter(w);
 }
 
 TEST_F(CApi, KeepsTensorsOnADeviceBetweenCalls) {

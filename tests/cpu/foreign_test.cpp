@@ -8,10 +8,12 @@
 #include "codegen/cpu/emit/compile.hpp"
 #include "codegen/cpu/schedule/choices.hpp"
 #include "ir/module/cpu_abi.hpp"
+#include "runtime/quantized.hpp"
 #include "support/checked.hpp"
 #include "support/strings.hpp"
 #include "tests/cpu/scenarios.hpp"
 #include "tests/support/environment.hpp"
+#include "tests/support/quantized.hpp"
 
 namespace andon::test {
 namespace {
@@ -71,6 +73,22 @@ TEST(Avx512, ATailOfAnyLengthTakesAMaskRegister) {
   CpuTrial trial;
   trial.check(trial.input({"n"}, f16) * 2);
   EXPECT_GT(count(assembly(trial, find_target("x86-64-v4"), {{"n", 5}}), "{%k"), 0);
+}
+
+TEST(IntegerDots, EachProcessorTakesItsOwnInstruction) {
+  CpuTrial trial;
+  trial.options.precision = Precision::i8;
+  const Value w = trial.graph.weight("w", random_quantized("q4_0", {32, 64}, 1));
+  trial.check(matmul(trial.input({1, 64}), transpose(w)));
+  EXPECT_GT(count(assembly(trial, find_target("x86-64-v3")), "vpmaddubsw"), 0);
+  for (const auto& [name, feature, instruction] : {std::tuple{"x86-64-v3", "avxvnni", "vpdpbusd"},
+                                                   {"x86-64-v4", "avx512vnni", "vpdpbusd"},
+                                                   {"aarch64", "dotprod", "sdot"}}) {
+    Target target = find_target(name);
+    target.cpu.features = cat('+', feature);
+    target.cpu.integer_dot = true;
+    EXPECT_GT(count(assembly(trial, target), instruction), 0) << feature;
+  }
 }
 
 /// Runs a plan's AArch64 code. All memory is one file, which each call maps at the same address.
@@ -192,8 +210,8 @@ TEST_P(Foreign, Aarch64CodeMatchesTheReferenceUnderQemu) {
     GTEST_SKIP() << "qemu-aarch64 is not on the PATH; Debian has it in qemu-user";
   }
   Target target = with_small_caches(find_target("aarch64"));
-  target.cpu.features += ",+bf16";
-  target.cpu.bf16_dot = true;
+  target.cpu.features += ",+bf16,+dotprod";
+  target.cpu.bf16_dot = target.cpu.integer_dot = true;
   CpuTrial trial;
   GetParam().build(trial);
   Emulator emulator(target);
@@ -201,7 +219,12 @@ TEST_P(Foreign, Aarch64CodeMatchesTheReferenceUnderQemu) {
     TensorMap given = trial.inputs(sizes);
     const TensorMap expected = reference_outputs(trial.graph, given);
     given.merge(trial.graph.weight_values());
-    const TensorMap outputs = emulator.run(schedule_trial(trial, target, sizes), given);
+    const codegen::SizedPlan sized = schedule_trial(trial, target, sizes);
+    for (const ir::Node& node : sized.plan->graph.nodes) {
+      if (node.kind != ir::NodeKind::weight || !node.packed) continue;
+      given[node.name] = runtime::repack(given.at(node.name), *node.packed, -1, 1);
+    }
+    const TensorMap outputs = emulator.run(sized, given);
     for (const auto& [name, wanted] : expected) {
       EXPECT_TRUE(matches(outputs.at(name), wanted, usual_tolerance(wanted.dtype()))) << name;
     }

@@ -1,6 +1,8 @@
 #include "tests/cpu/scenarios.hpp"
 
 #include "codegen/pipeline.hpp"
+#include "engine/quantized_weights.hpp"
+#include "tests/support/quantized.hpp"
 
 namespace andon::test {
 namespace {
@@ -225,6 +227,24 @@ void add_scatters_and_sorts(std::vector<Scenario>& all) {
                  {"selecting"}});
 }
 
+void add_quantized(std::vector<Scenario>& all) {
+  const auto products = [](Trial& t) {
+    for (const char* format : {"q4_k", "q8_0"}) {
+      const Value w = t.graph.weight(format, random_quantized(format, {37, 256}, 1));
+      for (const int rows : {1, 9})
+        t.check(matmul(t.given(random_byte_multiples({rows, 256}, rows)), transpose(w)));
+    }
+  };
+  all.push_back({"QuantisedProducts", products});
+  all.push_back({"IntegerDotProducts",
+                 [=](Trial& t) {
+                   t.options.precision = Precision::i8;
+                   products(t);
+                 },
+                 {SizeValues{}},
+                 {"integer dot"}});
+}
+
 }  // namespace
 
 const std::vector<Scenario>& scenarios() {
@@ -236,6 +256,7 @@ const std::vector<Scenario>& scenarios() {
     add_attention(list);
     add_matvecs(list);
     add_scatters_and_sorts(list);
+    add_quantized(list);
     return list;
   }();
   return all;
@@ -252,7 +273,8 @@ CpuTrial::CpuTrial() : Trial(Path{"cpu_host", "cpu", ""}) { options.threads = 3;
 
 codegen::SizedPlan schedule_trial(const Trial& trial, const Target& target,
                                   const SizeValues& sizes) {
-  ir::Graph prepared = codegen::prepare_graph(*ir::GraphAccess::graph(trial.graph), trial.options);
+  ir::Graph prepared = codegen::prepare_graph(
+      engine::with_packed_layouts(*ir::GraphAccess::graph(trial.graph), target), trial.options);
   return codegen::size_plan(
       std::make_shared<const ir::Plan>(codegen::make_plan(std::move(prepared))), target,
       {sizes, trial.options.threads, trial.options.tiling});

@@ -81,5 +81,12 @@ TEST_F(Mutations, ASafetensorsFileIsRefusedByNameOrGivesSoundTensors) {
                10'000);
 }
 
+TEST_F(Mutations, AGgufFileIsRefusedByNameOrGivesSoundTensors) {
+  expect_holds(check_gguf, {varied_gguf()},
+               {raw<std::int64_t>({-1}), raw<std::int64_t>({0}), raw<std::int64_t>({1LL << 62}),
+                raw<std::int64_t>({256}), "\x01", "\x09", "\x0c", "\x1c", "\xFF"},
+               10'000);
+}
+
 }  // namespace
 }  // namespace andon::test

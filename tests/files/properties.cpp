@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "andon/quantize.hpp"
 #include "ir/graph/graph.hpp"
 #include "runtime/files/tensor_files.hpp"
 #include "support/strings.hpp"
@@ -63,7 +64,18 @@ bool same_node(const ir::Node& a, const ir::Node& b) {
          same_elements(a, b);
 }
 
+void check_quantized(const Tensor& tensor, std::string_view file) {
+  const std::span<const std::byte> blocks = blocks_of(tensor);
+  const auto* begin = reinterpret_cast<const char*>(blocks.data());
+  demand(blocks.empty() ||
+             (begin >= file.data() && begin + blocks.size() <= file.data() + file.size()),
+         "blocks must lie within their file");
+  demand(tensor.size() <= 8 * std::ssize(blocks), "an element takes a bit at least");
+  demand(tensor.astype(f32).shape() == tensor.shape(), "any blocks must have values");
+}
+
 void check_tensor(const Tensor& tensor, std::string_view file) {
+  if (!tensor.quantization().empty()) return check_quantized(tensor, file);
   demand(tensor.size() <= std::ssize(file),
          "a tensor can't have more elements than its file bytes");
   demand(tensor.is_contiguous(), "a tensor must be row-major");
@@ -142,6 +154,17 @@ bool check_safetensors(std::string_view bytes) {
       attempt([&] { return runtime::read_safetensors({bytes, {}}, file_name()); }, "given: ");
   if (!tensors) return false;
   for (const auto& [name, tensor] : *tensors) check_tensor(tensor, bytes);
+  return true;
+}
+
+bool check_gguf(std::string_view bytes) {
+  const std::optional file =
+      attempt([&] { return runtime::read_gguf({bytes, {}}, file_name()); }, "given: ");
+  if (!file) return false;
+  for (const auto& [name, tensor] : file->tensors) {
+    check_tensor(tensor, bytes);
+    demand(!file->unsupported.contains(name), "a tensor is either loaded or left out");
+  }
   return true;
 }
 

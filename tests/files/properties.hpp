@@ -13,6 +13,7 @@ bool check_text(std::string_view bytes);
 bool check_size(std::string_view bytes);
 bool check_npy(std::string_view bytes);
 bool check_safetensors(std::string_view bytes);
+bool check_gguf(std::string_view bytes);
 
 /// The first way in which the graphs differ, or nothing. This doesn't rely on the printer.
 std::string difference(const Graph& a, const Graph& b);

@@ -30,6 +30,16 @@ std::string npy(std::string_view descr, std::string_view shape, std::string_view
                 bool fortran_order = false);
 std::string safetensors(std::string_view json, std::string_view data);
 
+std::string gguf_string(std::string_view text);
+/// `type` is GGUF's number for the value's type, or for the tensor's.
+std::string gguf_key(std::string_view name, std::uint32_t type, std::string_view value);
+std::string gguf_entry(std::string_view name, const std::vector<std::int64_t>& shape,
+                       std::uint32_t type, std::int64_t offset);
+std::string gguf(const std::vector<std::string>& keys, const std::vector<std::string>& entries,
+                 std::string_view data);
+/// One with each kind of value and of tensor.
+std::string varied_gguf();
+
 std::string contents(const std::string& path);
 /// The paths of everything in a folder, sorted.
 std::vector<std::string> listing(const std::string& folder);

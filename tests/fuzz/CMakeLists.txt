@@ -15,6 +15,7 @@ add_link_options(-fsanitize=fuzzer,address,undefined LINKER:--allow-shlib-undefi
 
 file(GLOB sources CONFIGURE_DEPENDS
   ${root}/ir/text/*.cpp ${root}/ir/ops/*.cpp ${root}/ir/graph/*.cpp ${root}/ir/types/*.cpp
+  ${root}/ir/types/formats/*.cpp ${root}/runtime/files/gguf*.cpp ${root}/runtime/quantized.cpp
   ${root}/support/names.cpp ${root}/support/strings.cpp
   ${root}/runtime/files/npy.cpp ${root}/runtime/files/safetensors*.cpp
   ${root}/runtime/files/tensor_files.cpp ${root}/runtime/tensor.cpp ${root}/runtime/strided.cpp)
@@ -22,7 +23,7 @@ add_library(parsers OBJECT ${sources} ${root}/tests/files/properties.cpp)
 target_include_directories(parsers PUBLIC ${root} ${root}/include)
 target_link_libraries(parsers PUBLIC nlohmann_json::nlohmann_json ${ANDON_LIBRARY})
 
-foreach(parser text size npy safetensors)
+foreach(parser text size npy safetensors gguf)
   add_executable(fuzz_${parser} main.cpp)
   target_compile_definitions(fuzz_${parser} PRIVATE ANDON_CHECK=check_${parser})
   target_link_libraries(fuzz_${parser} PRIVATE parsers)

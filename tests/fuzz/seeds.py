@@ -4,6 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import gguf
 import numpy as np
 import safetensors.numpy
 
@@ -17,7 +18,20 @@ WORDS = {
     "size": "min( max( // 9223372036854775807 4611686018427387904",
     "npy": "descr fortran_order shape True False <f8 >f2 |b1 <u8 <V2 4294967296",
     "safetensors": "__metadata__ dtype shape data_offsets F64 BF16 I64 BOOL null 4294967296",
+    "gguf": "GGUF general.alignment split.count split.no split.tensors.count",
 }
+
+
+def write_gguf(path, kind):
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_custom_alignment(8)
+    writer.add_array("nested", [["a", "b"], [1.5], [True]])
+    writer.add_tensor("plain", np.arange(6.0).reshape(2, 3))
+    writer.add_tensor("w", np.ones((2, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
 
 
 def main(folder):
@@ -35,6 +49,8 @@ def main(folder):
     for number, array in enumerate(arrays.values()):
         np.save(folder / "npy" / str(number), array.T if number % 2 else array)
     safetensors.numpy.save_file(arrays, folder / "safetensors" / "all", {"format": "np"})
+    for kind in gguf.GGMLQuantizationType:
+        write_gguf(folder / "gguf" / kind.name, kind)
 
 
 if __name__ == "__main__":

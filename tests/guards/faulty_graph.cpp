@@ -1,6 +1,7 @@
 #include "tests/guards/faulty_graph.hpp"
 
 #include "support/strings.hpp"
+#include "tests/support/quantized.hpp"
 
 namespace andon::test {
 namespace {
@@ -78,7 +79,7 @@ class Builder {
   Value propagating() {
     const Dims shape = dims();
     const std::int64_t columns = shape.back();
-    switch (random_.integer(0, 19)) {
+    switch (random_.integer(0, 20)) {
       case 0: return x_ + random_input(shape);
       case 1: return x_ * random_input({columns}, 0.5, 1.5);
       case 2: return random_input(shape) - x_;
@@ -98,11 +99,21 @@ class Builder {
       case 16: return one_row_layer();
       case 17:
       case 18: return through_state();
+      case 19: return times_quantized();
       default: {
         const auto rotated = [&](std::int64_t i) { return (i + 1) % columns; };
         return take(x_, input(tabulate(i64, {columns}, rotated)), -1);
       }
     }
+  }
+
+  Value times_quantized() {
+    const std::string format = random_.pick({"q4_0", "q5_1", "u8_g128"});
+    const Value wide = concat({x_, random_input(with_last(dims(), 32 - dims().back() % 32))}, -1);
+    const Dims shape{extent(), wide.size(-1).value()};
+    const std::string name = cat("w", made_.graph.weights().size());
+    const Value w = made_.graph.weight(name, random_quantized(format, shape, random_.bits()));
+    return matmul(wide, transpose(cast(w, dtype_))) * 0.25;
   }
 
   /// `into`, whose rows are longer by three, with all of the value somewhere in it.

@@ -3,6 +3,7 @@
 #include "support/file_io.hpp"
 #include "tests/guards/checks.hpp"
 #include "tests/support/environment.hpp"
+#include "tests/support/quantized.hpp"
 
 namespace andon::test {
 namespace {
@@ -54,6 +55,21 @@ TEST_F(Reproducers, NeverOverwriteEachOtherAndTheirParentStandsForTheNewest) {
   EXPECT_NE(trip(folder.path()).reproducer, first);
   write_file(first + "/graph.andon", "spoilt");
   EXPECT_TRUE(names(replay(folder.path()), kOrigin));
+}
+
+TEST_F(Reproducers, KeepQuantisedWeightsAndThePrecision) {
+  const Tensor w = random_quantized("q4_k", {8, 256}, 1);
+  Graph g;
+  g.output("y", matmul(g.input("x", f32, {1, 256}), transpose(g.weight("w", w))));
+  const Options options{
+      .device = "cpu", .precision = Precision::i8, .reproducer_dir = folder.path()};
+  const Tensor x = planted(Tensor::full(f32, {1, 256}, 1), {{{0, 9}, kNan}});
+  ASSERT_TRUE(stop_report(compile(g, options), {{"x", x}}).has_value());
+  const Reproducer saved = load_reproducer(folder.path());
+  EXPECT_EQ(saved.options.precision, Precision::i8);
+  EXPECT_EQ(saved.weights.at("w").quantization(), "q4_k");
+  EXPECT_TRUE(std::ranges::equal(blocks_of(saved.weights.at("w")), blocks_of(w)));
+  EXPECT_TRUE(names(replay(folder.path()), {FaultKind::nan, "input", "x", {0, 9}}));
 }
 
 TEST_F(Reproducers, OfVersionOneStayReadable) {

@@ -99,6 +99,15 @@ TEST_P(Quantized, IntegerDotProductsLoseNothingOfValuesThatFitBytes) {
   }
 }
 
+TEST_P(Quantized, AnOperandOfSignedBytesTakesIntegerDotProductsAtAnyPrecision) {
+  Trial trial(path());
+  for (const int rows : {1, 21})
+    trial.check(linear(trial, cast(trial.input({rows, 256}, i8, -128, 127), f32), "u8_g128", 40));
+  trial.run();
+  const bool has_dots = !path().is_vulkan() || path().resolve().gpu.integer_dot;
+  EXPECT_EQ(methods(trial).find("integer dot") != std::string::npos, has_dots) << methods(trial);
+}
+
 TEST_P(Quantized, TheLargestCodesAndBytesOverflowNoPartialSum) {
   for (const char* format : {"q4_1", "q5_1", "q6_k", "u8_g128"}) {
     SCOPED_TRACE(format);

@@ -167,6 +167,8 @@ Value Builder::leaf(const Shape& shape, const Tensor& data) {
   return graph().input(name, data.dtype(), shape);
 }
 
+Value Builder::weight(const Tensor& data) { return graph().weight(cat("x", leaves_++), data); }
+
 Value Builder::earlier() {
   if (chance(0.6)) return values_.back();
   return pick(values_);

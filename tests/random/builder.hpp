@@ -38,6 +38,7 @@ class Builder : public Random {
   /// values.
   Value leaf(const Shape& shape, DType dtype, bool benign = false);
   Value leaf(const Shape& shape, const Tensor& data);
+  Value weight(const Tensor& data);
   /// A new input that may be updated: no two of its elements share memory.
   Value state(const Shape& shape, DType dtype);
   Dims dims(const Shape& shape) const;
@@ -85,5 +86,7 @@ struct Step {
 
 /// The steps that Repertoire::decoding adds.
 std::span<const Step> decoding_steps();
+/// The steps that Repertoire::quantized adds to those.
+std::span<const Step> quantized_steps();
 
 }  // namespace andon::test

@@ -173,6 +173,10 @@ Value reduction(Builder& b, const Value& x) {
   const bool empty = std::ranges::any_of(axes, [&](int i) { return b.value(x.size(i)) == 0; });
   const bool keep = b.chance(0.5);
   if (x.dtype() == boolean) return b.pick({any, all, sum})(x, axes, keep);
+  if (empty && keep && axes.size() == 1) {
+    const char* op = axes[0] % 2 == 0 ? "max_or_lowest" : "min_or_highest";
+    return apply(b.graph(), op, std::vector<Operand>{x}, {{"axis", std::int64_t{axes[0]}}});
+  }
   if (empty) return sum(x, axes, keep);
   if (b.chance(0.15)) return argmax(x, axes[0], keep);
   if (is_float(x.dtype()) && b.chance(0.2)) return mean(x, axes, keep);
@@ -431,10 +435,13 @@ Sample generate(std::uint64_t seed, Repertoire repertoire) {
   for (const Step& step : kSteps) {
     if (step.grow == binary || builder.chance(0.7)) urn.insert(urn.end(), step.weight, &step);
   }
-  if (repertoire == Repertoire::decoding) {
+  if (repertoire != Repertoire::basic) {
     for (const Step& step : decoding_steps()) {
       if (builder.chance(0.8)) urn.insert(urn.end(), step.weight, &step);
     }
+  }
+  if (repertoire == Repertoire::quantized) {
+    for (const Step& step : quantized_steps()) urn.insert(urn.end(), step.weight, &step);
   }
   std::int64_t wanted = builder.integer(3, 14);
   for (int attempt = 0; attempt < 60 && wanted > 0; ++attempt) {

@@ -178,10 +178,11 @@ Bounds::Ranges Bounds::leaf(NodeId id) const {
     }
     return ranges;
   }
-  const Tensor tensor =
+  Tensor tensor =
       node.kind == NodeKind::constant
           ? Tensor::wrap(node.data->data(), node.dtype, shape(id))
           : (node.kind == NodeKind::input ? inputs_ : graph_.weight_values).at(node.name);
+  if (!tensor.quantization().empty()) tensor = tensor.astype(node.dtype);
   for (const std::int64_t offset : element_offsets(tensor.shape(), tensor.strides())) {
     ranges.push_back(Range::of(element(tensor.data(), offset, node.dtype), node.dtype));
   }

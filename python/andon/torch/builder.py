@@ -14,6 +14,7 @@ from andon.dtypes import boolean
 from andon.graph import Graph, Value
 from andon.sizes import Dim
 from andon.torch.lowerings import Op, dtype_of, find_lowering
+from andon.torch.quantization import Rounding, rounding_of
 from andon.torch.scalars import scalar_inputs
 from andon.torch.sizes import UnsupportedError
 from andon.torch.sources import source_of
@@ -64,6 +65,8 @@ class Builder:
         self.graph = Graph()
         #: The node behind each input and weight, by its name in the graph.
         self.ports: dict[str, fx.Node] = {}
+        #: The weights that are quantised, by name.
+        self.roundings: dict[str, Rounding] = {}
         self._traced = traced
         self._repeatable = repeatable
         self._freeze = freeze
@@ -150,10 +153,14 @@ class Builder:
         frozen = self._freeze and node in self._traced.parameters and feed.convert is None
         frozen = frozen and all(isinstance(size, int) for size in shape)
         name, source = self.unique(self._traced.name(node)), source_of(node)
+        rounding = rounding_of(node, self._traced.weight_format) if frozen else None
+        if rounding is not None:
+            self.roundings[name] = rounding
+        is_transposed = rounding is not None and rounding.is_transposed
         with self.graph.source(file=source.file, line=source.line):
-            value = (self.graph.weight if frozen else self.graph.input)(
-                name, dtype_of(dtype), shape
-            )
+            declare = self.graph.weight if frozen else self.graph.input
+            value = declare(name, dtype_of(dtype), shape[::-1] if is_transposed else shape)
+            value = value.mT if is_transposed else value
         (self._weights if frozen else self._inputs).append(feed)
         self.ports[name] = node
         return value

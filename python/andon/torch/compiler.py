@@ -23,10 +23,13 @@ from andon.torch.guards.frames import users_frames
 from andon.torch.guards.memory import bad_values
 from andon.torch.guards.monitor import Monitor
 from andon.torch.partition import find_fallbacks, partition
+from andon.torch.quantization import weight_format
 from andon.torch.sources import readable
 from andon.torch.traced import UNNAMED, Result, Traced
 
 Program = Callable[[list[Any]], Any]
+
+_OWN_OPTIONS = ("freeze", "weights", "fallback")
 
 
 def _flag(options: Mapping[str, Any], name: str, default: bool) -> bool:
@@ -87,10 +90,11 @@ class _Compilation:
         self, module: fx.GraphModule, inputs: Sequence[Any], options: Mapping[str, Any]
     ) -> None:
         # The tensors are on the host, so a GPU is used only when it is asked for.
-        self._options = parse_options({"device": "cpu", **options}, ("freeze", "fallback"))
+        self._options = parse_options({"device": "cpu", **options}, _OWN_OPTIONS)
         if self._options.action not in ("stop", "log"):
             raise InputError(f"unknown action {self._options.action!r}; expected stop or log")
         self._freeze = _flag(options, "freeze", False)
+        self._weight_format = weight_format(options)
         self._fallback = _flag(options, "fallback", True)
         arguments = module.graph.find_nodes(op="placeholder")
         self.names = list(map(_argument_name, arguments))
@@ -162,7 +166,7 @@ class _Compilation:
             # The base of returned views is an output too, but only so that PyTorch can take them.
             is_base = isinstance(description, descriptors.IntermediateBaseAOTOutput)
             results.append(Result(position, node, final, updates, is_base))
-        return Traced(module, backward, results, names, parameters, freeze)
+        return Traced(module, backward, results, names, parameters, freeze, self._weight_format)
 
     def _compile(self, traced: Traced) -> Program:
         parts = partition(traced)

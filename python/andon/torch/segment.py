@@ -70,6 +70,7 @@ class Segment:
                 builder.graph.output(name, value, check == Check.FINITE_OR_MASK)
         self.feeds = builder.finish()
         self.ports = builder.ports
+        self._roundings = builder.roundings
         self._graph = builder.graph
         inputs = self._graph.inputs
         self._input_count = len(inputs)
@@ -165,6 +166,7 @@ class Segment:
     def _compile(self, weights: Sequence[torch.Tensor], guard: str) -> Executable:
         ports = self._graph.weights
         bound = {port.name: weight.detach() for port, weight in zip(ports, weights, strict=True)}
+        bound |= {name: how.apply(name, bound[name]) for name, how in self._roundings.items()}
         threads = self._options.threads or torch.get_num_threads()
         options = replace(self._options, threads=threads, guard=guard, action="stop")
         return Executable(self._graph, options, bound)

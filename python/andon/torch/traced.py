@@ -38,6 +38,8 @@ class Traced:
     parameters: Container[fx.Node] = ()
     #: Whether those become weights.
     freeze: bool = False
+    #: The block format that frozen matrices are rounded to.
+    weight_format: str | None = None
 
     def __post_init__(self) -> None:
         self.sizes = Sizes(self.module.graph)

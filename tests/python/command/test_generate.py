@@ -1,11 +1,13 @@
 """The text generators of examples/, against transformers."""
 
 import itertools
+import json
 import runpy
 import sys
 import types
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -16,6 +18,7 @@ import andon
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCRIPT = EXAMPLES / "generate.py"
+sys.path.append(str(EXAMPLES))
 example = types.SimpleNamespace(**runpy.run_path(str(SCRIPT)))
 
 
@@ -30,19 +33,55 @@ def greedy_by_transformers(folder, prompt, count):
     return chosen
 
 
-def generated(folder, prompt, count, device, how=None, seed=0):
-    config, tensors = example.load(Path(folder))
-    graph = example.llama(
-        config, tensors, andon.f32, len(prompt) + count, how or example.Sampling()
-    )
+def generated(path, prompt, count, device):
+    graph = example.llama(example.load(path), andon.f32, len(prompt) + count, example.Sampling())
     model = andon.compile(graph, device=device)
-    tokens = example.generate(model, example.empty_caches(model), prompt, seed)
+    tokens = example.generate(model, example.empty_caches(model), prompt)
     return list(itertools.islice(tokens, count))
+
+
+def convert_to_gguf(folder, path, kind):
+    """As llama.cpp's converter does, with the matrices in the format `kind`."""
+    config = transformers.AutoConfig.from_pretrained(folder)
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+    if Path(folder, "tokenizer.json").exists():
+        bpe = json.loads(Path(folder, "tokenizer.json").read_bytes())["model"]
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre("smollm")
+        writer.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
+        writer.add_token_merges(bpe["merges"])
+        writer.add_bos_token_id(config.bos_token_id)
+        writer.add_eos_token_id(config.eos_token_id)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, tensor in andon.load_safetensors(Path(folder, "model.safetensors")).items():
+        values = np.asarray(tensor.astype(andon.f32))
+        if name.endswith(("q_proj.weight", "k_proj.weight")):
+            by_pair = values.reshape(-1, 2, config.head_dim // 2, config.hidden_size)
+            values = by_pair.swapaxes(1, 2).reshape(values.shape)
+        stored = gguf.GGMLQuantizationType[kind if values.ndim == 2 else "F32"]
+        theirs = names.get_name(name, try_suffixes=[".weight"])
+        writer.add_tensor(theirs, gguf.quantize(values, stored), raw_dtype=stored)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
 
 
 @pytest.fixture(scope="module")
 def smollm(pretrained):
     return pretrained(SMOLLM, "config.json", "model.safetensors", "tokenizer.json")
+
+
+@pytest.fixture(scope="module")
+def smollm_gguf(smollm, tmp_path_factory):
+    return convert_to_gguf(smollm, tmp_path_factory.mktemp("gguf") / "smollm.gguf", "Q8_0")
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +106,23 @@ def test_a_random_llama_gives_transformers_tokens(tiny, device):
     assert generated(tiny, prompt, 20, device) == greedy_by_transformers(tiny, prompt, 20)
 
 
+def test_a_gguf_file_gives_the_tokens_of_its_checkpoint(tiny, device, tmp_path):
+    prompt, file = [5, 17, 200, 3, 99], convert_to_gguf(tiny, tmp_path / "tiny.gguf", "F32")
+    assert generated(file, prompt, 20, device) == greedy_by_transformers(tiny, prompt, 20)
+
+
+@pytest.mark.parametrize("kind", [None, "Q4_0"])
+def test_a_token_takes_five_kernels_a_layer(tiny, kind, device, tmp_path):
+    path = convert_to_gguf(tiny, tmp_path / "tiny.gguf", kind) if kind else tiny
+    graph = example.llama(example.load(path), andon.f32, 64, example.Sampling())
+    model = andon.compile(graph, device=device)
+    tensors = [np.zeros(1, np.int64), np.array(0), *example.empty_caches(model)]
+    inputs = {port.name: tensor for port, tensor in zip(model.inputs, tensors, strict=True)}
+    skeletons = [kernel["skeleton"] for kernel in model.plan(inputs, {"past": 9})["kernels"]]
+    first, second = (i for i, skeleton in enumerate(skeletons) if skeleton == "attention")
+    assert skeletons[first:second] == ["attention", *["matvec"] * 4]
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.full)])
 def test_smollm_gives_transformers_64_greedy_tokens(smollm, device):
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=f"{smollm}/tokenizer.json")
@@ -86,14 +142,17 @@ def test_tokens_are_drawn_from_the_softmax_of_those_that_top_k_and_top_p_keep(de
     np.testing.assert_allclose(shares[[1, 3, 4]], np.array([4, 3, 2]) / 9, atol=0.06)
 
 
-def test_the_script_streams_text_and_its_saved_graph_runs_in_cpp(smollm, tmp_path):
+@pytest.mark.parametrize("is_gguf", [False, True])
+def test_the_script_streams_text_and_its_saved_graph_runs_in_cpp(
+    smollm, smollm_gguf, is_gguf, tmp_path
+):
     prompt, graph = "The capital of France is", tmp_path / "model.andon"
     options = "--tokens", 4, "--device", "cpu", "--save", graph
-    text = run(sys.executable, SCRIPT, smollm, prompt, *options).stdout
+    text = run(sys.executable, SCRIPT, smollm_gguf if is_gguf else smollm, prompt, *options).stdout
     assert text.startswith(f"{prompt} Paris")
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=f"{smollm}/tokenizer.json")
-    command = BUILD / "bin/andon_generate", graph, f"{smollm}/model.safetensors"
-    printed = run(*command, *tokenizer.encode(prompt)).stdout
+    weights = smollm_gguf if is_gguf else f"{smollm}/model.safetensors"
+    printed = run(BUILD / "bin/andon_generate", graph, weights, *tokenizer.encode(prompt)).stdout
     assert prompt + tokenizer.decode([int(word) for word in printed.split()]) + "\n" == text
 
 
@@ -102,11 +161,11 @@ def test_the_script_streams_text_and_its_saved_graph_runs_in_cpp(smollm, tmp_pat
 MEASURE_MEMORY = """
 import math, pathlib, runpy, sys, types
 import andon
+sys.path.append(str(pathlib.Path(sys.argv[1]).parent))
 example = types.SimpleNamespace(**runpy.run_path(sys.argv[1]))
 
 def generate(folder):
-    config, tensors = example.load(pathlib.Path(folder))
-    graph = example.llama(config, tensors, andon.f32, 128, example.Sampling())
+    graph = example.llama(example.load(folder), andon.f32, 128, example.Sampling())
     model = andon.compile(graph, device="cpu", threads=2)
     model.prepare(seq=1, past=(0, 127))
     caches = example.empty_caches(model)
@@ -129,3 +188,11 @@ def test_generating_holds_the_weights_once(tiny, smollm):
     weights = Path(smollm, "model.safetensors").stat().st_size
     print(f"{growth=} {weights=} {caches=}")
     assert growth < 1.2 * (weights + caches)
+
+
+def test_generating_holds_no_copy_of_quantised_weights(tiny, smollm_gguf):
+    printed = run(sys.executable, "-c", MEASURE_MEMORY, SCRIPT, tiny, smollm_gguf).stdout
+    growth, caches = map(int, printed.split())
+    weights = smollm_gguf.stat().st_size
+    print(f"{growth=} {weights=} {caches=}")
+    assert growth - caches < 1.25 * weights
