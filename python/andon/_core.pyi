@@ -197,6 +197,9 @@ def empty_on_device(dtype: DType, shape: Sequence[int], strides: Sequence[int]) 
 def exchange_storages(first: int, second: int, size: int) -> bool:
     """Swaps the memory behind two data pointers, if each starts a storage of `size` bytes."""
 
+def restrided(tensor: Any, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
+    """Another view, from the same first element."""
+
 def memory_counts() -> dict[str, int]: ...
 def reset_memory_peaks() -> None: ...
 def release_unused_memory() -> None: ...

@@ -224,6 +224,9 @@ void bind_torch_storage(nb::module_& module) {
              [](std::uint64_t first, std::uint64_t second, std::int64_t bytes) {
                return the_storages().exchange(first, second, bytes);
              });
+  module.def("restrided", [](nb::handle tensor, Dims shape, Dims strides) {
+    return PyTensor{import_tensor(tensor, {"tensor"}).tensor.view(std::move(shape), std::move(strides))};
+  });
   module.def("memory_counts", memory_counts);
   module.def("reset_memory_peaks", [] {
     the_storages().pool().reset_peak();

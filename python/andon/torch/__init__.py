@@ -1,4 +1,4 @@
-"""Andon as a backend of `torch.compile`."""
+"""Andon as a backend of `torch.compile`, and as a PyTorch device."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from andon.torch.compiler import backend
+from andon.torch.eager import device
 from andon.torch.notices import Explanation, FallbackError, FallbackWarning, explaining, reports
 
 

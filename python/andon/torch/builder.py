@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from andon._core import Size
-from andon.dtypes import boolean
+from andon._core import Size, Tensor
+from andon.dtypes import boolean, f32
 from andon.graph import Graph, Value
 from andon.sizes import Dim
+from andon.torch import storage
 from andon.torch.lowerings import Op, dtype_of, find_lowering
 from andon.torch.quantization import Rounding, rounding_of
 from andon.torch.scalars import scalar_inputs
@@ -34,14 +35,16 @@ class Feed(NamedTuple):
 def _check_tensor(traced: Any) -> None:
     if not isinstance(traced, torch.Tensor):
         raise UnsupportedError(f"takes a {type(traced).__name__}")
-    if traced.device.type != "cpu":
+    if traced.device.type not in ("cpu", storage.NAME):
         raise UnsupportedError(f"on {traced.device}")
     if traced.layout != torch.strided or traced.is_nested or traced.is_neg():
         raise UnsupportedError("not a plain strided tensor")
 
 
-def _as_scalar(dtype: torch.dtype) -> Callable[..., torch.Tensor]:
-    def as_scalar(number: Any) -> torch.Tensor:
+def _as_scalar(dtype: torch.dtype) -> Callable[..., Any]:
+    def as_scalar(number: Any) -> Any:
+        if type(number) is float and dtype == torch.float32:  # The usual case, and much quicker so.
+            return Tensor.full(f32, (), number)
         wide = torch.float64 if isinstance(number, float) else None
         return torch.as_tensor(number, dtype=wide).to(dtype)
 
@@ -132,7 +135,7 @@ class Builder:
         _check_tensor(tensor)
         if tensor.numel() > _MAX_CONSTANT_ELEMENTS:
             raise UnsupportedError("")
-        return self.graph.constant(tensor)
+        return self.graph.constant(storage.on_host(tensor))
 
     def _scalar(self, dtype: torch.dtype, node: fx.Node) -> Value:
         if (node, dtype) not in self._scalars:

@@ -12,11 +12,10 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.utils import counters, flatten_graph_inputs
 from torch._functorch._aot_autograd import descriptors
 from torch._functorch.aot_autograd import aot_module_simplified
-from torch._functorch.partitioners import default_partition
 
 from andon.errors import InputError, InputTypeError
 from andon.options import parse_options
-from andon.torch import notices
+from andon.torch import notices, storage
 from andon.torch.decompositions import decompositions
 from andon.torch.fallbacks import describe_redrawn_values
 from andon.torch.guards.frames import users_frames
@@ -24,11 +23,14 @@ from andon.torch.guards.memory import bad_values
 from andon.torch.guards.monitor import Monitor
 from andon.torch.partition import find_fallbacks, partition
 from andon.torch.quantization import weight_format
+from andon.torch.randomness import share_one_seed
+from andon.torch.recomputation import split_passes
 from andon.torch.sources import readable
 from andon.torch.traced import UNNAMED, Result, Traced
 
 Program = Callable[[list[Any]], Any]
 
+_DEVICES = ("cpu", storage.NAME)
 _OWN_OPTIONS = ("freeze", "weights", "fallback")
 
 
@@ -83,13 +85,35 @@ def _comes_from_a_graph(argument: Any) -> bool:
     return False
 
 
+def _uses_the_device(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
+    traced = [node.meta.get("example_value") for node in module.graph.nodes]
+    return any(map(storage.is_on_device, [*inputs, *traced]))
+
+
+def _for_the_device(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Kernels read the device's parameters where they lie, so there is nothing to freeze."""
+    if options.get("device", "auto") not in ("auto", "vulkan", storage.vulkan):
+        raise InputError(
+            f"the tensors are on {storage.vulkan}, and the option 'device' is {options['device']!r}"
+        )
+    if options.get("weights") is not None:
+        raise InputError(
+            "option 'weights' rounds parameters that are on the CPU; leave the model there, and "
+            "choose the GPU with the option 'device'"
+        )
+    return {**options, "device": storage.vulkan, "freeze": False}
+
+
 class _Compilation:
     """Compiles one Dynamo graph, which AOT Autograd splits into forward and backward graphs."""
 
     def __init__(
         self, module: fx.GraphModule, inputs: Sequence[Any], options: Mapping[str, Any]
     ) -> None:
-        # The tensors are on the host, so a GPU is used only when it is asked for.
+        self.on_device = _uses_the_device(module, inputs)
+        if self.on_device:
+            options = _for_the_device(options)
+        # For tensors on the host, a GPU is used only when it is asked for.
         self._options = parse_options({"device": "cpu", **options}, _OWN_OPTIONS)
         if self._options.action not in ("stop", "log"):
             raise InputError(f"unknown action {self._options.action!r}; expected stop or log")
@@ -112,10 +136,12 @@ class _Compilation:
         self._forward: Monitor | None = None
 
     def inference(self, module: fx.GraphModule, _inputs: Any) -> Program:
+        share_one_seed(module)
         return self._compile(self._describe(module, freeze=self._freeze))
 
     def split(self, joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
-        forward, backward = default_partition(joint, inputs, **options)
+        share_one_seed(joint)
+        forward, backward = split_passes(joint, inputs, **options)
         describe_redrawn_values(backward)
         self._user_outputs = options["num_fwd_outputs"]
         # The backward pass is compiled when it first runs, but one warning should cover both.
@@ -210,10 +236,10 @@ def backend(
         return flatten_graph_inputs(module, example_inputs, flat)
     compilation = _Compilation(module, example_inputs, options or {})
     for name, argument in zip(compilation.names, example_inputs, strict=True):
-        if isinstance(argument, torch.Tensor) and argument.device.type != "cpu":
+        if isinstance(argument, torch.Tensor) and argument.device.type not in _DEVICES:
             raise InputError(
                 f"argument {name!r} is on {argument.device}; Andon takes tensors on the CPU, and "
-                "its option 'device' says where it computes"
+                "its option 'device' says where it computes; or on andon.torch.device()"
             )
     # Dynamo's own wrapper of this call would import most of Inductor. It also keeps this count,
     # from which the splitter for DistributedDataParallel learns that AOT Autograd ran.
@@ -225,7 +251,7 @@ def backend(
         bw_compiler=torch.compiler.disable(compilation.backward),
         inference_compiler=compilation.inference,
         partition_fn=compilation.split,
-        decompositions=decompositions(),
+        decompositions=decompositions(compilation.on_device),
     )
     return torch.compiler.disable(compiled)
 

@@ -1,15 +1,17 @@
 """What PyTorch rewrites in simpler ops while it traces."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from andon.torch import randomness
+from andon.torch.custom_ops import andon_ops
 from andon.torch.layouts import inverse, memory_order, with_eager_layout
 from andon.torch.lowerings import find_lowering
+from andon.torch.lowerings.registry import DTYPES
 
 aten = torch.ops.aten
 
@@ -61,30 +63,16 @@ def _attention_backward(
     attn_mask: torch.Tensor | None = None,
     scale: float | None = None,
 ) -> Any:
-    """Recomputes the attention weights, so that the forward pass can be one kernel."""
-    dtype, key_heads = q.dtype, k.shape[1]
-    group = q.shape[1] // key_heads
-    wide = torch.promote_types(dtype, torch.float32)
-    gradient, q, k, v, result = (each.to(wide) for each in (gradient, q, k, v, result))
-    if group != 1:
-        k, v = (each.repeat_interleave(group, 1) for each in (k, v))
-    scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
-    scores = q @ k.mT * scale
-    if attn_mask is not None:
-        scores = scores + attn_mask
-    if is_causal:
-        hidden = torch.arange(k.shape[2]) > torch.arange(q.shape[2])[:, None]
-        scores = scores.masked_fill(hidden, -math.inf)
-    weights = aten._safe_softmax(scores, -1)
-    d_scores = weights * (gradient @ v.mT - (gradient * result).sum(-1, keepdim=True)) * scale
-    d_q, d_k, d_v = d_scores @ k, d_scores.mT @ q, weights.mT @ gradient
-    if group != 1:
-        d_k, d_v = (each.unflatten(1, (key_heads, group)).sum(2) for each in (d_k, d_v))
-    return d_q.to(dtype), d_k.to(dtype), d_v.to(dtype)
+    """Andon's op recomputes the rows' log-sum-exp, so that the forward pass can be one kernel."""
+    if q.dtype not in DTYPES:
+        return NotImplemented
+    return andon_ops.attention_backward(
+        gradient, result, q, k, v, attn_mask, None, 0, 0.0, is_causal, scale
+    )
 
 
 @functools.cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
+def decompositions(on_device: bool = False) -> dict[Any, Callable[..., Any]]:
     """PyTorch's decompositions to Core ATen, without the ops that Andon lowers directly."""
     table = {**core_aten_decompositions(), **get_decompositions(_BEYOND_THE_CORE)}
     return {
@@ -95,4 +83,5 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         },
         aten.native_dropout.default: _dropout,
         aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
+        **(randomness.DECOMPOSITIONS if on_device else {}),
     }

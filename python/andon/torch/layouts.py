@@ -77,9 +77,11 @@ def _stand_in(traced: Any) -> Any:
         shape, strides = (list(map(example, each)) for each in (traced.shape, traced.stride()))
         span = 1 + sum(max(size - 1, 0) * step for size, step in zip(shape, strides, strict=True))
         fill = torch.ones if traced.is_floating_point() else torch.zeros
-        return fill(span, dtype=traced.dtype).as_strided(shape, strides)
+        return fill(span, dtype=traced.dtype, device=_CPU).as_strided(shape, strides)
     if isinstance(traced, torch.SymInt):
         return example(traced)
+    if isinstance(traced, torch.device):
+        return _CPU
     return traced.node.hint if isinstance(traced, torch.SymFloat | torch.SymBool) else traced
 
 

@@ -16,6 +16,7 @@ from torch import fx
 
 from andon.errors import InputError, LimitError
 from andon.torch.builder import Builder
+from andon.torch.custom_ops import andon_ops
 from andon.torch.fallbacks import may_read_storage, op_of
 from andon.torch.layouts import is_dense
 from andon.torch.sizes import UnsupportedError
@@ -120,6 +121,8 @@ def _classify(traced: Traced) -> tuple[dict[fx.Node, Role], list[str]]:
             continue
         roles[node] = Role.GIVEN
         if node.op in ("placeholder", "output") or node.target is _ASSERT_METADATA:
+            continue
+        if node.target is andon_ops.seed.default:
             continue
         if node.op != "get_attr" and (_is_scalar_work(node) or _is_fractional_range(node)):
             # Random numbers and side effects keep their order, as fallbacks do.

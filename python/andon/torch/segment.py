@@ -10,13 +10,13 @@ import torch
 from torch import fx
 
 from andon import ops
-from andon._core import Size
-from andon.errors import GuardError
+from andon._core import Size, Tensor
+from andon.errors import GuardError, OutOfMemoryError
 from andon.executable import Executable
 from andon.options import Options
 from andon.records import Plan
 from andon.sizes import Dim
-from andon.torch import layouts
+from andon.torch import layouts, storage
 from andon.torch.builder import Builder
 from andon.torch.guards.checks import RESULT_GUARD, Call, Check
 from andon.torch.notices import explanation, warn_once
@@ -37,10 +37,14 @@ class _Placement(NamedTuple):
     #: The graph gives the axes in this order; None if it is their own.
     order: Sequence[int] | None
     dense: bool
+    on_device: bool
 
 
 class Segment:
-    """Computes the `exports` among `nodes`. `feeds` tell how to get its arguments."""
+    """Computes the `exports` among `nodes`. `feeds` tell how to get its arguments.
+
+    `updates` maps some exports to the arguments that they are written into, and are given back as.
+    """
 
     def __init__(
         self,
@@ -50,6 +54,7 @@ class Segment:
         repeatable: Container[fx.Node],
         checks: Mapping[fx.Node, Check],
         options: Options,
+        updates: Mapping[fx.Node, fx.Node],
     ) -> None:
         self.exports = list(exports)
         self._options = options
@@ -59,7 +64,13 @@ class Segment:
         builder = Builder(traced, repeatable, traced.freeze)
         for node in nodes:
             builder.lower(node)
-        for position, (node, is_exact) in enumerate(exports.items()):
+        self._on_device = traced.on_device
+        outputs = [(node, is_exact) for node, is_exact in exports.items() if node not in updates]
+        self._output_count = len(outputs)
+        for node, argument in updates.items():
+            with builder.graph.source():
+                builder.graph.update(builder.read(argument), builder.read(node), node in checks)
+        for position, (node, is_exact) in enumerate(outputs):
             order = self._plan_layout(builder, position, node.meta["val"], is_exact)
             value, check = builder.read(node), checks.get(node)
             with builder.graph.source(RESULT_GUARD if check == Check.FINITE else ""):
@@ -70,6 +81,9 @@ class Segment:
                 builder.graph.output(name, value, check == Check.FINITE_OR_MASK)
         self.feeds = builder.finish()
         self.ports = builder.ports
+        fed = {feed.nodes[0]: i for i, feed in enumerate(self.feeds) if feed.convert is None}
+        #: For each update, its position among the exports and among the inputs.
+        self._updates = [(i, fed[updates[x]]) for i, x in enumerate(exports) if x in updates]
         self._roundings = builder.roundings
         self._graph = builder.graph
         inputs = self._graph.inputs
@@ -95,15 +109,31 @@ class Segment:
         if (record := explanation.get()) is not None:
             record.graphs.append(self._graph)
             record.plans.append(Plan(*executable._handle.plan(inputs)))
+        if self._updates and (call.alarms or not call.may_update):
+            inputs = self._sparing_updated(inputs)
         try:
-            return self._execute(executable, inputs)
+            try:
+                return self._execute(executable, inputs)
+            except OutOfMemoryError:
+                if not self._on_device:
+                    raise
+            return storage.retrying(self._execute, executable, inputs)
         except GuardError as error:
             call.alarms.append((self.ports, error.report))
         return self.run_unguarded(*arguments)
 
     def run_unguarded(self, *arguments: Any) -> list[torch.Tensor]:
         inputs, weights = arguments[: self._input_count], arguments[self._input_count :]
-        return self._execute(self._compile(weights, "off"), inputs)
+        return self._execute(self._compile(weights, "off"), self._sparing_updated(inputs))
+
+    def release(self) -> None:
+        """Frees the kernels' scratch memory. The next call loads them again."""
+        self._executables.clear()
+
+    def _sparing_updated(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        """Copies take the updates of a call that may yet be stopped, and PyTorch then stores them."""
+        updated = {position for _, position in self._updates}
+        return tuple(x.detach().clone() if i in updated else x for i, x in enumerate(inputs))
 
     def _plan_layout(
         self, builder: Builder, position: int, traced: torch.Tensor, is_exact: bool
@@ -111,31 +141,33 @@ class Segment:
         """Later ops, and the user, count on the layouts that PyTorch traced."""
         order: list[int] | None = layouts.memory_order(traced)
         order = None if order == list(range(traced.ndim)) else order
-        if is_exact:
-            shape, dense = builder.sizes(*traced.shape), layouts.is_dense(traced)
+        if is_exact or self._on_device:
+            shape, dense = builder.sizes(*traced.shape), layouts.is_dense(traced) or not is_exact
             strides: Sequence[Dim] = layouts.dense_strides(shape, order or range(traced.ndim))
             # A backward graph may lack a symbol that only the strides have.
             with contextlib.suppress(UnsupportedError):
-                if not layouts.is_broadcast(traced):
+                if is_exact and not layouts.is_broadcast(traced):
                     strides = builder.sizes(*traced.stride())
             self._placements.append(
-                _Placement(position, shape, strides, traced.dtype, order, dense)
+                _Placement(position, shape, strides, traced.dtype, order, dense, not traced.is_cpu)
             )
         elif order is not None:
             self._permutations.append((position, layouts.inverse(order)))
         return order
 
     def _execute(self, executable: Executable, inputs: Sequence[Any]) -> list[torch.Tensor]:
-        outputs: list[Any] = [None] * len(self.exports)
+        outputs: list[Any] = [None] * self._output_count
         placed, copies = [], []
-        for position, shape, strides, dtype, order, dense in self._sized_placements(inputs):
-            tensor = layouts.allocate(shape, strides, dtype)
-            target = tensor if order is None else tensor.permute(order)
+        for position, shape, strides, dtype, order, dense, on_device in self._sized_placements(inputs):
+            tensor = (storage.empty if on_device else layouts.allocate)(shape, strides, dtype)
             placed.append((position, tensor))
             if dense:
-                outputs[position] = target
+                outputs[position] = tensor if order is None else Tensor(tensor).transpose(order)
             else:  # A kernel that stored at such strides would be compiled again for each new size.
+                target = tensor if order is None else tensor.permute(order)
                 copies.append((position, target))
+                if self._on_device:
+                    outputs[position] = target.new_empty(target.shape)
         results = executable._handle.run(inputs, outputs, True)
         for position, target in copies:
             target.copy_(results[position])
@@ -144,6 +176,8 @@ class Segment:
         for position, axes in self._permutations:
             # Autograd would refuse to update the result in place if it knew it for a view.
             results[position] = results[position].permute(axes).detach()
+        for position, source in self._updates:
+            results.insert(position, inputs[source])
         return results
 
     def _sized_placements(self, inputs: Sequence[Any]) -> Sequence[_Placement]:
@@ -175,7 +209,7 @@ class Segment:
         # The executable holds the weights' memory, so no other tensor can get the same key.
         # It doesn't hold the parameter objects themselves, and is evicted when they are freed.
         executable = self._compile(weights, self._options.guard)
-        if self._has_live_parameters and executable.device.startswith("vulkan"):
+        if self._has_live_parameters and not self._on_device and "vulkan" in executable.device:
             warn_once(
                 "Andon uploads the model's parameters to the GPU on every call, since it can't see "
                 'when they change. For inference, options={"freeze": True} keeps them there.'

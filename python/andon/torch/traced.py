@@ -7,6 +7,7 @@ from torch import fx
 
 from andon.torch.sizes import Sizes
 from andon.torch.sources import source_of
+from andon.torch.storage import is_on_device
 
 #: The name of an argument that the user's code never named, such as an operand on Python's stack.
 UNNAMED = "value from before the graph break"
@@ -44,6 +45,8 @@ class Traced:
     def __post_init__(self) -> None:
         self.sizes = Sizes(self.module.graph)
         self.arguments = list(self.module.graph.find_nodes(op="placeholder"))
+        #: Whether any tensor is on Andon's PyTorch device. Then all is computed there.
+        self.on_device = any(is_on_device(x.meta.get("val")) for x in self.module.graph.nodes)
 
     @property
     def checked_results(self) -> list[Result]:

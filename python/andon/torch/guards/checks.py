@@ -47,9 +47,11 @@ def is_finite(tensor: torch.Tensor) -> bool:
 class Call:
     """One run of a program."""
 
-    __slots__ = ("alarms", "kept", "scan_failed")
+    __slots__ = ("alarms", "kept", "may_update", "scan_failed")
 
-    def __init__(self) -> None:
+    def __init__(self, may_update: bool = True) -> None:
+        #: False if the call may be stopped even though its own guards pass.
+        self.may_update = may_update
         #: Each tripped guard's report, with the nodes behind the inputs of its graph.
         self.alarms: list[tuple[Mapping[str, fx.Node], GuardReport]] = []
         #: By name, the results of the ops that a diagnosis can't run again.

@@ -11,6 +11,7 @@ from torch import fx
 
 from andon.torch.fallbacks import can_repeat
 from andon.torch.guards.checks import elements, may_be_bad
+from andon.torch.storage import on_host
 
 Index = tuple[int, ...]
 
@@ -21,7 +22,7 @@ _HEALTHY = 0.5
 def as_tensor(value: Any) -> torch.Tensor:
     if isinstance(value, float):
         return torch.tensor(value, dtype=torch.float64)
-    return elements(value)
+    return elements(on_host(value))
 
 
 def number_at(value: Any, index: Index) -> float:

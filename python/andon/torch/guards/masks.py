@@ -10,6 +10,7 @@ from torch import fx
 from torch.utils import _pytree
 
 from andon.torch.guards.checks import may_be_bad
+from andon.torch.storage import on_host
 
 # The ops, besides views, that move, choose, shift or scale elements.
 _FORWARDING = frozenset(
@@ -124,7 +125,7 @@ class Masks:
         return [a & _follows_stand_in(b) for a, b in zip(masks, wide, strict=True)]
 
     def _widened(self, operand: Any, forwarded: bool) -> Any:
-        value = self._value(operand) if isinstance(operand, fx.Node) else operand
+        value = self._value(operand) if isinstance(operand, fx.Node) else on_host(operand)
         if isinstance(value, torch.dtype) and value.is_floating_point:
             return torch.float64
         if isinstance(value, float) and forwarded and value == -math.inf:

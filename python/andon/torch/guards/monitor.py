@@ -53,7 +53,7 @@ class Monitor:
         self._set_watch(Watch.RESULTS)
 
     def run(self, arguments: Sequence[Any]) -> Any:
-        program, call = self._program, Call()
+        program, call = self._program, Call(may_update=not bad_values.calls)
         try:
             outputs = program.run(call, *arguments)
         except Exception:
@@ -70,7 +70,7 @@ class Monitor:
             self._latest_call = list(map(_weakly, arguments)), kept
             self._latest_provenance = self._provenance(arguments) if bad_values.calls else {}
         if call.alarms or call.scan_failed or bad_values.calls:
-            with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            with torch.no_grad(), torch._C._DisableAutocast():
                 self._examine(program, call, arguments, outputs)
         return outputs
 

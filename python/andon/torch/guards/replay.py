@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from torch import fx
+from torch.utils import _pytree
 
 from andon.torch.builder import Feed
 from andon.torch.fallbacks import can_repeat
 from andon.torch.program import Program
+from andon.torch.storage import on_host
 
 
 class GoneError(Exception):
@@ -22,8 +24,17 @@ class Replay:
         self.program = program
         self.known = known
         self._values: dict[fx.Node, Any] = {}
+        self._copies: dict[fx.Node, Any] = {}
 
     def value(self, node: fx.Node) -> Any:
+        """On the host, where a diagnosis examines it."""
+        if not self.program.traced.on_device:
+            return self._native(node)
+        if node not in self._copies:
+            self._copies[node] = _pytree.tree_map(on_host, self._native(node))
+        return self._copies[node]
+
+    def _native(self, node: fx.Node) -> Any:
         pending = [node]
         while pending:  # A model may be deeper than Python's stack.
             last = pending[-1]
@@ -36,7 +47,7 @@ class Replay:
 
     def feed(self, feeds: Iterable[Feed]) -> list[Any]:
         return [
-            self.value(nodes[0]) if convert is None else convert(*map(self.value, nodes))
+            self._native(nodes[0]) if convert is None else convert(*map(self._native, nodes))
             for nodes, convert in feeds
         ]
 

@@ -1,6 +1,7 @@
 """ATen's ops in Andon's. Importing a module here fills the registry."""
 
 from andon.torch.lowerings import (
+    attention,
     elementwise,
     indexing,
     products,

@@ -16,7 +16,7 @@ from andon.torch.sizes import Sizes, UnsupportedError
 aten = torch.ops.aten
 prims = torch.ops.prims
 
-_DTYPES = {
+DTYPES = {
     torch.float32: f32,
     torch.float16: f16,
     torch.bfloat16: bf16,
@@ -51,9 +51,9 @@ def find_lowering(target: Any) -> Callable[..., Any] | None:
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
-    if dtype not in _DTYPES:
+    if dtype not in DTYPES:
         raise UnsupportedError(str(dtype).removeprefix("torch."))
-    return _DTYPES[dtype]
+    return DTYPES[dtype]
 
 
 def arithmetic_type(dtype: DType) -> DType:
@@ -66,7 +66,7 @@ def is_mask(index: Value) -> bool:
     return index.dtype in (boolean, u8)
 
 
-def _converted(x: Value, dtype: DType) -> Value:
+def converted(x: Value, dtype: DType) -> Value:
     """PyTorch wraps a float that a byte can't hold, where a plain cast would saturate."""
     return (x.astype(i32) if is_byte(dtype) and is_float(x.dtype) else x).astype(dtype)
 
@@ -94,7 +94,7 @@ class Op:
         """A tensor or a number in `dtype`, by default the type that this op computes in."""
         dtype = arithmetic_type(self.dtype) if dtype is None else dtype
         if isinstance(operand, Value):
-            return _converted(operand, dtype)
+            return converted(operand, dtype)
         if isinstance(operand, Size):
             return self.graph.scalar(operand, f32 if is_float(dtype) else i64).astype(dtype)
         if dtype == boolean:
@@ -119,6 +119,6 @@ class Op:
         return [self._conform(*pair) for pair in zip(made, self.results, strict=True)]
 
     def _conform(self, value: Value, traced: torch.Tensor) -> Value:
-        value = _converted(value, dtype_of(traced.dtype))
+        value = converted(value, dtype_of(traced.dtype))
         shape = self.sizes.shape(traced.shape)
         return value if value.shape == shape else value.reshape(shape)

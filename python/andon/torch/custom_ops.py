@@ -1,0 +1,82 @@
+"""Andon's own PyTorch ops. Each is one node to the partitioner, and has a lowering."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+_library = torch.library.Library("andon", "DEF")
+_ATTENTION = (
+    "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed, int stream, float dropout, "
+    "bool causal, float? scale"
+)
+_library.define("seed() -> Tensor", tags=[torch.Tag.nondeterministic_seeded])
+_library.define("uniform(Tensor seed, int stream, SymInt[] size, Device device) -> Tensor")
+_library.define("normal(Tensor seed, int stream, SymInt[] size, Device device) -> Tensor")
+_library.define(f"attention({_ATTENTION}) -> Tensor")
+_library.define(
+    f"attention_backward(Tensor gradient, Tensor result, {_ATTENTION}) -> (Tensor, Tensor, Tensor)"
+)
+
+andon_ops = torch.ops.andon
+
+
+class Seeds:
+    """The device's generator. Each draw gives the seed of one op or graph, which kernels hash."""
+
+    def __init__(self) -> None:
+        self.initial = torch.initial_seed()
+        self.draws = 0
+        self._lock = threading.Lock()
+
+    def draw(self) -> torch.Tensor:
+        with self._lock:
+            self.draws += 1
+            word = self.initial * 0x9E3779B97F4A7C15 + self.draws * 0xD1B54A32D192ED03
+        # The top bits stay clear, so that adding a stream's number can't overflow.
+        return torch.scalar_tensor(word % 2**64 >> 2, dtype=torch.int64, device="cpu")
+
+
+seeds = Seeds()
+_library.impl("seed", seeds.draw, "CompositeExplicitAutograd")
+torch.library.register_fake(
+    "andon::seed", lambda: torch.empty((), dtype=torch.int64, device="cpu"), lib=_library
+)
+
+
+@torch.library.register_fake("andon::uniform", lib=_library)
+@torch.library.register_fake("andon::normal", lib=_library)
+def _numbers(seed: torch.Tensor, stream: int, size: Sequence[int], device: Any) -> Any:
+    return torch.empty(size, dtype=torch.float32, device=device)
+
+
+def _heads_inside(like: torch.Tensor, depth: int) -> torch.Tensor:
+    """As fused attention lays out its results, so that joining the heads again copies nothing."""
+    batch, heads, length, _ = like.shape
+    strides = length * heads * depth, depth, heads * depth, 1
+    return like.new_empty_strided((batch, heads, length, depth), strides)
+
+
+@torch.library.register_fake("andon::attention", lib=_library)
+def _attention_result(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: Any) -> Any:
+    return _heads_inside(q, v.shape[-1])
+
+
+@torch.library.register_fake("andon::attention_backward", lib=_library)
+def _attention_gradients(gradient: torch.Tensor, result: torch.Tensor, *operands: Any) -> Any:
+    return tuple(_heads_inside(each, each.shape[-1]) for each in operands[:3])
+
+
+def _save_attention(ctx: Any, inputs: Sequence[Any], output: torch.Tensor) -> None:
+    ctx.save_for_backward(output, *inputs[:5])
+    ctx.settings = inputs[5:]
+
+
+def _attention_backward(ctx: Any, gradient: torch.Tensor) -> Any:
+    return *andon_ops.attention_backward(gradient, *ctx.saved_tensors, *ctx.settings), *[None] * 6
+
+
+torch.library.register_autograd(
+    "andon::attention", _attention_backward, setup_context=_save_attention, lib=_library
+)

@@ -1,0 +1,62 @@
+"""Gives PyTorch's spare device type its kernels. Nothing undoes this."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from andon.torch import storage
+from andon.torch.eager import (
+    attention,
+    autocast,
+    collectives,
+    dispatch,
+    foreach,
+    module,
+    optimisers,
+    private,
+    tensors,
+)
+
+aten = torch.ops.aten
+
+# A library's kernels last as long as it does.
+_libraries = {name: torch.library.Library(name, "IMPL") for name in ("_", "aten", "andon", "c10d")}
+
+
+def _implement(key: str, kernels: Iterable[tuple[Any, Callable[..., Any]]]) -> None:
+    for op, kernel in kernels:
+        private.hide_from_dynamo(kernel)
+        _libraries[op.namespace].impl(op, kernel, key, allow_override=True)
+
+
+def _storage_on_device(memory: torch.UntypedStorage) -> torch.UntypedStorage:
+    return tensors.as_bytes(memory).to(storage.NAME, copy=True).untyped_storage()
+
+
+def _may_share_a_parameter(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Lets `Module.to` keep each Parameter object, and with it tied weights and optimisers."""
+    return all(x.layout == torch.strided and (x.is_cpu or storage.is_on_device(x)) for x in (a, b))
+
+
+def register() -> None:
+    private.claim_the_device_type(module)
+    private.hide_from_dynamo(dispatch.fallback)
+    _libraries["_"].fallback(dispatch.fallback, "PrivateUse1")
+    _libraries["_"].fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+    _implement("PrivateUse1", dispatch.kernels(private.aten_ops()))
+    _implement("PrivateUse1", foreach.kernels())
+    _implement("AutocastPrivateUse1", autocast.kernels())
+    for key in ("PrivateUse1", "AutogradPrivateUse1"):
+        _implement(key, [(aten.scaled_dot_product_attention.default, attention.attention)])
+        _implement(key, [(aten._has_compatible_shallow_copy_type.default, _may_share_a_parameter)])
+    with warnings.catch_warnings(action="ignore"):  # That these replace kernels of PyTorch's.
+        _implement("PrivateUse1", collectives.kernels())
+    # The device's copies are staged anyway, so a data loader's pinned memory is ordinary memory.
+    _implement("CPU", [(aten._pin_memory.default, lambda x, device=None: x.clone())])
+    private.print_through_the_host()
+    private.make_storages_by(_storage_on_device)
+    register_optimizer_step_pre_hook(optimisers.begin_step)
+    register_optimizer_step_post_hook(optimisers.end_step)

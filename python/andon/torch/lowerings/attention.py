@@ -1,0 +1,141 @@
+"""Attention and its gradients, and random numbers. No score matrix is stored in either pass."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from andon import ops
+from andon.dtypes import boolean, f32, i32
+from andon.graph import Value
+from andon.sizes import Dim
+from andon.torch.custom_ops import andon_ops
+from andon.torch.lowerings.registry import Op, lowers
+from andon.torch.lowerings.views import positions
+
+
+@lowers(andon_ops.uniform)
+def _uniform(op: Op, seed: Value, stream: int, *_: Any) -> Value:
+    return ops.random_uniform(seed + stream, op.shape)
+
+
+@lowers(andon_ops.normal)
+def _normal(op: Op, seed: Value, stream: int, *_: Any) -> Value:
+    return ops.random_normal(seed + stream, op.shape)
+
+
+def _kept(seed: Value, shape: Sequence[Dim], dropout: float) -> Value:
+    """Dropout's mask. Several kernels compute it for each score, so it is a hash of only 32 bits,
+    of a random word for the row and another for the column."""
+
+    def words(seed: Value, shape: Sequence[Dim]) -> Value:
+        return (ops.random_uniform(seed, shape) * 2.0**24).astype(i32) * 0x3779B1
+
+    mixed = words(seed, [*shape[:-1], 1]) + words(~seed, shape[-1:])
+    mixed = (mixed ^ (mixed >> 15)) * 0x2C1B3C6D
+    mixed = (mixed ^ (mixed >> 13)) * 0x297A2D39
+    return mixed >= min(round(dropout * 2**32), 2**32 - 1) - 2**31
+
+
+class _Scores:
+    """The softmax of attention, with the query heads that share their keys on an axis of their own.
+
+    Each use is a product or a reduction of its own, in which fusion computes the scores again.
+    """
+
+    def __init__(
+        self, op: Op, q: Value, k: Value, mask: Value | None, causal: bool, scale: float | None
+    ) -> None:
+        self._heads = (k.shape[1],) if q.shape[1] == k.shape[1] else (k.shape[1], -1)
+        self.scale = ops.rsqrt(op.value(q.shape[-1], f32)) if scale is None else scale
+        scores = ops.matmul(self.of_queries(q), self.of_keys(k).mT, dtype=f32) * self.scale
+        if mask is not None:
+            mask = self.of_queries(ops.broadcast_to(mask, (*q.shape[:-1], k.shape[2])))
+            is_bool = mask.dtype == boolean
+            scores = ops.where(mask, scores, -math.inf) if is_bool else scores + mask.astype(f32)
+        self._visible = positions(scores, -1) <= positions(scores, -2) if causal else None
+        hidden = self._where_visible(scores, -math.inf)
+        peak = ops.max(hidden, -1, keepdims=True)
+        peak = ops.where(peak == -math.inf, 0, peak)  # A row that sees no key has weights of 0.
+        total = ops.sum(self.masked(ops.exp(scores - peak)), -1, keepdims=True)
+        total = ops.where(total == 0, 1, total)
+        if mask is None or mask.dtype == boolean:
+            self.weights = ops.exp(scores - (peak + ops.log(total)))
+        else:  # Under a mask of the lowest float, adding the logarithm to the peak would lose it.
+            self.weights = ops.exp(scores - peak) * (1 / total)
+
+    def _where_visible(self, x: Value, otherwise: float) -> Value:
+        return x if self._visible is None else ops.where(self._visible, x, otherwise)
+
+    def masked(self, x: Value) -> Value:
+        """The causal mask comes last, where a kernel can see that it may skip the hidden keys."""
+        return self._where_visible(x, 0)
+
+    def of_queries(self, x: Value) -> Value:
+        if len(self._heads) == 1:
+            return x
+        return x.reshape((x.shape[0], self._heads[0], x.shape[1] // self._heads[0], *x.shape[2:]))
+
+    def of_keys(self, x: Value) -> Value:
+        return x if len(self._heads) == 1 else x[:, :, None]
+
+    def for_keys(self, x: Value) -> Value:
+        return x if len(self._heads) == 1 else ops.sum(x, 2)
+
+
+def _rescaling(dropout: float) -> float:
+    return 1 / (1 - dropout) if dropout < 1 else 0
+
+
+@lowers(andon_ops.attention)
+def _attention(
+    op: Op,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None,
+    seed: Value | None,
+    stream: int,
+    dropout: float,
+    causal: bool,
+    scale: float | None,
+) -> Value:
+    if seed is None:
+        return ops.attention(q, k, v, mask, scale=scale, causal=causal)
+    scores = _Scores(op, q, k, mask, causal, scale)
+    weights = ops.where(_kept(seed + stream, scores.weights.shape, dropout), scores.weights, 0)
+    weights = scores.masked(weights).astype(v.dtype)
+    return ops.matmul(weights, scores.of_keys(v), dtype=f32) * _rescaling(dropout)
+
+
+@lowers(andon_ops.attention_backward)
+def _attention_backward(
+    op: Op,
+    gradient: Value,
+    result: Value,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None,
+    seed: Value | None,
+    stream: int,
+    dropout: float,
+    causal: bool,
+    scale: float | None,
+) -> tuple[Value, Value, Value]:
+    scores = _Scores(op, q, k, mask, causal, scale)
+    gradient, result, q = map(scores.of_queries, (gradient, result, q))
+    k, v = map(scores.of_keys, (k, v))
+    weights, d_weights = scores.weights, ops.matmul(gradient, v.mT, dtype=f32)
+    if seed is not None:
+        kept = _kept(seed + stream, weights.shape, dropout)
+        weights = ops.where(kept, weights, 0)
+        d_weights = ops.where(kept, d_weights * _rescaling(dropout), 0)
+    # The softmax's gradient subtracts sum(weights * d_weights), which is this smaller sum.
+    mean = ops.sum(gradient.astype(f32) * result.astype(f32), -1, keepdims=True)
+    d_scores = scores.masked(scores.weights * (d_weights - mean)).astype(q.dtype)
+    weights = scores.masked(weights).astype(q.dtype)
+    d_q = ops.matmul(d_scores, k, dtype=f32) * scores.scale
+    d_k = ops.matmul(d_scores.mT, q, dtype=f32) * scores.scale
+    d_v = ops.matmul(weights.mT, gradient, dtype=f32)
+    d_v = d_v if seed is None else d_v * _rescaling(dropout)
+    return d_q, scores.for_keys(d_k), scores.for_keys(d_v)

@@ -1,0 +1,68 @@
+"""Splits a training graph into its two passes, and decides what the backward one computes again."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import fx
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.utils.checkpoint import CheckpointPolicy
+
+from andon.torch.custom_ops import andon_ops
+from andon.torch.sizes import example
+
+aten = torch.ops.aten
+
+_PRODUCTS = {aten.bmm.default, aten.baddbmm.default, aten.mm.default}
+_SOFTMAXES = {aten._softmax.default, aten._safe_softmax.default}
+_CONVERSIONS = {aten._to_copy.default, aten._unsafe_view.default, aten.clone.default}
+#: Random numbers are a hash of the seed. A log-softmax's operand is no larger than its result, and
+#: is often narrower or stored anyway, as a model's logits are.
+_ALWAYS = {andon_ops.uniform.default, andon_ops.normal.default, aten._log_softmax.default}
+#: Deeper heads than this aren't fused, so their scores would be stored either way.
+_MAX_ATTENTION_DEPTH = 256
+
+
+def _keeps_elements(node: fx.Node, count: int) -> bool:
+    target, traced = node.target, node.meta.get("val")
+    if not isinstance(target, torch._ops.OpOverload) or not isinstance(traced, torch.Tensor):
+        return False
+    is_plain = target.is_view or target in _CONVERSIONS or torch.Tag.pointwise in target.tags
+    return is_plain and example(traced.numel()) == count
+
+
+def _ways_to_products(
+    node: fx.Node, neighbours: Callable[[fx.Node], Iterable[fx.Node]], steps: int = 16
+) -> set[fx.Node]:
+    """The nearest products in one direction, and the elementwise ops and views on the way."""
+    found: set[fx.Node] = set()
+    for each in neighbours(node) if steps else ():
+        if each.target in _PRODUCTS:
+            found.add(each)
+        elif _keeps_elements(each, example(node.meta["val"].numel())):
+            further = _ways_to_products(each, neighbours, steps - 1)
+            found |= {each, *further} if further else set()
+    return found
+
+
+def _attention_scores(softmax: fx.Node) -> set[fx.Node]:
+    """If the softmax lies between two products: every node that is as large as its scores."""
+
+    def forward_users(node: fx.Node) -> list[fx.Node]:
+        return [x for x in node.users if x.meta.get("partitioner_tag") != "is_backward"]
+
+    before = _ways_to_products(softmax, lambda node: node.all_input_nodes)
+    after = _ways_to_products(softmax, forward_users)
+    depths = [x.args[-1].meta["val"].shape[-2] for x in before if x.target in _PRODUCTS]
+    if not before or not after or max(map(example, depths)) > _MAX_ATTENTION_DEPTH:
+        return set()
+    return {softmax, *before, *(each for each in after if each.target not in _PRODUCTS)}
+
+
+def split_passes(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
+    """PyTorch's minimum cut, which recomputes cheap ops. It is also told what else fuses here."""
+    for node in joint.graph.nodes:
+        again = {node} if node.target in _ALWAYS else set()
+        for each in _attention_scores(node) if node.target in _SOFTMAXES else again:
+            each.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+    return min_cut_rematerialization_partition(joint, inputs, **options)
