@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import logging
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch._C import DispatchKey, DispatchKeySet
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._guards import tracing
 from torch.utils._python_dispatch import _disable_current_modes
@@ -57,14 +59,28 @@ def without_autocast() -> contextlib.AbstractContextManager[Any]:
 
 
 @contextlib.contextmanager
+def _silenced(logger: logging.Logger) -> Iterator[None]:
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
+
+
+@contextlib.contextmanager
 def apart_from_the_caller() -> Iterator[None]:
-    """A kernel traces in a clean state, whatever modes and dispatch keys its caller has set."""
+    """A kernel traces in a clean state, whatever modes and dispatch keys its caller has set.
+
+    A trace that fails is not logged, since the op then runs on the host.
+    """
     with (
         _disable_current_modes(),
         torch.inference_mode(False),
         torch._C._ForceDispatchKeyGuard(_INCLUDED, _EXCLUDED),
         torch.no_grad(),
         tracing(None),
+        enable_python_dispatcher(),
+        _silenced(logging.getLogger("torch._subclasses.fake_tensor")),
     ):
         yield
 

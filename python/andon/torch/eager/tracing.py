@@ -208,9 +208,7 @@ def _trace(
         return [x if x is None else aten.clone.default(x) for x in results]
 
     with stand_ins.mode:
-        module = make_fx(flat, decompositions(on_device=True), tracing_mode="symbolic")(
-            *stand_ins.arguments.values()
-        )
+        module = make_fx(flat, decompositions(on_device=True))(*stand_ins.arguments.values())
     module.graph.eliminate_dead_code()
     if structures[0].is_leaf():
         return module, lambda results: results[0]
