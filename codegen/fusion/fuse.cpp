@@ -7,8 +7,10 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "codegen/fusion/inline_cost.hpp"
+#include "codegen/fusion/match_recomputed.hpp"
 #include "codegen/fusion/storage.hpp"
 
 namespace andon::codegen {
@@ -36,7 +38,10 @@ class Fuser {
     analyse_uses();
     for (int i = 0; i < std::ssize(fusion_.matches.found); ++i) {
       const AttentionMatch& match = fusion_.matches.found[i];
-      for (const NodeId id : match.inner) states_[id].within_match = i;
+      for (const NodeId id : match.inner) {
+        if (std::exchange(states_[id].within_match, i) >= 0) continue;
+        for (const NodeId operand : graph[id].operands) ++states_[operand].uses_in_matches;
+      }
       states_[match.root].root_of_match = i;
     }
     for (int i = 0; i < std::ssize(graph.writes); ++i) {
@@ -71,13 +76,14 @@ class Fuser {
 
  private:
   struct NodeState {
-    int inlined_nodes = 1;   // While it is inlined: an upper bound on InlineCost::nodes.
-    int last_read = -1;      // While it is inlined: the last group whose result it reads.
-    bool output = false;     // It is an output, or a reshape or a permutation of it is.
-    bool guarded = false;    // The user guards it, or a reshape or a permutation of it.
-    int within_match = -1;   // The attention match that it is an inner node of.
-    int root_of_match = -1;  // The attention match that it is the result of.
-    int write = -1;          // The entry of Graph::writes that makes it in place.
+    int inlined_nodes = 1;    // While it is inlined: an upper bound on InlineCost::nodes.
+    int last_read = -1;       // While it is inlined: the last group whose result it reads.
+    bool output = false;      // It is an output, or a reshape or a permutation of it is.
+    bool guarded = false;     // The user guards it, or a reshape or a permutation of it.
+    int within_match = -1;    // An attention match that it is an inner node of.
+    int uses_in_matches = 0;  // By such nodes.
+    int root_of_match = -1;   // The attention match that it is the result of.
+    int write = -1;           // The entry of Graph::writes that makes it in place.
     // For an inlined value that the user guards: a group that computes every element of it anyway,
     // so that the guard needs no kernel of its own.
     int covering_group = -1;
@@ -120,6 +126,7 @@ class Fuser {
       states_[node.operands[0]].guarded |= states_[id].guarded;
     }
     fusion_.matches = match_attention(graph_, uses_);
+    match_recomputed_scores(graph_, uses_, fusion_.matches);
   }
 
   void visit(NodeId id) {
@@ -371,16 +378,26 @@ class Fuser {
   void visit_attention(NodeId id) {
     const int index = states_[id].root_of_match;
     const AttentionMatch& match = fusion_.matches.found[index];
-    const auto& qk = graph_[match.product].operands;
-    prepare_product_operand(qk[1]);
-    prepare_product_operand(match.v);
+    std::vector<NodeId> read_once;
+    for (const auto& [product, transposed] :
+         {std::pair(match.product, match.product_transposed),
+          std::pair(match.second_product, match.second_transposed)}) {
+      if (product == kNoNode) continue;
+      read_once.push_back(graph_[product].operands[transposed ? 1 : 0]);
+      prepare_product_operand(graph_[product].operands[transposed ? 0 : 1]);
+    }
+    if (match.v != kNoNode) prepare_product_operand(match.v);
     // Q and the values that are combined with the scores are read once for each element, so the
     // lower limit for the operands of a product does not apply to them.
-    std::vector<NodeId> read_once{qk[0]};
     for (const NodeId inner : match.score_nodes) {
-      if (inner == match.product) continue;
+      if (inner == match.product || inner == match.second_product) continue;
       for (const NodeId operand : graph_[inner].operands) {
-        if (states_[operand].within_match != index) read_once.push_back(operand);
+        if (states_[operand].within_match >= 0) continue;
+        // What only scores read, such as dropout's mask, is as large as they are. So it doesn't
+        // count as shared, and each of their kernels computes it again.
+        const bool stays_inlined = match.reduction != ir::KeyReduction::softmax &&
+                                   states_[operand].uses_in_matches == uses_[operand];
+        read_once.insert(read_once.end(), stays_inlined ? uses_[operand] : 1, operand);
       }
     }
     collect_producers(read_once, false, true);

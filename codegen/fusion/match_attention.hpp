@@ -20,9 +20,19 @@ struct AttentionMatch {
   ir::NodeId v = ir::kNoNode;
   ir::BadRows bad_rows = ir::BadRows::nan;
   /// The nodes from the product to the score, both included, sorted.
-  std::vector<ir::NodeId> score_nodes;
+  std::vector<ir::NodeId> score_nodes{};
   /// Every node from the product up to the root, without the root.
-  std::vector<ir::NodeId> inner;
+  std::vector<ir::NodeId> inner{};
+
+  /// With no softmax, the root is a product of `score` and `v`, or a reduction of `score`'s rows.
+  /// Transposes and a second product may then lie behind the score; see match_recomputed.hpp.
+  ir::KeyReduction reduction = ir::KeyReduction::softmax;
+  ir::NodeId second_product = ir::kNoNode;
+  /// The root is matmul(v, score), so its columns are the queries.
+  bool weights_on_right = false;
+  /// Whether the rows of each product are the keys.
+  bool product_transposed = false;
+  bool second_transposed = false;
 };
 
 struct AttentionMatches {

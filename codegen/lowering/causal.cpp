@@ -1,7 +1,5 @@
 #include "codegen/lowering/causal.hpp"
 
-#include <limits>
-
 namespace andon::codegen {
 namespace {
 
@@ -9,7 +7,6 @@ using ir::ExprId;
 using ir::kNoExpr;
 using ir::ScalarOp;
 
-constexpr double kMinusInf = -std::numeric_limits<double>::infinity();
 constexpr int kMaxDepth = 6;
 
 /// Each method looks for the mask within an expression. If it finds the mask, it sets `offset` and
@@ -17,6 +14,7 @@ constexpr int kMaxDepth = 6;
 /// kNoExpr.
 struct Splitter {
   Affine distance;  // query - key
+  double hidden;
   const ElementEmitter& elements;
   KernelBuilder& builder;
   Size offset{};
@@ -44,11 +42,11 @@ struct Splitter {
     return rest == kNoExpr ? rest : builder.scalar(join, a, rest);
   }
 
-  /// Matches a `where` that has -Inf as one branch.
+  /// Matches a `where` that has `hidden` as one branch.
   ExprId select(ExprId id, int depth) {
     auto args = builder[id].args;
     for (const int side : {1, 2}) {
-      if (!builder.is_constant(args[side], kMinusInf)) continue;
+      if (!builder.is_constant(args[side], hidden)) continue;
       if (const ExprId rest = condition(args[0], side == 1, 0); rest != kNoExpr) {
         return builder.scalar(ScalarOp::where, rest, args[1], args[2]);
       }
@@ -59,8 +57,8 @@ struct Splitter {
     return kNoExpr;
   }
 
-  /// Looks through the ops that keep a -Inf: roundings, additions, and scaling by a positive
-  /// constant.
+  /// Looks through the ops that keep `hidden`: roundings, scaling by a positive constant, and for
+  /// -Inf additions.
   ExprId score(ExprId id, int depth) {
     if (depth == kMaxDepth) return kNoExpr;
     const ir::Instr instr = builder[id];
@@ -69,7 +67,7 @@ struct Splitter {
       const ExprId rest = score(instr.value(), depth + 1);
       return rest == kNoExpr ? rest : builder.cast(rest, instr.storage);
     }
-    const bool adds = builder.is(id, ScalarOp::add);
+    const bool adds = hidden != 0 && builder.is(id, ScalarOp::add);
     if (!adds && !builder.is(id, ScalarOp::mul)) return kNoExpr;
     for (const int side : {1, 0}) {
       const ExprId other = instr.args[1 - side];
@@ -88,8 +86,9 @@ struct Splitter {
 }  // namespace
 
 std::optional<CausalScore> split_causal(ExprId score, const Affine& query, const Affine& key,
-                                        const ElementEmitter& elements, KernelBuilder& builder) {
-  Splitter splitter{query - key, elements, builder};
+                                        double hidden, const ElementEmitter& elements,
+                                        KernelBuilder& builder) {
+  Splitter splitter{query - key, hidden, elements, builder};
   const ExprId rest = splitter.score(score, 0);
   if (rest == kNoExpr) return std::nullopt;
   return CausalScore{rest, splitter.offset};

@@ -14,8 +14,9 @@ struct CausalScore {
 };
 
 /// Splits a score into a causal mask and the rest. Returns nothing unless the score is provably
-/// -Inf for every key past query + offset, for some offset.
+/// `hidden`, which is -Inf or 0, for every key past query + offset, for some offset.
 std::optional<CausalScore> split_causal(ir::ExprId score, const Affine& query, const Affine& key,
-                                        const ElementEmitter& elements, KernelBuilder& builder);
+                                        double hidden, const ElementEmitter& elements,
+                                        KernelBuilder& builder);
 
 }  // namespace andon::codegen

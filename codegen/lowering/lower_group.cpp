@@ -47,12 +47,14 @@ LoopVars initial_loop_vars(const LowerContext& context, const Group& group) {
       extents.push_back(graph[graph[group.anchor()].operands[0]].shape.back());
       break;
     case Skeleton::attention: {
+      const AttentionMatch& match = context.fusion.matches.found[group.match];
       roles.resize(roles.size() - 2);
       roles.insert(roles.end(),
                    {AxisRole::query, AxisRole::value_depth, AxisRole::key, AxisRole::depth});
-      const Node& product = graph[context.fusion.matches.found[group.match].product];
-      extents.insert(extents.end(),
-                     {product.shape.back(), graph[product.operands[0]].shape.back()});
+      if (match.weights_on_right) std::swap(roles.end()[-4], roles.end()[-3]);
+      const Node& product = graph[match.product];
+      extents.insert(extents.end(), {product.shape.end()[match.product_transposed ? -2 : -1],
+                                     graph[product.operands[0]].shape.back()});
       break;
     }
   }
@@ -258,38 +260,76 @@ class GroupLowering {
     kernel_.body = std::move(body);
   }
 
-  void lower_attention() {
-    const AttentionMatch& match = context_.fusion.matches.found[group_.match];
-    const Node& product = graph_[match.product];
-    const int query = rank_ - 2;
-    const int value_depth = rank_ - 1;
-    const int key = rank_;
-    const int depth = rank_ + 1;
-    const DType operand = graph_[match.v].dtype;
-    ir::AttentionBody body{.operand = graph_[product.operands[0]].dtype == operand ? operand : f32,
-                           .bad_rows = match.bad_rows};
-    body.q = hook(matrix_element(product.operands[0], query, depth));
-    body.k = right_hook(matrix_element(product.operands[1], depth, key));
-    body.v = right_hook(matrix_element(match.v, key, value_depth));
+  /// The type that every operand of a match's products has, or else f32.
+  DType attention_operand(const AttentionMatch& match) const {
+    const DType type = graph_[graph_[match.product].operands[0]].dtype;
+    const bool differs = (match.v != ir::kNoNode && graph_[match.v].dtype != type) ||
+                         (match.second_product != ir::kNoNode &&
+                          graph_[graph_[match.second_product].operands[0]].dtype != type);
+    return differs ? f32 : type;
+  }
 
-    elements_.set_in_scores(true);
-    elements_.define(
-        match.product,
-        builder_.result(ir::AttentionBody::kProduct, ir::Type::f32,
-                        indices_.axes_with({AxisRole::outer, AxisRole::query, AxisRole::key})));
-    body.score = hook(matrix_element(match.score, query, key));
-    elements_.set_in_scores(false);
-    // Once a causal mask is handed to the skeleton, the score hook may never run on masked keys. So
-    // when the hook has guards that must see every score, the mask is left in the hook. A guard for
-    // a -Inf that could pass for a mask's needs only the visible scores.
-    if (std::ranges::all_of(body.score.effects, [&](ExprId guard) {
+  /// Hands a causal mask to the skeleton, if the score hook has one.
+  void take_causal_mask(ir::AttentionBody& body, const Affine& query, const Affine& key) {
+    // The score hook may then never run on masked keys. So when the hook has guards that must see
+    // every score, the mask is left in the hook. A guard for a -Inf that could pass for a mask's
+    // needs only the visible scores.
+    if (!std::ranges::all_of(body.score.effects, [&](ExprId guard) {
           return graph_[builder_[guard].slot].guard.reason == ir::GuardReason::made_inf;
         })) {
-      if (auto causal = split_causal(body.score.value, at(query), at(key), elements_, builder_)) {
-        body.score.value = causal->score;
-        causal_offset_ = causal->offset;
-      }
+      return;
     }
+    const bool sums = !body.is_softmax() && body.reduction != ir::KeyReduction::max;
+    const double hidden = sums ? 0 : -std::numeric_limits<double>::infinity();
+    auto causal = split_causal(body.score.value, query, key, hidden, elements_, builder_);
+    if (!causal && !body.is_softmax()) {
+      causal = split_causal(body.score.value, key, query, hidden, elements_, builder_);
+      body.hides_earlier_keys = causal.has_value();
+    }
+    if (!causal) return;
+    body.score.value = causal->score;
+    causal_offset_ = causal->offset;
+  }
+
+  void lower_attention() {
+    const AttentionMatch& match = context_.fusion.matches.found[group_.match];
+    const int query = match.weights_on_right ? rank_ - 1 : rank_ - 2;
+    const int value_depth = match.weights_on_right ? rank_ - 2 : rank_ - 1;
+    const int key = rank_;
+    const int depth = rank_ + 1;
+    const auto element = [&](NodeId id, int row, int column, bool transposed) {
+      return transposed ? matrix_element(id, column, row) : matrix_element(id, row, column);
+    };
+    const auto operands = [&](NodeId product, bool transposed, Hook& q, Hook& k) {
+      const std::vector<NodeId>& ids = graph_[product].operands;
+      q = hook(element(ids[transposed ? 1 : 0], query, depth, transposed));
+      k = right_hook(element(ids[transposed ? 0 : 1], depth, key, transposed));
+    };
+    ir::AttentionBody body{.operand = attention_operand(match),
+                           .bad_rows = match.bad_rows,
+                           .reduction = match.reduction};
+    operands(match.product, match.product_transposed, body.q, body.k);
+    if (match.second_product != ir::kNoNode) {
+      operands(match.second_product, match.second_transposed, body.q2, body.k2);
+    }
+    body.v =
+        right_hook(body.has_values() ? element(match.v, key, value_depth, match.weights_on_right)
+                                     : builder_.f32_constant(0));
+
+    elements_.set_in_scores(true);
+    const auto score_axes = indices_.axes_with({AxisRole::outer, AxisRole::query, AxisRole::key});
+    elements_.define(match.product,
+                     builder_.result(ir::AttentionBody::kProduct, ir::Type::f32, score_axes));
+    if (body.has_second_product()) {
+      elements_.define(match.second_product, builder_.result(ir::AttentionBody::kSecondProduct,
+                                                             ir::Type::f32, score_axes));
+    }
+    ExprId score = element(match.score, query, key, match.weights_on_right);
+    if (match.reduction == ir::KeyReduction::weighted_sum)
+      score = builder_.cast(score, body.operand);
+    body.score = hook(score);
+    elements_.set_in_scores(false);
+    take_causal_mask(body, at(query), at(key));
 
     const ExprId result = builder_.result(
         ir::AttentionBody::kResult, ir::Type::f32,

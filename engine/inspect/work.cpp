@@ -40,12 +40,14 @@ double attention_operations(const ir::Kernel& kernel, const ir::AttentionBody& b
   const auto extent = [&](int axis) {
     return kernel.extents[static_cast<std::size_t>(axis)].in(parameters);
   };
-  const std::int64_t keys = extent(axes.key);
+  std::int64_t queries = extent(axes.query);
+  std::int64_t keys = extent(axes.key);
+  if (body.hides_earlier_keys) std::swap(queries, keys);
   const std::int64_t offset = body.causal_offset ? body.causal_offset->in(parameters) : keys;
   const double batch = points(kernel, parameters, (1U << axes.query) - 1);
-  const auto depths = static_cast<double>(extent(axes.depth) + extent(axes.value_depth));
-  return batch * visible_pairs(extent(axes.query), keys, offset) *
-         (2 * depths + kSoftmaxOperations);
+  const auto depths = static_cast<double>(extent(axes.depth) * (body.has_second_product() ? 2 : 1) +
+                                          (body.has_values() ? extent(axes.value_depth) : 0));
+  return batch * visible_pairs(queries, keys, offset) * (2 * depths + kSoftmaxOperations);
 }
 
 double matvec_operations(const ir::Kernel& kernel, const ir::MatvecBody& body) {

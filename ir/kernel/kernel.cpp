@@ -27,13 +27,15 @@ std::vector<std::uint32_t> forbidden_axes(const Kernel& kernel) {
         const MatmulAxes axes(kernel);
         return Masks{bit(axes.n), bit(axes.m), bit(axes.k)};
       },
-      [&](const AttentionBody&) {
+      [&](const AttentionBody& body) {
         const AttentionAxes axes(kernel);
         const std::uint32_t query = bit(axes.query);
         const std::uint32_t key = bit(axes.key);
         const std::uint32_t depth = bit(axes.depth);
         const std::uint32_t value = bit(axes.value_depth);
-        return Masks{key | value, query | value, query | depth, depth | value, key | depth};
+        Masks masks{key | value, query | value, query | depth, depth | value, key | depth};
+        if (body.has_second_product()) masks.insert(masks.end(), {key | value, query | value});
+        return masks;
       },
       [&](const MatvecBody& body) {
         Masks masks(body.stages.size() + 1, bit(0));
@@ -117,7 +119,9 @@ std::vector<const Hook*> hooks(const Kernel& kernel) {
       [](const ScanBody& scan) { return Hooks{&scan.term, &scan.store}; },
       [](const MatmulBody& body) { return Hooks{&body.a, &body.b, &body.store}; },
       [](const AttentionBody& body) {
-        return Hooks{&body.q, &body.k, &body.v, &body.score, &body.store};
+        Hooks all{&body.q, &body.k, &body.v, &body.score, &body.store};
+        if (body.has_second_product()) all.insert(all.end(), {&body.q2, &body.k2});
+        return all;
       },
       [](const MatvecBody& body) {
         Hooks all;

@@ -104,21 +104,41 @@ enum class BadRows : std::uint8_t {
   zero,            ///< 0 in both cases.
 };
 
+/// How the attention skeleton reduces a query's scores over the keys.
+enum class KeyReduction : std::uint8_t {
+  softmax,       ///< The sum of softmax(score) * v.
+  weighted_sum,  ///< The sum of score * v. `score` has been rounded to the operands' type.
+  sum,           ///< The sum of the scores. The value depth is 1, and `v` is unused.
+  max,           ///< Likewise, their max.
+};
+
 /// Axes: any number of batch axes, then query, key, depth and value depth. Both depths are
-/// constants from 1 to 256. With a key extent of 0 the result is 0.
+/// constants from 1 to 256. With a key extent of 0 the result is 0, or for a max -Inf.
 struct AttentionBody {
-  static constexpr int kProduct = 0;  ///< In `score`: the f32 sum over depth of q * k.
-  static constexpr int kResult = 1;   ///< In `store`: the sum over keys of softmax(score) * v.
-  DType operand = f32;                ///< As a matmul's, for q, k, v and the probabilities.
-  Hook q;                             ///< Over the batch, query and depth.
-  Hook k;                             ///< Over the batch, key and depth.
-  Hook v;                             ///< Over the batch, key and value depth.
+  static constexpr int kProduct = 0;        ///< In `score`: the f32 sum over depth of q * k.
+  static constexpr int kResult = 1;         ///< In `store`: what `reduction` gives.
+  static constexpr int kSecondProduct = 2;  ///< In `score`: the f32 sum over depth of q2 * k2.
+  DType operand = f32;                      ///< As a matmul's, for q, k, v and the probabilities.
+  Hook q;                                   ///< Over the batch, query and depth.
+  Hook k;                                   ///< Over the batch, key and depth.
+  Hook v;                                   ///< Over the batch, key and value depth.
   Hook score;  ///< Over the batch, query and key. It may give -Inf, or the lowest f32.
   Hook store;  ///< Over the batch, query and value depth.
   BadRows bad_rows = BadRows::nan;
   /// When set, the skeleton gives -Inf to each key past query + offset, whatever `score` says, and
-  /// may skip it. The offset may be negative.
+  /// may skip it. The offset may be negative. In a sum it gives 0.
   std::optional<Dim> causal_offset;
+
+  KeyReduction reduction = KeyReduction::softmax;
+  // The rest is not for a softmax.
+  Hook q2{};  ///< As `q`, or empty.
+  Hook k2{};  ///< As `k`, or empty.
+  /// The causal mask is transposed: it hides each key before query - offset.
+  bool hides_earlier_keys = false;
+
+  bool is_softmax() const { return reduction == KeyReduction::softmax; }
+  bool has_second_product() const { return q2.value != kNoExpr; }
+  bool has_values() const { return is_softmax() || reduction == KeyReduction::weighted_sum; }
 };
 
 /// Products of one row with several matrices. Axes: the column, then k; both extents are constants.

@@ -84,7 +84,7 @@ std::vector<std::string> hook_names(const Kernel& kernel) {
       },
       [](const ScanBody&) { return Names{"term", "store"}; },
       [](const MatmulBody&) { return Names{"a", "b", "store"}; },
-      [](const AttentionBody&) { return Names{"q", "k", "v", "score", "store"}; },
+      [](const AttentionBody&) { return Names{"q", "k", "v", "score", "store", "q2", "k2"}; },
       [](const MatvecBody& body) {
         Names names;
         for (const Stage& stage : body.stages)
@@ -111,6 +111,16 @@ std::string_view bad_rows_text(BadRows bad_rows) {
   unhandled_enumerator();
 }
 
+std::string_view key_reduction_text(KeyReduction reduction) {
+  switch (reduction) {
+    case KeyReduction::softmax: return "";
+    case KeyReduction::weighted_sum: return ", weighted sum";
+    case KeyReduction::sum: return ", sum";
+    case KeyReduction::max: return ", max";
+  }
+  unhandled_enumerator();
+}
+
 /// The fields of the kernel's body that are not hooks.
 std::string settings_text(const Kernel& kernel) {
   return match(
@@ -125,7 +135,9 @@ std::string settings_text(const Kernel& kernel) {
       },
       [](const AttentionBody& body) {
         return cat(", operands ", body.operand, bad_rows_text(body.bad_rows),
-                   body.causal_offset ? ", causal from " + dim_text(*body.causal_offset) : "");
+                   key_reduction_text(body.reduction),
+                   body.causal_offset ? ", causal from " + dim_text(*body.causal_offset) : "",
+                   body.hides_earlier_keys ? ", transposed" : "");
       });
 }
 

@@ -1,58 +1,11 @@
-// Attention without matrix units. LANES threads share ROWS queries: each takes every LANES-th key
-// for the scores, and every LANES-th chunk of the value depth for the sums. Q and K are staged a
-// piece of the depth at a time, and V a few keys at a time, so that any depth fits.
-const int KEYS_EACH = TILE_KEYS / LANES, VALUE_CHUNKS = (int(VALUE_DEPTH) + 3) / 4;
-const int COLUMNS = (VALUE_CHUNKS + LANES - 1) / LANES, WEIGHT_PITCH = $WeightPitch;
-shared vec4 weights[$WeightChunks];
-shared vec4 exchange[$ExchangeChunks];
-
-int lane, first_row;
-float scores[ROWS][KEYS_EACH], row_max[ROWS], total[ROWS];
-vec4 sum[ROWS][COLUMNS];
-#if COMPENSATED
-// What the earlier blocks of keys gave. `total` and `sum` then hold only the current block.
-float earlier_total[ROWS];
-vec4 earlier_sum[ROWS][COLUMNS];
-
-void fold_block() {
-  [[unroll]] for (int i = 0; i < ROWS; ++i) {
-    fold_into(earlier_total[i], total[i]);
-    [[unroll]] for (int c = 0; c < COLUMNS; ++c) {
-      [[unroll]] for (int e = 0; e < 4; ++e) fold_into(earlier_sum[i][c][e], sum[i][c][e]);
-    }
-  }
-}
-#endif
-
-void multiply_keys(Position at) {
-  [[unroll]] for (int i = 0; i < ROWS; ++i) {
-    [[unroll]] for (int j = 0; j < KEYS_EACH; ++j) scores[i][j] = 0.0;
-  }
-  [[dont_unroll]] for (at[DEPTH_AXIS] = 0; at[DEPTH_AXIS] < DEPTH; at[DEPTH_AXIS] += DEPTH_STEP) {
-    fetch_q(at);
-    fetch_k(at);
-    barrier();
-    stage_q(0);
-    stage_k(K_START);
-    barrier();
-    UNROLL for (int d = 0; d < DEPTH_STEP / 4; ++d) {
-      vec4 q[ROWS];
-      [[unroll]] for (int i = 0; i < ROWS; ++i) q[i] = smem[(first_row + i) * Q_PITCH + d];
-      [[unroll]] for (int j = 0; j < KEYS_EACH; ++j) {
-        vec4 k = smem[K_START + (j * LANES + lane) * K_PITCH + d];
-        [[unroll]] for (int i = 0; i < ROWS; ++i) {
-          [[unroll]] for (int e = 0; e < 4; ++e) scores[i][j] = fma(q[i][e], k[e], scores[i][j]);
-        }
-      }
-    }
-  }
-}
+// The rest of attention without matrix units; plain_state.glsl describes it.
 
 // Leaves a value where the other threads of its row can read it after a barrier.
 void share(int row, float value) {
   exchange[(first_row + row) * (LANES / 4) + (lane >> 2)][lane & 3] = value;
 }
 
+#if SOFTMAX
 void update_softmax(Position corner) {
   UNROLL for (int i = 0; i < ROWS; ++i) {
     float largest = row_max[i];
@@ -88,6 +41,33 @@ void update_softmax(Position corner) {
     }
   }
 }
+#else
+void weigh(Position corner) {
+  UNROLL for (int i = 0; i < ROWS; ++i) {
+    float block = HIDDEN;
+    [[unroll]] for (int j = 0; j < KEYS_EACH; ++j) {
+      int key = j * LANES + lane;
+      Position at = corner;
+      at[QUERY_AXIS] += first_row + i;
+      at[KEY_AXIS] += key;
+#if TWO_PRODUCTS
+      second_product = second_scores[i][j];
+#endif
+      float weight = masked_score(at, scores[i][j]);
+#if HAS_VALUES
+      weights[(first_row + i) * WEIGHT_PITCH + (key >> 2)][key & 3] = weight;
+#else
+      block = combine(block, weight);
+#endif
+    }
+#if TAKES_MAX
+    row_max[i] = combine(row_max[i], block);
+#else
+    total[i] += block;
+#endif
+  }
+}
+#endif
 
 void add_values(Position at) {
   [[dont_unroll]] for (int first = 0; first < TILE_KEYS; first += KEY_STEP) {
@@ -111,6 +91,7 @@ void add_values(Position at) {
   }
 }
 
+#if SOFTMAX
 void epilogue(Task task) {
   [[unroll]] for (int i = 0; i < ROWS; ++i) share(i, total[i]);
   barrier();
@@ -129,13 +110,44 @@ void epilogue(Task task) {
     }
   }
 }
+#else
+void epilogue(Task task) {
+#if TAKES_MAX
+  [[unroll]] for (int i = 0; i < ROWS; ++i) share(i, row_max[i]);
+#else
+  [[unroll]] for (int i = 0; i < ROWS; ++i) share(i, total[i]);
+#endif
+  barrier();
+  UNROLL for (int i = 0; i < ROWS; ++i) {
+    Position at = task.corner;
+    at[QUERY_AXIS] += first_row + i;
+#if HAS_VALUES
+    UNROLL for (int c = 0; c < COLUMNS; ++c) {
+      at[VALUE_AXIS] = (c * LANES + lane) * 4;
+      write_run(at, task.slice, float[4](sum[i][c].x, sum[i][c].y, sum[i][c].z, sum[i][c].w));
+    }
+#else
+    float result = HIDDEN;
+    UNROLL for (int c = 0; c < LANES / 4; ++c) {
+      vec4 chunk = exchange[(first_row + i) * (LANES / 4) + c];
+      result = combine(result, combine(combine(chunk.x, chunk.y), combine(chunk.z, chunk.w)));
+    }
+    if (lane == 0) write_run(at, task.slice, float[4](result, result, result, result));
+#endif
+  }
+}
+#endif
 
 void run() {
   Task task = find_task();
   lane = int(gl_LocalInvocationIndex % LANES);
   first_row = int(gl_LocalInvocationIndex / LANES) * ROWS;
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
+#if SOFTMAX
     row_max[i] = LOWEST;
+#else
+    row_max[i] = -INF;
+#endif
     total[i] = 0.0;
     [[unroll]] for (int c = 0; c < COLUMNS; ++c) sum[i][c] = vec4(0.0);
 #if COMPENSATED
@@ -146,9 +158,18 @@ void run() {
   Position at = task.corner;
   [[dont_unroll]] for (Index key = task.first_key; key < task.end_key; key += TILE_KEYS) {
     at[KEY_AXIS] = key;
-    multiply_keys(at);
+    multiply_k(at);
+#if TWO_PRODUCTS
+    multiply_k2(at);
+#endif
+#if SOFTMAX
     update_softmax(at);
+#else
+    weigh(at);
+#endif
+#if HAS_VALUES
     add_values(at);
+#endif
 #if COMPENSATED
     fold_block();
 #endif

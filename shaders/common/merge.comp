@@ -14,6 +14,9 @@ void run() {
   // `recent`, which is then folded into `sum`.
   float sum[RESULT_RUN], recent[RESULT_RUN];
   [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) sum[e] = recent[e] = 0.0;
+#if TAKES_MAX
+  sum[0] = -INF;
+#endif
 #if SOFTMAX
   float row_max = LOWEST, total = 0.0, recent_total = 0.0;
 #endif
@@ -45,9 +48,15 @@ void run() {
       weights[i] *= weight_of(row_maxes[i], row_max);
       recent_total += weights[i];
 #endif
+#if TAKES_MAX
+      sum[0] = maximum(sum[0], parts[i][0]);
+#else
       [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) recent[e] += parts[i][e] * weights[i];
+#endif
     }
+#if !TAKES_MAX
     [[unroll]] for (int e = 0; e < RESULT_RUN; ++e) fold_into(sum[e], recent[e]);
+#endif
 #if SOFTMAX
     fold_into(total, recent_total);
 #endif

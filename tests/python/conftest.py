@@ -17,6 +17,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
+    # Registering a PyTorch device changes the whole process, so the tests that do it run last.
+    items.sort(key=lambda item: "gpu" in item.fixturenames)
     if os.environ.get("ANDON_TEST_FULL") != "1":
         for item in items:
             if item.get_closest_marker("full"):
@@ -26,6 +28,14 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(params=["cpu", "vulkan"])
 def device(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """Andon's PyTorch device."""
+    import andon.torch
+
+    return andon.torch.device("vulkan")
 
 
 @pytest.fixture(scope="session")

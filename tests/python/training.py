@@ -49,21 +49,22 @@ def batch(seed):
     return padded_batch([LENGTH, 2 + seed % 7, 5, 3], VOCABULARY, seed)
 
 
-def train(model, first_seed=0):
+def train(model, first_seed=0, device="cpu"):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
     losses = []
     for step in range(STEPS):
         optimizer.zero_grad()
-        loss = model(*batch(first_seed + step))
+        loss = model(*(x.to(device) for x in batch(first_seed + step)))
         loss.backward()
         optimizer.step()
-        losses.append(loss.detach())
+        losses.append(loss.detach().cpu())
     return torch.stack(losses)
 
 
-def main(rank, folder):
+def main(rank, folder, gpu=None):
     import andon.torch
 
+    device = andon.torch.device(gpu) if gpu else "cpu"
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     torch.manual_seed(0)
@@ -73,13 +74,13 @@ def main(rank, folder):
     eager = train(distributed(twin), rank * STEPS)
     # Small buckets make Dynamo cut the model into several graphs, as it does a large one.
     torch.distributed._DEFAULT_FIRST_BUCKET_BYTES = 4096
-    compiled = torch.compile(distributed(model, bucket_cap_mb=0.008), backend="andon")
+    compiled = torch.compile(distributed(model.to(device), bucket_cap_mb=0.008), backend="andon")
     with andon.torch.explaining() as explanation:
-        losses = train(compiled, rank * STEPS)
+        losses = train(compiled, rank * STEPS, device)
     results = {"eager": eager, "losses": losses, "graphs": len(explanation.graphs) // STEPS}
-    torch.save({**results, "weights": model.state_dict()}, f"{folder}/{rank}.pt")
+    torch.save({**results, "weights": model.cpu().state_dict()}, f"{folder}/{rank}.pt")
     torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    main(int(sys.argv[1]), *sys.argv[2:])

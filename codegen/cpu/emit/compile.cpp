@@ -80,7 +80,9 @@ void emit_phase(FunctionBuilder& fn, int phase) {
       [&](const ir::ReduceBody&) { emit_reduce(fn, phase); },
       [&](const ir::ScanBody&) { emit_scan(fn); },
       [&](const ir::MatmulBody&) { emit_matmul(fn, phase); },
-      [&](const ir::AttentionBody&) { emit_attention(fn, phase); },
+      [&](const ir::AttentionBody& body) {
+        body.is_softmax() ? emit_attention(fn, phase) : emit_recomputed_scores(fn);
+      },
       [&](const ir::MatvecBody&) { emit_matvec(fn); },
       [&](const ir::ScatterBody&) { emit_scatter(fn); },
       [&](const ir::SortBody&) { emit_sort(fn, phase); });

@@ -12,6 +12,8 @@ void emit_matmul(FunctionBuilder& fn, int phase);
 /// One task of a matmul whose method is ProductMethod::quantized.
 void emit_quantized_matmul(FunctionBuilder& fn, const Task& task);
 void emit_attention(FunctionBuilder& fn, int phase);
+/// The attention skeleton, where its reduction is no softmax.
+void emit_recomputed_scores(FunctionBuilder& fn);
 void emit_matvec(FunctionBuilder& fn);
 void emit_scatter(FunctionBuilder& fn);
 void emit_sort(FunctionBuilder& fn, int phase);

@@ -74,8 +74,9 @@ AttentionCandidate AttentionScheduler::tiled(std::int64_t tile_vectors,
 
 AttentionCandidate AttentionScheduler::preferred() const {
   const bool has_few_keys = sized_.is_constant(axes_.key) && sized_.extent(axes_.key) < kDecodeKeys;
-  if (queries_ >
-      (sized_.is_constant(axes_.query) && !has_few_keys ? kDecodeQueries : kSkinnyRows)) {
+  if (!body_.is_softmax() ||
+      queries_ >
+          (sized_.is_constant(axes_.query) && !has_few_keys ? kDecodeQueries : kSkinnyRows)) {
     const std::int64_t known_queries = sized_.is_constant(axes_.query) ? queries_ : 0;
     return tiled(register_tile(sized_.target, known_queries).vectors, kQueries);
   }
@@ -175,7 +176,14 @@ Schedule AttentionScheduler::realize_tiled(const AttentionCandidate& candidate) 
   // usual block, so that their strides, which are in the code, don't change with the sizes.
   const std::int64_t columns = round_up(task.m, round_up(kQueries, width));
   attention.q = builder.matrix(depth_, columns, true);
-  if (!attention.k_in_place) attention.k = builder.matrix(keys, depth_, true);
+  bool packs_keys = !attention.k_in_place;
+  if (body_.has_second_product()) {
+    attention.k2_in_place = is_dense_matrix(kernel, body_.k2, axes_.key, axes_.depth, f32);
+    packs_keys = packs_keys || !attention.k2_in_place;
+    attention.q2 = builder.matrix(depth_, columns, true);
+    attention.second_scores = builder.matrix(keys + attention.tile.rows, columns, true);
+  }
+  if (packs_keys) attention.k = builder.matrix(keys, depth_, true);
   if (!attention.v_in_place) attention.v = builder.matrix(keys, value_depth_, true);
   attention.scores = builder.matrix(keys + attention.tile.rows, columns, true);
   allocate_sums(builder, attention, sized_.extent(axes_.key), value_depth_ + attention.tile.rows,
@@ -188,7 +196,9 @@ Schedule AttentionScheduler::realize_tiled(const AttentionCandidate& candidate) 
 
   const TileSize micro{width, attention.tile.rows, 1};
   builder.choices.code.body = std::move(attention);
-  return builder.finish("online softmax, a query to a lane", {task, task, micro});
+  return builder.finish(body_.is_softmax() ? "online softmax, a query to a lane"
+                                           : "recomputed scores, a query to a lane",
+                        {task, task, micro});
 }
 
 }  // namespace andon::codegen::cpu

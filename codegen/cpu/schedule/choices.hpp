@@ -162,6 +162,10 @@ struct AttentionChoices {
   /// sums. A second phase merges them.
   std::int64_t part_words = 0;
   std::vector<StagedLoad> staged{};
+  /// For a second product, whose keys take turns with the first's in `k`.
+  bool k2_in_place = false;
+  ScratchMatrix q2{};
+  ScratchMatrix second_scores{};
 };
 
 /// The sums of all the rows of a quantised matrix, which a matvec reads in another order than

@@ -59,7 +59,14 @@ class AttentionWriter : public ProductWriter {
          may_score_unused(kernel().expr, body_.score) && has_loads(kernel().expr, body_.score));
     flag("CAUSAL", body_.causal_offset.has_value());
     if (body_.causal_offset) define("CAUSAL_OFFSET", dim(*body_.causal_offset));
+    flag("HIDES_EARLIER_KEYS", body_.hides_earlier_keys);
     define("SCORE_SCALE", cat(scale_.value_or(1.0F)));
+    const bool takes_max = body_.reduction == ir::KeyReduction::max;
+    flag("SOFTMAX", body_.is_softmax());
+    flag("TAKES_MAX", takes_max);
+    flag("HAS_VALUES", body_.has_values());
+    flag("TWO_PRODUCTS", body_.has_second_product());
+    define("HIDDEN", body_.is_softmax() || takes_max ? "-INF" : "0.0");
   }
 
   Shader write(ShaderRole role) && {
@@ -75,10 +82,15 @@ class AttentionWriter : public ProductWriter {
  private:
   Shader main() {
     const Operand product = result(ir::AttentionBody::kProduct, ir::Type::f32);
-    function({.name = "score",
-              .inputs = {product},
-              .outputs = {scale_ ? product : value(body_.score.value)},
-              .effects = body_.score.effects});
+    Function score{.name = "score",
+                   .inputs = {product},
+                   .outputs = {scale_ ? product : value(body_.score.value)},
+                   .effects = body_.score.effects};
+    if (body_.has_second_product()) {
+      score.name = "score_of_both";
+      score.inputs.push_back(result(ir::AttentionBody::kSecondProduct, ir::Type::f32));
+    }
+    function(score);
     write_results();
     file("shaders/attention/task.glsl");
     match(
@@ -92,7 +104,15 @@ class AttentionWriter : public ProductWriter {
     chunk_reader("q", body_.q, whole_side(code_.q.lines), whole_side(code_.q.run));
     chunk_reader("k", body_.k, code_.k.lines, code_.k.run);
     chunk_reader("v", body_.v, whole_side(code_.v.lines), whole_side(code_.v.run));
+    if (body_.has_second_product()) {
+      chunk_reader("q2", body_.q2, whole_side(code_.q2.lines), whole_side(code_.q2.run));
+      chunk_reader("k2", body_.k2, code_.k2.lines, code_.k2.run);
+    }
     shared_memory();
+    if (body_.has_second_product()) {
+      operand("q2", code_.q2, /*packed=*/false, "FragmentA", axes_.depth);
+      operand("k2", code_.k2, /*packed=*/false, "FragmentB", axes_.key);
+    }
     operand("q", code_.q, /*packed=*/false, "FragmentA", axes_.depth);
     operand("k", code_.k, /*packed=*/false, "FragmentB", axes_.key);
     operand("v", code_.v, /*packed=*/false, "FragmentB", axes_.value_depth);
@@ -100,7 +120,6 @@ class AttentionWriter : public ProductWriter {
 
   Shader merge() {
     write_results();
-    flag("SOFTMAX", true);
     file("shaders/common/merge.comp");
     return finish("merge", kHelperThreads);
   }
@@ -142,7 +161,7 @@ class AttentionWriter : public ProductWriter {
     // Rows past the last query are never stored. So the score hook may run on them unchecked, if it
     // allows that and has no load that depends on the query.
     const bool takes_padding =
-        may_score_unused(kernel().expr, body_.score) &&
+        body_.is_softmax() && may_score_unused(kernel().expr, body_.score) &&
         std::ranges::none_of(ir::needed(kernel().expr, body_.score), [&](ir::ExprId id) {
           return kernel().expr[id].form == ir::Form::load &&
                  kernel().expr[id].varies_along(axes_.query);
@@ -155,7 +174,10 @@ class AttentionWriter : public ProductWriter {
          {{"AccumulatorChunks",
            cat(layout.operand_indices_start - layout.accumulator_indices_start)},
           {"OperandChunks", cat(layout.scratch_start - layout.operand_indices_start)}});
-    file("shaders/attention/matrix.comp", {{"DepthFragments", cat(layout.depth_fragments)}});
+    define("Q2_START", layout.q2_start);
+    define("K2_START", layout.k2_start);
+    file(body_.is_softmax() ? "shaders/attention/matrix.comp" : "shaders/attention/recomputed.comp",
+         {{"DepthFragments", cat(layout.depth_fragments)}});
   }
 
   void write_plain_skeleton(const PlainAttention& layout) {
@@ -165,9 +187,19 @@ class AttentionWriter : public ProductWriter {
     define("DEPTH_STEP", tiling_.macro.k);
     define("KEY_STEP", code_.v.size_along(axes_.key));
     define("K_START", layout.k_start);
-    file("shaders/attention/plain.comp", {{"WeightPitch", cat(layout.weight_pitch)},
-                                          {"WeightChunks", cat(layout.weight_chunks)},
-                                          {"ExchangeChunks", cat(layout.exchange_chunks)}});
+    file("shaders/attention/plain_state.glsl", {{"WeightPitch", cat(layout.weight_pitch)},
+                                                {"WeightChunks", cat(layout.weight_chunks)},
+                                                {"ExchangeChunks", cat(layout.exchange_chunks)}});
+    const auto product = [&](const std::string& suffix, const std::string& scores) {
+      file("shaders/attention/plain_scores.glsl", {{"q", "q" + suffix},
+                                                   {"Q", "Q" + suffix},
+                                                   {"k", "k" + suffix},
+                                                   {"K", "K" + suffix},
+                                                   {"Scores", scores}});
+    };
+    product("", "scores");
+    if (body_.has_second_product()) product("2", "second_scores");
+    file("shaders/attention/plain.comp");
   }
 
   void write_streamed_skeleton(const StreamedAttention& layout) {
@@ -198,7 +230,8 @@ class AttentionWriter : public ProductWriter {
   ir::AttentionAxes axes_;
   TileSide queries_;
   TileSide keys_;
-  std::optional<float> scale_ = constant_scale(kernel().expr, body_.score);
+  std::optional<float> scale_ =
+      body_.is_softmax() ? constant_scale(kernel().expr, body_.score) : std::nullopt;
 };
 
 }  // namespace

@@ -97,6 +97,7 @@ class MatmulWriter : public ProductWriter {
   Shader merge() {
     write_results();
     flag("SOFTMAX", false);
+    flag("TAKES_MAX", false);
     file("shaders/common/merge.comp");
     return finish("merge", kHelperThreads);
   }

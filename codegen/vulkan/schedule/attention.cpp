@@ -1,6 +1,7 @@
 #include "codegen/vulkan/schedule/attention.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "codegen/long_sums.hpp"
 #include "codegen/vulkan/schedule/access.hpp"
@@ -190,7 +191,7 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
       // unless the score hook has loads.
       if (depth_ + value_depth_ > 128) {
         subgroups = 8;
-      } else if (!has_loads(kernel_.expr, body_.score)) {
+      } else if (!body_.is_softmax() || !has_loads(kernel_.expr, body_.score)) {
         rows = 2;
       }
     }
@@ -210,13 +211,21 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
       keys /= 2;
     }
 
+    // A second product's queries and keys take the registers of half a block.
+    if (body_.has_second_product() && rows > 1) keys = std::max(keys / 2, least_keys);
+    if (const char* e = std::getenv("XATT"); e != nullptr && !body_.is_softmax()) {  // EXPERIMENT
+      subgroups = e[0] - '0', rows = e[1] - '0', keys = 16 * (e[2] - '0');           // EXPERIMENT
+    }  // EXPERIMENT
+
     for (; subgroups > 0; subgroups /= 2) {
       const auto attempt = [&](int block_keys, bool separate_v) {
         return if_it_fits(matrix_candidate(shape, subgroups, rows, block_keys, separate_v));
       };
       for (int fewer = keys; fewer >= least_keys; fewer /= 2) {
-        if (const auto candidate = attempt(fewer, /*separate_v=*/!few)) return candidate;
+        if (const auto candidate = attempt(fewer, /*separate_v=*/!few || !body_.is_softmax()))
+          return candidate;
       }
+      if (!body_.is_softmax()) continue;  // Its operands are all staged at once.
       if (const auto candidate = attempt(least_keys, /*separate_v=*/false)) return candidate;
     }
     return std::nullopt;
@@ -263,6 +272,9 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
     return matrices ? matrix_operand_tile(lines, run) : plain_operand_tile(lines, run, depth.axis);
   }
 
+  int q2_run_axis() const { return contiguous_axis(kernel_, body_.q2, axes_.depth, axes_.query); }
+  int k2_run_axis() const { return contiguous_axis(kernel_, body_.k2, axes_.depth, axes_.key); }
+
   Layout lay_out(const AttentionCandidate& candidate) const {
     if (candidate.streamed) return {streamed_attention_code(request_, candidate.tiling)};
     return candidate.fragment ? lay_out_matrices(candidate, *candidate.fragment)
@@ -281,15 +293,26 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
         .k = operand_tile(keys, depth, k_run_axis_, true),
         .v = operand_tile(keys, value_depth, v_run_axis_, true)};
     MatrixAttention own{.depth_fragments = depth.size / shape.k,
-                        .v_start = candidate.separate_v ? code.k.shared_chunks() : 0,
                         .nv_matrix2 = gpu_.matrix2 && shape.n == shape.k};
-    const int kv_chunks = std::max(code.k.shared_chunks(), own.v_start + code.v.shared_chunks());
+    int k_chunks = code.k.shared_chunks();
+    if (body_.has_second_product()) {
+      code.k2 = operand_tile(keys, depth, k2_run_axis(), true);
+      own.k2_start = std::exchange(k_chunks, k_chunks + code.k2.shared_chunks());
+    }
+    own.v_start = candidate.separate_v ? k_chunks : 0;
+    const int kv_chunks = std::max(k_chunks, own.v_start + code.v.shared_chunks());
+    int q_chunks = 0;
     // Q passes through the memory of K and V before they need it, in pieces if it is larger.
     for (int step = subgroups * subgroup_queries; step >= subgroup_queries; step /= 2) {
       code.q = operand_tile({axes_.query, step}, depth, q_run_axis_, true);
-      if (code.q.shared_chunks() <= kv_chunks) break;
+      q_chunks = code.q.shared_chunks();
+      if (body_.has_second_product()) {
+        code.q2 = operand_tile({axes_.query, step}, depth, q2_run_axis(), true);
+        own.q2_start = std::exchange(q_chunks, q_chunks + code.q2.shared_chunks());
+      }
+      if (q_chunks <= kv_chunks) break;
     }
-    own.rescale_flag = std::max(kv_chunks, code.q.shared_chunks());
+    own.rescale_flag = std::max(kv_chunks, q_chunks);
     own.accumulator_indices_start = own.rescale_flag + 1;
     own.operand_indices_start = own.accumulator_indices_start + shape.m * shape.n / kFloatsInChunk;
     own.scratch_start = own.operand_indices_start + shape.m * shape.k / kOperandsInChunk;
@@ -306,9 +329,13 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
         std::max(chunks, std::int64_t{subgroups} * product.staging.shared_chunks());
 
     const int value_loops = keys.size / shape.k + subgroup_queries / shape.m;
-    const std::int64_t iterations =
+    std::int64_t iterations =
         1 + copy_iterations(code.k, product.threads) + copy_iterations(code.v, product.threads) +
         loop_iterations(own.depth_fragments) + value_loops * loop_iterations(columns);
+    if (!body_.is_softmax()) {  // Each fragment of keys has its own loop over the depth.
+      iterations += keys.size / shape.n * (2 + loop_iterations(own.depth_fragments));
+      if (body_.has_second_product()) iterations += copy_iterations(code.k2, product.threads);
+    }
     const std::int64_t all_chunks = product.shared_chunks;
     return {std::move(code), all_chunks, iterations};
   }
@@ -327,7 +354,14 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
                        .q = operand_tile(queries, depth, q_run_axis_, false),
                        .k = operand_tile(keys, depth, k_run_axis_, false)};
     own.k_start = code.q.shared_chunks();
-    const int qk_chunks = own.k_start + code.k.shared_chunks();
+    int k_chunks = code.k.shared_chunks();
+    if (body_.has_second_product()) {  // The two products take turns.
+      code.q2 = operand_tile(queries, depth, q2_run_axis(), false);
+      code.k2 = operand_tile(keys, depth, k2_run_axis(), false);
+      own.k_start = std::max(own.k_start, code.q2.shared_chunks());
+      k_chunks = std::max(k_chunks, code.k2.shared_chunks());
+    }
+    const int qk_chunks = own.k_start + k_chunks;
     // V reuses the memory of Q and K, a few keys at a time if it is larger.
     int key_step = keys.size;
     for (;; key_step /= 2) {
@@ -340,9 +374,13 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
     own.exchange_chunks = queries.size * own.threads_per_query / kFloatsInChunk;
     code.layout = own;
 
-    const std::int64_t each_depth_step = 1 + copy_iterations(code.q, threads) +
-                                         copy_iterations(code.k, threads) +
-                                         loop_iterations(depth.size / kFloatsInChunk);
+    const auto product_step = [&](const OperandTile& q, const OperandTile& k) {
+      return 1 + copy_iterations(q, threads) + copy_iterations(k, threads) +
+             loop_iterations(depth.size / kFloatsInChunk);
+    };
+    const std::int64_t each_depth_step =
+        product_step(code.q, code.k) +
+        (body_.has_second_product() ? 1 + product_step(code.q2, code.k2) : 0);
     const std::int64_t softmax =
         2 * loop_iterations(rows) + rows * loop_iterations(own.threads_per_query / kFloatsInChunk);
     const std::int64_t each_key_step =
@@ -359,6 +397,7 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
     std::string words = matrices != nullptr ? "cooperative matrix" : "plain tiles";
     if (std::holds_alternative<StreamedAttention>(code.layout)) words = "streamed";
     if (matrices != nullptr && matrices->nv_matrix2) words += " 2";
+    if (!body_.is_softmax()) words += ", recomputed scores";
     if (body_.causal_offset) words += ", causal";
     if (code.product.may_split()) {
       words += constant_extents ? ", split keys" : ", split keys when tiles are few";

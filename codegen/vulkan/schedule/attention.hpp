@@ -40,6 +40,8 @@ struct MatrixAttention {
   int scratch_chunks = 0;  ///< For each subgroup.
   /// NV_cooperative_matrix2 reduces rows and converts accumulators to operands, with no scratch.
   bool nv_matrix2 = false;
+  int q2_start = 0;  ///< For a second product.
+  int k2_start = 0;
 };
 
 /// The layout with plain arithmetic. Q and V start at chunk 0 of the shared array.
@@ -68,6 +70,8 @@ struct AttentionCode {
   OperandTile k;
   OperandTile v;
   std::variant<MatrixAttention, PlainAttention, StreamedAttention> layout;
+  OperandTile q2{};  ///< For a second product.
+  OperandTile k2{};
 };
 
 std::unique_ptr<Scheduler<AttentionCandidate>> attention_scheduler(const ScheduleRequest& request);

@@ -6,8 +6,6 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import torch
-
 from andon.errors import Error
 from andon.graph import Graph
 from andon.records import GuardReport, Plan
@@ -71,8 +69,6 @@ def explaining() -> Iterator[Explanation]:
     record = Explanation()
     token = explanation.set(record)
     try:
-        # Autograd would run a device's backward pass in another thread.
-        with torch.autograd.set_multithreading_enabled(False):
-            yield record
+        yield record
     finally:
         explanation.reset(token)

@@ -36,7 +36,7 @@ class StreamedAttentionPlanner {
     // Two workgroups read the same keys, which is only worth it while compute units are idle.
     const int most_queries = kMostStreamedQueries * (2 * batch_ <= gpu_.compute_units ? 2 : 1);
     const bool suits =
-        queries_ <= most_queries && gpu_.pins_subgroup_size &&
+        body_.is_softmax() && queries_ <= most_queries && gpu_.pins_subgroup_size &&
         gpu_.subgroup_size <= gpu_.max_workgroup_threads && depth_ % lanes_ == 0 &&
         value_depth_ % lanes_ == 0 && deepest_ / lanes_ <= gpu_.subgroup_size &&
         contiguous_axis(kernel, body_.k, axes_.depth, axes_.key) == axes_.depth &&

@@ -56,6 +56,9 @@ def register() -> None:
         _implement("PrivateUse1", collectives.kernels())
     # The device's copies are staged anyway, so a data loader's pinned memory is ordinary memory.
     _implement("CPU", [(aten._pin_memory.default, lambda x, device=None: x.clone())])
+    # Autograd's thread for the device would only add a handover to each backward pass, and doesn't
+    # exist at all if the process has run one already.
+    torch.autograd.set_multithreading_enabled(False)
     private.print_through_the_host()
     private.make_storages_by(_storage_on_device)
     register_optimizer_step_pre_hook(optimisers.begin_step)

@@ -12,6 +12,8 @@ from andon.torch.custom_ops import andon_ops
 from andon.torch.lowerings.registry import Op, lowers
 from andon.torch.lowerings.views import positions
 
+_LOWEST = -(2 - 2.0**-23) * 2.0**127
+
 
 @lowers(andon_ops.uniform)
 def _uniform(op: Op, seed: Value, stream: int, *_: Any) -> Value:
@@ -54,8 +56,8 @@ class _Scores:
             scores = ops.where(mask, scores, -math.inf) if is_bool else scores + mask.astype(f32)
         self._visible = positions(scores, -1) <= positions(scores, -2) if causal else None
         hidden = self._where_visible(scores, -math.inf)
-        peak = ops.max(hidden, -1, keepdims=True)
-        peak = ops.where(peak == -math.inf, 0, peak)  # A row that sees no key has weights of 0.
+        # A row that sees no key has weights of 0.
+        peak = ops.maximum(ops.max(hidden, -1, keepdims=True), _LOWEST)
         total = ops.sum(self.masked(ops.exp(scores - peak)), -1, keepdims=True)
         total = ops.where(total == 0, 1, total)
         if mask is None or mask.dtype == boolean:
