@@ -50,6 +50,40 @@ void reshape_stride_order(const Shape& from, const StrideOrder& before, const Sh
   }
 }
 
+/// Whether the node converts, to a wider float, a value that its own group makes.
+bool widens(const ir::Graph& graph, const std::vector<Assignment>& assignments, NodeId id) {
+  const Node& node = graph[id];
+  return is_map(node, ir::ScalarOp::cast) && node.dtype == f32 &&
+         ir::is_narrow_float(graph[node.operands[0]].dtype) &&
+         assignments[node.operands[0]].fused &&
+         assignments[node.operands[0]].group == assignments[id].group;
+}
+
+/// Has the gathers that pick one element from each row of a row program's result compute just those
+/// elements again, as a cross-entropy does. Only the rows' values are then stored.
+void rematerialise_picked_elements(const ir::Graph& graph, Fusion& fusion,
+                                   const std::vector<bool>& must_store) {
+  std::vector<bool> picked(graph.nodes.size());
+  std::vector<bool> read_whole = must_store;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    Assignment& assignment = fusion.assignments[id];
+    if (node.kind == NodeKind::guard) continue;
+    const bool again = picked[id] && !read_whole[id] && assignment.fused &&
+                       node.kind == NodeKind::map && !assignment.index_map.per_row &&
+                       fusion.groups[assignment.group].skeleton == Skeleton::reduce;
+    assignment.rematerialised |= again;
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      const NodeId operand = node.operands[i];
+      if (again || (node.kind == NodeKind::gather && i == 0 && node.shape[node.axes[0]] == 1)) {
+        picked[operand] = true;
+      } else if (fusion.assignments[operand].group != assignment.group) {
+        read_whole[operand] = true;
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void choose_storage(const ir::Graph& graph, std::vector<Assignment>& assignments, NodeId id) {
@@ -130,9 +164,13 @@ void choose_rematerialised(const ir::Graph& graph, Fusion& fusion) {
         fusion.groups[assignment.group].anchor() == id || ir::info(node.op).cost > 1) {
       continue;
     }
-    assignment.rematerialised = std::ranges::all_of(
-        node.operands, [&](NodeId operand) { return is_available(operand, assignment.group); });
+    // Storing the operand of a widening takes half the memory.
+    assignment.rematerialised =
+        widens(graph, assignments, id) || std::ranges::all_of(node.operands, [&](NodeId operand) {
+          return is_available(operand, assignment.group);
+        });
   }
+  rematerialise_picked_elements(graph, fusion, must_store);
 }
 
 Shape scratch_strides(const Shape& shape, const Assignment& assignment) {

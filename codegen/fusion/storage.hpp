@@ -12,6 +12,7 @@ namespace andon::codegen {
 void choose_storage(const ir::Graph& graph, std::vector<Assignment>& assignments, ir::NodeId id);
 
 /// Marks as rematerialised each cheap map whose operands are stored anyway, which saves its buffer.
+/// So too a widening, and what is only read for one element of each row.
 void choose_rematerialised(const ir::Graph& graph, Fusion& fusion);
 
 /// Dense strides for a node's buffer, with the axes in its stride order.

@@ -81,6 +81,7 @@ def gpt2(who: Contender) -> Figures:
 
     sizes = {"n_layer": 1, "n_embd": 24, "vocab_size": 99} if who.small else {}
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False, **sizes))
+    model.loss_type = "ForCausalLM"  # Otherwise it logs a warning, which breaks the graph.
     ids = torch.randint(model.config.vocab_size, (2, 32) if who.small else (8, 512))
     optimiser = torch.optim.AdamW(model.to(who.device).train().parameters(), 1e-4, fused=True)
     return train(who, model, optimiser, {"input_ids": ids, "labels": ids})

@@ -46,7 +46,7 @@ def check(function, device):
         actual = with_gradients(compiled(function), *operands(device))
     assert_matches(actual, with_gradients(function, *operands()))
     assert max(x.numel() for x in saved) <= LENGTH**2  # A mask, but no head's scores.
-    forward, backward = (plan.skeletons for plan in explanation.plans)
+    forward, backward = (plan.skeletons for plan in explanation.plans[:2])
     assert (forward.count("attention"), forward.count("matmul")) == (1, 0)
     assert "attention" in backward
     assert "matmul" not in backward

@@ -23,7 +23,9 @@ def gpt2(**options):
     drops = {"attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0} | options
     sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 24, "vocab_size": 37}
     config = transformers.GPT2Config(**sizes, **drops, bos_token_id=0, eos_token_id=0)
-    return transformers.GPT2LMHeadModel(config)
+    model = transformers.GPT2LMHeadModel(config)
+    model.loss_type = "ForCausalLM"  # Otherwise it logs a warning, which breaks the graph.
+    return model
 
 
 def llama():
