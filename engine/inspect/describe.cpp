@@ -201,6 +201,18 @@ PlanInfo describe_plan(const codegen::SizedPlan& sized, const Target& target) {
 
 namespace andon {
 
+Graph with_weights(const Graph& graph, const TensorMap& weights) {
+  auto copy = std::make_shared<ir::Graph>(*ir::GraphAccess::graph(graph));
+  for (const Port& port : graph.weights()) {
+    const auto found = weights.find(port.name);
+    if (found == weights.end()) continue;
+    const Tensor value = found->second.quantization().empty() ? found->second.to("cpu") : found->second;
+    engine::check_weight(port, value, /*device=*/-1);
+    copy->weight_values[port.name] = value;
+  }
+  return ir::GraphAccess::handle(std::move(copy));
+}
+
 PlanInfo describe(const Graph& graph, const Target& target, const Options& options) {
   const DefaultFloatState float_state;
   const engine::OfflinePlan plan =

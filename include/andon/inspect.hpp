@@ -52,6 +52,10 @@ struct PlanInfo {
 /// tiles and figures, never what is fused.
 inline constexpr std::int64_t kAssumedSize = 128;
 
+/// A copy of `graph` that holds these values for its weights; other names are ignored. Given that,
+/// `describe` and `dump` show the kernels that read the quantised ones.
+Graph with_weights(const Graph& graph, const TensorMap& weights);
+
 /// The plan for `target`, with row-major tensors. It needs no device and no weights, and compiles
 /// nothing. Unless `Options::threads` is set, a processor other than the host's gets one thread.
 PlanInfo describe(const Graph& graph, const Target& target, const Options& options = {});

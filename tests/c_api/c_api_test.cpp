@@ -218,7 +218,8 @@ TEST_F(CApi, TakesWeightsFromMemoryAndFromAFile) {
 }
 
 TEST_F(CApi, QuantisesAWeightAndBindsItsBlocksAgain) {
-  ASSERT_OK(andon_weights_quantize(weights_, "w", &Buffer(Floats(32, 127), {32}).tensor, "q8_0"));
+  const Buffer values(Floats(32, 127), {32});
+  ASSERT_OK(andon_weights_quantize(weights_, "w", &values.tensor, "q8_0"));
   const char* format = nullptr;
   const void* blocks = nullptr;
   size_t bytes = 0;

@@ -108,8 +108,7 @@ TEST_P(Bytes, ABitcastKeepsEveryByteOfEveryType) {
       graph.output(name + "_" + std::string(to_string(to)), bitcast(x, to));
     }
   }
-  Options reference = path().options(GuardMode::off);
-  reference.device = "reference";
+  const Options reference{.device = "reference", .guard = GuardMode::off};
   for (const Options& options : {path().options(GuardMode::off), reference}) {
     for (const auto& [name, result] : compile(graph, options)(inputs)) {
       const Tensor bytes = result.to("cpu");
@@ -138,7 +137,7 @@ TEST(Bitcast, RefusesTypesAndShapesThatItCannotView) {
 
 TEST(Bitcast, AndByteConstantsSurviveTheTextFormat) {
   const Graph graph =
-      Graph::parse("input x: u8[n, 4]\ny = bitcast(x + 200, dtype=f32)\noutput y\n");
+      Graph::parse("input x: u8[n, 4]\ny = bitcast(add(x, 200), dtype=f32)\noutput y\n");
   const std::string text = graph.to_text();
   EXPECT_EQ(Graph::parse(text).to_text(), text);
   const Tensor x = Tensor::from_integers({56, 56, 184, 119}, {1, 4}, u8);

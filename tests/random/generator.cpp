@@ -183,7 +183,7 @@ Value reduction(Builder& b, const Value& x) {
   using Reduce = Value (*)(const Operand&, const Axes&, bool);
   const Reduce op = b.pick<Reduce>({sum, sum, max, min});
   if (b.chance(0.6)) return op(x, axes, keep);
-  return b.pick<Binary>({sub, mul, maximum})(x, op(x, axes, keepdims));
+  return b.pick<Binary>({sub, mul, maximum})(x, cast(op(x, axes, keepdims), x.dtype()));
 }
 
 Value scan(Builder& b, const Value& x) {

@@ -156,7 +156,10 @@ Tensor Fenced::result(const std::string& name) const {
     to = std::copy_n(&now[offset], width, to);
     std::copy_n(&image_[offset], width, &now[offset]);
   }
-  EXPECT_EQ(unwritten, 0) << "elements of output '" << name << "' still hold their poison";
+  // Every byte is a likely value of i8 and u8, so there only the comparison of values can tell.
+  if (!is_integer(dense.dtype()) || width > 1) {
+    EXPECT_EQ(unwritten, 0) << "elements of output '" << name << "' still hold their poison";
+  }
   EXPECT_EQ(bad_bools, 0) << "elements of output '" << name << "' are neither 0 nor 1";
   EXPECT_TRUE(now == image_) << "memory outside output '" << name << "' was written";
   return dense;

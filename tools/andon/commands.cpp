@@ -132,6 +132,8 @@ std::string inspect_command(const Arguments& arguments) {
   Job job = load_job(arguments);
   job.options.sizes = known_sizes(job);
   const Target target = offline_target(job.options);
+  std::erase_if(job.weights, [](const auto& item) { return item.second.quantization().empty(); });
+  job.graph = with_weights(job.graph, job.weights);
   if (arguments.folder) {
     dump(job.graph, target, *arguments.folder, job.options, {.progress = status.progress()});
     return *arguments.folder + "/index.html\n";

@@ -200,7 +200,7 @@ def test_a_model_from_onnx_runtimes_own_quantiser_matches(device, symmetric):
     quantiser.process()
     proto = quantiser.model.model
     graph = andon.onnx.load(proto)
-    assert stored(graph) == [("u4_g32", (200, 96)), ("u4_g32", (40, 200))]
+    assert sorted(stored(graph)) == [("u4_g32", (40, 200)), ("u4_g32", (200, 96))]
     executable = andon.compile(graph, device=device)
     session = onnxruntime.InferenceSession(proto.SerializeToString())
     for shape in [(1, 1, 96), (2, 19, 96)]:
