@@ -38,7 +38,7 @@ ir::Graph prepare_graph(const ir::Graph& graph, const Options& options,
 }
 
 ir::Plan make_plan(ir::Graph prepared, const std::vector<Layout>& layouts) {
-  Fusion fusion = fuse(prepared);
+  Fusion fusion = fuse(prepared, contiguous_axes(layouts));
   merge_matvecs(prepared, fusion);
   ir::Plan plan = lower(std::move(prepared), fusion, layouts);
   ir::verify(plan);

@@ -9,7 +9,9 @@
 #include <set>
 
 #include "codegen/fusion/inline_cost.hpp"
+#include "codegen/fusion/memory_order.hpp"
 #include "codegen/fusion/storage.hpp"
+#include "codegen/fusion/windows.hpp"
 
 namespace andon::codegen {
 namespace {
@@ -31,7 +33,8 @@ bool is_computed(const Node& node) { return !ir::is_leaf(node.kind) && !ir::is_v
 
 class Fuser {
  public:
-  explicit Fuser(const ir::Graph& graph) : graph_(graph), states_(graph.nodes.size()) {
+  Fuser(const ir::Graph& graph, std::span<const int> input_axes)
+ : graph_(graph), states_(graph.nodes.size()), order_(graph, fusion_.assignments, input_axes) {
     fusion_.assignments.resize(graph.nodes.size());
     analyse_uses();
     for (int i = 0; i < std::ssize(fusion_.matches.found); ++i) {
@@ -125,6 +128,7 @@ class Fuser {
   void visit(NodeId id) {
     const Node& node = graph_[id];
     if (states_[id].within_match >= 0) return;
+    order_.visit(id);
     if (states_[id].root_of_match >= 0) {
       visit_attention(id);
       return;
@@ -135,6 +139,8 @@ class Fuser {
         fuse_into(id, new_group(Skeleton::matmul, node.shape), {});
         break;
       case NodeKind::reduce:
+        if (!try_stencil(id)) visit_reduction(id);
+        break;
       case NodeKind::scan: visit_reduction(id); break;
       case NodeKind::map:
         if (!try_fuse_map(id)) inline_node(id);
@@ -143,8 +149,13 @@ class Fuser {
       case NodeKind::permute:
       case NodeKind::broadcast:
       case NodeKind::slice:
-        if (!try_fuse_view(id)) inline_node(id);
+        if (unfolded_[id] && !order_.is_row_major(id)) {
+          reorder(id);
+        } else if (!try_fuse_view(id)) {
+          inline_node(id);
+        }
         break;
+      case NodeKind::window: visit_window(id); break;
       case NodeKind::gather:
         if (!try_fuse_gather(id)) inline_node(id);
         break;
@@ -368,6 +379,47 @@ class Fuser {
     collect_producers({operand}, false, true);
   }
 
+  /// Copies a view whose windows a product reads, so that the product's sums run along memory.
+  void reorder(NodeId id) {
+    inline_node(id);
+    if (is_inlined(id)) materialise(id, "a product reads windows of it, along another axis");
+  }
+
+  /// A window is always inlined, so no unfolded copy is stored. What it reads is computed first,
+  /// unless that is cheap and each element is read only once.
+  void visit_window(NodeId id) {
+    const NodeId x = graph_[id].operands[0];
+    const NodeId source = behind_inlined_views(x);
+    if (is_inlined(source) && is_computed(graph_[source]) && graph_[x].kind != NodeKind::window &&
+        (unfolded_[x] || (overlaps(graph_[id]) && cost_of(source).loads > 0))) {
+      materialise(unfolded_[x] ? x : source, "windows would compute each element many times");
+    }
+    inline_node(id);
+  }
+
+  /// Starts a group for a reduction over a few taps of a window, as in pooling.
+  bool try_stencil(NodeId id) {
+    const Node& node = graph_[id];
+    const NodeId x = node.operands[0];
+    const int taps = stencil_taps(graph_, fusion_.assignments, node);
+    if (taps == 0) return false;
+    // Coefficients, as a depthwise convolution's, are copied into the order of what they multiply.
+    for (const NodeId operand : graph_[x].operands) {
+      if (graph_[x].kind != NodeKind::map || graph_[operand].kind != NodeKind::broadcast) continue;
+      const NodeId small = graph_[operand].operands[0];
+      if (is_inlined(small) && !ir::is_leaf(graph_[small].kind) && order_.disagrees(small, id)) {
+        materialise(small, "it is read many times, along another axis than it is stored");
+        assignment(small).stride_order = order_.stride_order(small, id);
+      }
+    }
+    collect_producers({x}, false, true);
+    const int group = new_group(Skeleton::stencil, node.shape, node.axes);
+    fuse_into(id, group, {});
+    fusion_.groups[group].node_count += taps;
+    assignment(id).stride_order = order_.stride_order(id, id);
+    return true;
+  }
+
   void visit_attention(NodeId id) {
     const int index = states_[id].root_of_match;
     const AttentionMatch& match = fusion_.matches.found[index];
@@ -418,8 +470,13 @@ class Fuser {
     const Producers producers = collect_producers(node.operands, node.kind == NodeKind::map, true);
     const int group = new_group(Skeleton::map, node.shape);
     fuse_producers(producers, group, {});
+    // It keeps the order in which earlier kernels have stored what it reads.
+    const bool keeps_order = !unfolded_[id] && ready_in(id) >= 0;
+    std::vector<double> stride_order;
+    if (keeps_order) stride_order = order_.stride_order(id, id);
     add_producer(id, group, {});
     assignment(id).unfused_reason = why;
+    assignment(id).stride_order = std::move(stride_order);
   }
 
   /// Walks the inlined nodes that `operands` are computed from, and makes sure that an output or an
@@ -543,10 +600,12 @@ class Fuser {
   std::vector<bool> has_sink_ = std::vector<bool>(graph_.outputs.size());  // For each output.
   std::map<int, int> last_access_;
   Fusion fusion_;
+  MemoryOrder order_;
+  const std::vector<bool> unfolded_ = find_unfolded_by_products(graph_);
 };
 
 }  // namespace
 
-Fusion fuse(const ir::Graph& graph) { return Fuser(graph).run(); }
+Fusion fuse(const ir::Graph& graph, std::span<const int> input_axes) { return Fuser(graph, input_axes).run(); }
 
 }  // namespace andon::codegen

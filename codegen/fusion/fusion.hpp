@@ -17,7 +17,17 @@
 
 namespace andon::codegen {
 
-enum class Skeleton : std::uint8_t { map, reduce, scan, matmul, attention, matvec, scatter, sort };
+enum class Skeleton : std::uint8_t {
+  map,
+  reduce,
+  scan,
+  matmul,
+  attention,
+  matvec,
+  scatter,
+  sort,
+  stencil,  ///< A reduction over a few taps of a window. It is unrolled into a map kernel.
+};
 
 /// Maps a point of a group's iteration domain to the element of a value that is computed there.
 /// It counts elements in row-major order, so a reshape has the index map of its operand.
@@ -52,7 +62,7 @@ struct Sink {
 /// The nodes that become one kernel.
 struct Group {
   Skeleton skeleton = Skeleton::map;
-  /// The iteration domain: the operand's shape for a reduction, and otherwise the result's.
+  /// The iteration domain: the operand's shape for a row program, and otherwise the result's.
   Shape domain;
   std::vector<int> axes{};  ///< The axes of the domain that are reduced or scanned.
   int match = -1;           ///< For attention, its index in AttentionMatches::found.

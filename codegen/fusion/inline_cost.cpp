@@ -42,7 +42,7 @@ InlineCost inline_cost(const ir::Graph& graph, const std::vector<Assignment>& as
         cost.indirect = true;
         cost.ops += 2 * static_cast<int>(node.operands.size());
         break;
-      // A view only changes the index. The other kinds are never inlined.
+      // A view or a window only changes the index. The other kinds are never inlined.
       case NodeKind::input:
       case NodeKind::weight:
       case NodeKind::constant:
@@ -52,6 +52,7 @@ InlineCost inline_cost(const ir::Graph& graph, const std::vector<Assignment>& as
       case NodeKind::permute:
       case NodeKind::broadcast:
       case NodeKind::slice:
+      case NodeKind::window:
       case NodeKind::scatter:
       case NodeKind::argsort:
       case NodeKind::reduce:
@@ -60,8 +61,9 @@ InlineCost inline_cost(const ir::Graph& graph, const std::vector<Assignment>& as
       case NodeKind::guard: break;
     }
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      const bool is_fill = node.kind == NodeKind::window && i == 1;
       stack.push_back({node.operands[i], is_map ? path : mixed(here, i),
-                       repeated || node.kind == NodeKind::broadcast});
+                       repeated || is_fill || node.kind == NodeKind::broadcast});
     }
   }
   return cost;

@@ -85,6 +85,7 @@ void choose_storage(const ir::Graph& graph, std::vector<Assignment>& assignments
     case NodeKind::scatter:
     case NodeKind::argsort:
     case NodeKind::concat:
+    case NodeKind::window:
     case NodeKind::reduce:
     case NodeKind::scan:
     case NodeKind::contract:
@@ -95,7 +96,7 @@ void choose_storage(const ir::Graph& graph, std::vector<Assignment>& assignments
 void choose_rematerialised(const ir::Graph& graph, Fusion& fusion) {
   std::vector<Assignment>& assignments = fusion.assignments;
   std::vector<bool> loaded(graph.nodes.size());  // Whether another kernel reads the node.
-  // Outputs are in memory anyway, and a product's operands should stay plain loads.
+  // Outputs are in memory anyway, and what a product or a window reads should stay a plain load.
   std::vector<bool> must_store(graph.nodes.size());
   for (const ir::Output& output : graph.outputs) must_store[output.node] = true;
   for (NodeId id = graph.size(); id-- > 0;) {
@@ -107,7 +108,7 @@ void choose_rematerialised(const ir::Graph& graph, Fusion& fusion) {
           (assignments[id].rematerialised && loaded[id])) {
         loaded[operand] = true;
       }
-      if (node.kind == NodeKind::contract || (is_view && must_store[id])) {
+      if (node.kind == NodeKind::contract || node.kind == NodeKind::window || (is_view && must_store[id])) {
         must_store[operand] = true;
       }
     }

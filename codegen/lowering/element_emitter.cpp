@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "codegen/fusion/windows.hpp"
 #include "codegen/passes/patterns.hpp"
 #include "ir/types/size_algebra.hpp"
 #include "support/strings.hpp"
@@ -113,6 +114,7 @@ ExprId ElementEmitter::compute(NodeId id, const Index& index, ExprId predicate) 
       return gather(id, index, value(node.operands[1], index, predicate), predicate);
     case NodeKind::update_slice: return update_slice(id, index, predicate);
     case NodeKind::concat: return concat(id, index, predicate);
+    case NodeKind::window: return window(id, index, predicate);
     case NodeKind::map: {
       std::vector<ExprId> operands;
       operands.reserve(node.operands.size());
@@ -301,6 +303,39 @@ ExprId ElementEmitter::concat(NodeId id, const Index& index, ExprId predicate) {
     source[axis] = source[axis] - Affine{length};
   }
   if (result == kNoExpr) result = builder_.constant(ir::compute_type(node.dtype), {});
+  finish(id, result, {}, predicate);
+  return result;
+}
+
+ExprId ElementEmitter::window(NodeId id, const Index& index, ExprId predicate) {
+  const Node& node = graph_[id];
+  const int axis = node.axes[0];
+  const Size& length = graph_[node.operands[0]].shape[axis];
+  const Size& start = node.sizes[0];
+  const Size last =
+      start + (node.shape[axis] - 1) * node.steps[0] + (node.shape[axis + 1] - 1) * node.steps[1];
+  Index source = index;
+  source.erase(source.begin() + axis + 1);
+  source[axis] = index[axis] * node.steps[0] + index[axis + 1] * node.steps[1] + Affine{start};
+  ExprId inside = builder_.bool_constant(true);
+  if (!ir::provably_nonnegative(start)) inside = nonnegative(source[axis]);
+  if (!ir::provably_le(last + 1, length)) {
+    inside = builder_.scalar(ScalarOp::logical_and, inside,
+                             nonnegative(Affine{length - 1} - source[axis]));
+  }
+  overlap_ |= overlaps(node);
+
+  ExprId result = value(node.operands[1], {}, predicate);
+  if (!builder_.is_constant(inside, 0)) {
+    // A load gives 0 where its predicate is false, so that fill needs no select.
+    const bool fills_zero =
+        builder_.is_constant(result, 0) && !std::signbit(builder_[result].number.real);
+    if (length == 1) source[axis] = {};
+    const ExprId element = value(node.operands[0], source, builder_.conjoin(predicate, inside));
+    result = fills_zero && builder_[element].form == Form::load
+                 ? element
+                 : builder_.scalar(ScalarOp::where, inside, element, result);
+  }
   finish(id, result, {}, predicate);
   return result;
 }

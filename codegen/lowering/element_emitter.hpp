@@ -68,6 +68,8 @@ class ElementEmitter {
   void check(NodeId guard, ExprId value, ExprId predicate = ir::kNoExpr);
   /// Returns the guard instructions that were emitted since the last call.
   std::vector<ExprId> take_guards() { return std::exchange(guards_, {}); }
+  /// Returns whether overlapping windows were read since the last call.
+  bool take_overlap() { return std::exchange(overlap_, false); }
 
   /// If `id` compares two positions, the affine expression that is >= 0 exactly where it is true.
   /// Otherwise null.
@@ -89,6 +91,7 @@ class ElementEmitter {
   ExprId update_slice(NodeId id, const Index& index, ExprId predicate);
   ExprId shift(ir::ScalarOp op, ExprId x, ExprId count);
   ExprId concat(NodeId id, const Index& index, ExprId predicate);
+  ExprId window(NodeId id, const Index& index, ExprId predicate);
   /// Emits `index >= 0`, as a constant where that can be decided.
   ExprId nonnegative(const Affine& index);
   ExprId divide(ExprId a, ExprId b);
@@ -120,6 +123,7 @@ class ElementEmitter {
   std::set<NodeId> computed_;
   std::vector<ExprId> guards_;
   bool in_scores_ = false;
+  bool overlap_ = false;
   int recomputed_group_ = -1;
   AnchorEmitter anchors_;
 };

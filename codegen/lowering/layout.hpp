@@ -23,4 +23,7 @@ struct Layout {
 /// The name of the size that holds a stride. `port` numbers the inputs first, then the outputs.
 std::string stride_name(int port, int axis);
 
+/// For each layout, its last axis of stride 1; or -1 if it has none, or is row-major.
+std::vector<int> contiguous_axes(const std::vector<Layout>& layouts);
+
 }  // namespace andon::codegen

@@ -59,7 +59,11 @@ class LoopArranger {
         return is_contiguous(index, batch.back(), rows.front()) ||
                std::ranges::all_of(inner, [&](int k) { return index.coefficient(k) == 0; });
       };
-      if (!rows.empty() && !std::ranges::all_of(usage_.indices, stays_strided)) return;
+      // Rows that are unevenly spaced already, as an image's windows are, have nothing to lose.
+      const bool folds = rows.empty() || std::ranges::all_of(usage_.indices, stays_strided) ||
+                         (!are_strided(rows, inner) &&
+                          is_contiguous(usage_.first_store, batch.back(), rows.front()));
+      if (!folds) return;
       rows.insert(rows.begin(), batch.back());
     }
   }
@@ -81,6 +85,15 @@ class LoopArranger {
   /// Whether one step of `outer` moves `index` as far as a whole loop over `inner` does.
   bool is_contiguous(const Affine& index, int outer, int inner) const {
     return index.coefficient(outer) == index.coefficient(inner) * vars_[inner].extent;
+  }
+
+  /// Whether each index that uses a variable of `inner` moves evenly over all of `rows`.
+  bool are_strided(const std::vector<int>& rows, const std::vector<int>& inner) const {
+    return std::ranges::all_of(usage_.indices, [&](const Affine& index) {
+      const auto jumps = [&](int outer, int next) { return !is_contiguous(index, outer, next); };
+      return std::ranges::all_of(inner, [&](int k) { return index.coefficient(k) == 0; }) ||
+             std::ranges::adjacent_find(rows, jumps) == rows.end();
+    });
   }
 
   Size extent(const std::vector<int>& vars) const {
@@ -122,6 +135,7 @@ LoopNest choose_loop_nest(Skeleton skeleton, const LoopVars& vars, const IndexUs
   LoopNest nest;
   switch (skeleton) {
     case Skeleton::map:
+    case Skeleton::stencil:
       arranger.order_by_store(outer);
       nest.loops = at_least_one(arranger.merged(outer));
       return nest;

@@ -30,6 +30,7 @@ bool is_product(Skeleton skeleton) {
     case Skeleton::sort:
     case Skeleton::map:
     case Skeleton::reduce:
+    case Skeleton::stencil:
     case Skeleton::scan: return false;
   }
   unhandled_enumerator();
@@ -52,6 +53,7 @@ std::string_view unfused_reason(const Fusion& fusion, const Group& consumer, Nod
       return "the two kernels run along different rows";
     case Skeleton::scatter:
     case Skeleton::sort: return "a scatter or a sort moves elements, so it needs them all first";
+    case Skeleton::stencil: return "a window reads it at other positions than where it is made";
     case Skeleton::map:
       return "it is read at other positions than those where it is made, or beside a later result";
   }

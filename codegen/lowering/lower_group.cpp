@@ -1,6 +1,7 @@
 #include "codegen/lowering/lower_group.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <limits>
 
 #include "codegen/lowering/causal.hpp"
@@ -30,6 +31,7 @@ LoopVars initial_loop_vars(const LowerContext& context, const Group& group) {
   std::vector<AxisRole> roles(extents.size(), AxisRole::outer);
   switch (group.skeleton) {
     case Skeleton::map:
+    case Skeleton::stencil:
     case Skeleton::matvec: break;
     case Skeleton::scatter:
     case Skeleton::sort:
@@ -76,6 +78,7 @@ class GroupLowering {
         results_(context, group_, elements_, indices_, point()) {
     switch (group_.skeleton) {
       case Skeleton::map: kernel_.body = ir::MapBody{store_hook()}; break;
+      case Skeleton::stencil: kernel_.body = ir::MapBody{store_hook(unrolled_reduction())}; break;
       case Skeleton::reduce: lower_reduce(); break;
       case Skeleton::scan: lower_scan(); break;
       case Skeleton::matmul: lower_matmul(nest.transposed); break;
@@ -225,6 +228,26 @@ class GroupLowering {
     kernel_.body = std::move(body);
   }
 
+  /// The value of a stencil's anchor: its terms, combined one after another.
+  ExprId unrolled_reduction() {
+    const Node& node = graph_[group_.anchor()];
+    const Shape& shape = graph_[node.operands[0]].shape;
+    std::int64_t terms = 1;
+    for (const int axis : node.axes) terms *= shape[axis].value();
+    ExprId result = kNoExpr;
+    for (std::int64_t term = 0; term < terms; ++term) {
+      Index index = point();
+      std::int64_t rest = term;
+      for (const int axis : std::views::reverse(node.axes)) {
+        index[axis] = {rest % shape[axis].value()};
+        rest /= shape[axis].value();
+      }
+      const ExprId value = elements_.value(node.operands[0], index);
+      result = term == 0 ? value : builder_.scalar(ir::combining_op(node.reduction), result, value);
+    }
+    return result;
+  }
+
   void lower_scan() {
     const Node& node = graph_[group_.anchor()];
     ir::ScanBody body{hook(results_.current_value(node.operands[0], {}))};
@@ -250,8 +273,13 @@ class GroupLowering {
     ir::MatmulBody body{.operand = graph_[node.operands[0]].dtype,
                         .byte_operand = node.byte_operand};
     body.a = hook(matrix_element(node.operands[0], m, k));
+    body.overlaps[0] = elements_.take_overlap();
     body.b = right_hook(matrix_element(node.operands[1], k, n));
-    if (transposed) std::swap(body.a, body.b);
+    body.overlaps[1] = elements_.take_overlap();
+    if (transposed) {
+      std::swap(body.a, body.b);
+      std::swap(body.overlaps[0], body.overlaps[1]);
+    }
     body.store = store_hook(
         builder_.result(ir::MatmulBody::kResult, ir::Type::f32,
                         indices_.axes_with({AxisRole::outer, AxisRole::m, AxisRole::n})));

@@ -21,15 +21,6 @@ bool is_small(const Shape& shape) {
   return std::ranges::all_of(shape, &Size::is_constant) && ir::product(shape).value() <= kMaxFolded;
 }
 
-ir::ScalarOp combining_op(ir::Reduction reduction) {
-  switch (reduction) {
-    case ir::Reduction::sum: return ir::ScalarOp::add;
-    case ir::Reduction::max: return ir::ScalarOp::maximum;
-    case ir::Reduction::min: return ir::ScalarOp::minimum;
-  }
-  unhandled_enumerator();
-}
-
 Dims index_at(std::int64_t linear, const Shape& shape) {
   Dims index(shape.size());
   for (std::size_t i = shape.size(); i-- > 0; linear /= shape[i].value()) {
@@ -76,6 +67,7 @@ class Folder {
       case NodeKind::scatter:
       case NodeKind::argsort:
       case NodeKind::concat:
+      case NodeKind::window:
       case NodeKind::scan:
       case NodeKind::contract:
       case NodeKind::guard: return std::nullopt;
@@ -135,7 +127,7 @@ class Folder {
       const std::int64_t row = linear_at(index, node_.shape);
       std::optional<Number> next = element(*operands_[0], index);
       if (started[row]) {
-        next = applied(combining_op(node_.reduction), {all[row], *next});
+        next = applied(ir::combining_op(node_.reduction), {all[row], *next});
       }
       if (!next) return std::nullopt;
       all[row] = *next;

@@ -60,6 +60,7 @@ bool forwards_mask(const ir::Graph& graph, const Node& node, std::size_t operand
     case NodeKind::broadcast:
     case NodeKind::slice:
     case NodeKind::concat:
+    case NodeKind::window:
     case NodeKind::update_slice: return true;
     case NodeKind::scatter: return operand != 1;
     case NodeKind::gather:
@@ -82,6 +83,7 @@ bool forwards_mask(const ir::Graph& graph, const Node& node, std::size_t operand
 bool only_selects(const Node& node) {
   return is_map_of(node, {ScalarOp::where, ScalarOp::minimum}) || ir::is_view(node.kind) ||
          node.kind == NodeKind::concat || node.kind == NodeKind::gather ||
+ node.kind == NodeKind::window ||
          (ir::changes_a_copy(node.kind) && !node.adds);
 }
 

@@ -55,7 +55,7 @@ bool lets_nan_win(const ir::Graph& graph, const Node& node) {
 /// Whether the node may leave some elements of its first operand unread.
 bool may_drop_elements(const Node& node) {
   return node.kind == NodeKind::slice || node.kind == NodeKind::gather ||
-         node.kind == NodeKind::update_slice;
+         node.kind == NodeKind::update_slice || node.kind == NodeKind::window;
 }
 
 bool is_never_nan(const Node& node) {
@@ -78,7 +78,7 @@ std::span<const NodeId> nan_sources(const ir::Graph& graph, const Node& node) {
   using enum ScalarOp;
   const std::span<const NodeId> operands(node.operands);
   if (!is_float(node.dtype)) return {};
-  if (node.kind == NodeKind::concat || node.kind == NodeKind::update_slice) return operands;
+  if (ir::copies_by_position(node.kind)) return operands;
   if (ir::is_view(node.kind) || node.kind == NodeKind::gather ||
       is_map_of(node, {cast, abs, neg, floor, ceil, trunc, round})) {
     return operands.first(1);

@@ -32,6 +32,7 @@ bool is_stored_leaf(NodeKind kind) {
     case NodeKind::scatter:
     case NodeKind::argsort:
     case NodeKind::concat:
+    case NodeKind::window:
     case NodeKind::reduce:
     case NodeKind::scan:
     case NodeKind::contract:

@@ -136,6 +136,7 @@ class Simplifier {
       case NodeKind::size:
       case NodeKind::iota:
       case NodeKind::argsort:
+      case NodeKind::window:
       case NodeKind::gather:
       case NodeKind::guard: return kNoNode;
     }

@@ -117,6 +117,7 @@ std::string operation_text(const ir::Node& node, const ChainLink& link) {
     case NodeKind::slice:
     case NodeKind::gather:
     case NodeKind::concat:
+    case NodeKind::window:
     case NodeKind::update_slice:
     case NodeKind::argsort:
     case NodeKind::guard: break;

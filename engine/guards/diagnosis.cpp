@@ -57,6 +57,7 @@ std::size_t term_width(const ir::Node& node) {
     case NodeKind::slice:
     case NodeKind::gather:
     case NodeKind::concat:
+    case NodeKind::window:
     case NodeKind::update_slice:
     case NodeKind::scatter:
     case NodeKind::argsort:

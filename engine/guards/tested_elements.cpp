@@ -104,8 +104,7 @@ void TestedElements::mark_operands(Marks& marks, NodeId id, const std::vector<bo
 
 std::vector<ElementRange> TestedElements::operands_of(const ElementRange& range) const {
   const ir::Node& node = graph_[range.node];
-  if (ir::is_view(node.kind) || node.kind == NodeKind::concat ||
-      node.kind == NodeKind::update_slice) {
+  if (ir::is_view(node.kind) || ir::copies_by_position(node.kind)) {
     return interpreter_->sized_graph().copied_from(range);
   }
   std::vector<ElementRange> ranges;

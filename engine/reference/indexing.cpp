@@ -53,6 +53,7 @@ StridedLayout through_view(const ir::Graph& graph, const ir::Node& view,
       case NodeKind::map:
       case NodeKind::gather:
       case NodeKind::concat:
+      case NodeKind::window:
       case NodeKind::update_slice:
       case NodeKind::scatter:
       case NodeKind::argsort:

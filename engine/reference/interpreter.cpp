@@ -191,6 +191,7 @@ class Interpreter {
       case NodeKind::map: return map(node, Array::dense(node.dtype, shape));
       case NodeKind::gather: return gather(id, Array::dense(node.dtype, shape));
       case NodeKind::concat: return concat(node, Array::dense(node.dtype, shape));
+      case NodeKind::window: return window(node, Array::dense(node.dtype, shape));
       case NodeKind::update_slice: return update_slice(node, Array::dense(node.dtype, shape));
       case NodeKind::scatter: return scatter(id, Array::dense(node.dtype, shape));
       case NodeKind::argsort: return argsort(node, Array::dense(node.dtype, shape));
@@ -243,6 +244,26 @@ class Interpreter {
       const Array& part = values_[id];
       copy(part, result, {part.shape, to});
       to.offset += part.shape[axis] * to.strides[axis];
+    }
+    return result;
+  }
+
+  Array window(const Node& node, Array result) const {
+    const Array& x = operand(node, 0);
+    const Array& fill = operand(node, 1);
+    const int axis = node.axes[0];
+    StridedLayout lines = x.layout;
+    const std::int64_t stride = std::exchange(lines.strides[axis], 0);
+    lines.strides.insert(lines.strides.begin() + axis, 0);
+    StridedLayout positions{Dims(result.shape.size()), node.sizes[0].evaluate(sizes_)};
+    std::ranges::copy(node.steps, positions.strides.begin() + axis);
+    Cursor from(result.shape, lines);
+    Cursor along(result.shape, positions);
+    for (std::int64_t i = 0, count = result.size(); i < count; ++i) {
+      const std::int64_t line = from.next();
+      const std::int64_t at = along.next();
+      const bool inside = at >= 0 && at < x.shape[axis];
+      result.set(i, inside ? x.get(line + at * stride) : fill.get(fill.layout.offset));
     }
     return result;
   }

@@ -200,6 +200,49 @@ Value attention(const Operand& q, const Operand& k, const Operand& v,
 Value attention(const Operand& q, const Operand& k, const Operand& v, const Value& mask,
                 const AttentionOptions& options = {});
 
+// Windows over images: x is [batch, channels, ...], with one to three spatial axes. A list of
+// attributes has one entry for each of those axes, or one for all. A `padding` may also have two
+// for each axis: before it, and after it.
+
+struct ConvOptions {
+  std::vector<int> stride{1};
+  Shape padding{0};  ///< With zeros. A negative one crops.
+  std::vector<int> dilation{1};
+  int groups = 1;
+  Shape output_padding{0};  ///< Only for `conv_transpose`: more results at the end of each axis.
+};
+/// Cross-correlation, as PyTorch's convolutions. `w` is [filters, channels / groups, ...].
+Value conv(const Operand& x, const Operand& w, const ConvOptions& options = {});
+Value conv(const Operand& x, const Operand& w, const Value& bias, const ConvOptions& options = {});
+/// The gradient of `conv` with respect to x. `w` is [channels, filters / groups, ...].
+Value conv_transpose(const Operand& x, const Operand& w, const ConvOptions& options = {});
+Value conv_transpose(const Operand& x, const Operand& w, const Value& bias,
+                     const ConvOptions& options = {});
+
+struct PoolOptions {
+  std::vector<int> stride{};  ///< By default the kernel's size.
+  Shape padding{0};
+  std::vector<int> dilation{1};
+  bool ceil_mode = false;         ///< Keeps a last window that runs past the padding.
+  bool count_include_pad = true;  ///< Only for `avg_pool`: the padding counts in the divisor.
+};
+Value max_pool(const Operand& x, const std::vector<int>& kernel_size,
+               const PoolOptions& options = {});
+Value avg_pool(const Operand& x, const std::vector<int>& kernel_size,
+               const PoolOptions& options = {});
+/// As PyTorch's Tensor.unfold: `axis` numbers windows of `size` elements that start `step` apart,
+/// and a new last axis holds each one's elements. Nothing is copied.
+Value unfold(const Operand& x, int axis, const Size& size, int step = 1);
+
+enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
+/// `widths` has a pair, before and after, for the last axis, then for the one before it, and so on.
+Value pad(const Operand& x, const Shape& widths, PadMode mode = PadMode::constant, double value = 0);
+
+enum class ResizeMode : std::uint8_t { nearest, linear, cubic };
+/// Gives the last axes these sizes, as PyTorch's `interpolate` does.
+Value resize(const Operand& x, const Shape& size, ResizeMode mode = ResizeMode::nearest,
+             bool align_corners = false);
+
 /// Returns `x`, and checks all of it for NaN and both infinities in every guard mode but `off`.
 Value guard(const Operand& x);
 

@@ -21,6 +21,7 @@ bool has_operand_count(const Node& node) {
     case NodeKind::map: return info(node.op).in_graph && count == info(node.op).arity;
     case NodeKind::scatter: return count == 3;
     case NodeKind::update_slice:
+    case NodeKind::window:
     case NodeKind::gather:
     case NodeKind::contract: return count == 2;
     case NodeKind::concat: return count >= 1;
@@ -154,6 +155,19 @@ Problem check_concat(const Graph& graph, const Node& node) {
   return unless(total == node.shape[node.axes[0]], "the parts don't add up to the result");
 }
 
+Problem check_window(const Node& node, const Node& x, const Node& fill) {
+  if (node.axes.size() != 1 || node.axes[0] >= x.rank()) return "it takes one axis of its operand";
+  if (node.sizes.size() != 1 || node.steps.size() != 2) return "it takes a start and two steps";
+  if (std::ranges::any_of(node.steps, [](auto step) { return step < 1 || step > kLongestStep; })) {
+    return "a step is below 1 or too large";
+  }
+  if (fill.dtype != node.dtype || fill.rank() != 0) return "the fill must be a scalar of its type";
+  if (node.rank() != x.rank() + 1) return "it adds one axis";
+  Shape without_taps = node.shape;
+  without_taps.erase(without_taps.begin() + node.axes[0] + 1);
+  return unless(equal_but_for(without_taps, x.shape, node.axes[0]), "it keeps the other axes");
+}
+
 Problem check_reduce(const Node& node, const Node& x) {
   if (std::ranges::adjacent_find(node.axes, std::greater_equal()) != node.axes.end()) {
     return "the axes are not in order";
@@ -210,6 +224,7 @@ Problem check_primitive(const Graph& graph, const Node& node) {
     case NodeKind::map: return check_map(graph, node);
     case NodeKind::gather: return check_gather(node, operand(0), operand(1));
     case NodeKind::concat: return check_concat(graph, node);
+    case NodeKind::window: return check_window(node, operand(0), operand(1));
     case NodeKind::update_slice:
       return node.sizes.size() != 1 ? "it takes one start"
                                     : check_changed_copy(node, operand(0), operand(1));

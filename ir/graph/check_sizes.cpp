@@ -49,6 +49,19 @@ void check_slice(const Graph& graph, const Node& node, const SizeValues& sizes) 
   }
 }
 
+/// A window may reach outside its operand, but not so far that a position overflows.
+void check_reach(const Graph& graph, const Node& node, const SizeValues& sizes) {
+  double reach = std::abs(static_cast<double>(node.sizes[0].evaluate(sizes)));
+  for (const int i : {0, 1}) {
+    reach += static_cast<double>(node.shape[node.axes[0] + i].evaluate(sizes)) *
+             static_cast<double>(node.steps[i]);
+  }
+  if (reach > 0x1p40) {
+    refuse(graph, node.source, cat("its windows reach too far", with_values(node.shape, sizes)),
+           ErrorKind::limit);
+  }
+}
+
 /// Checks that `count` elements from `start` lie within an axis of `whole`.
 void check_range(const Graph& graph, const Node& node, const Size& start, const Size& count,
                  const Shape& whole, const SizeValues& sizes) {
@@ -82,6 +95,7 @@ void check_node_sizes(const Graph& graph, const Node& node, const SizeValues& si
   }
   const std::int64_t count = element_count(node.shape, sizes);
   if (node.kind == NodeKind::slice && count > 0) check_slice(graph, node, sizes);
+  if (node.kind == NodeKind::window) check_reach(graph, node, sizes);
   if (node.kind == NodeKind::update_slice) {
     check_range(graph, node, node.sizes[0], graph[node.operands[1]].shape[node.axes[0]], node.shape,
                 sizes);

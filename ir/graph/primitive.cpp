@@ -20,6 +20,7 @@ constexpr PrimitiveTraits primitive_row(NodeKind kind) {
     case NodeKind::map: return {kind, "map", "map", elementwise};
     case NodeKind::gather: return {kind, "gather", "take", indexing};
     case NodeKind::concat: return {kind, "concat", "concat", indexing};
+    case NodeKind::window: return {kind, "window", "unfold", indexing};
     case NodeKind::update_slice: return {kind, "update_slice", "update_slice", indexing};
     case NodeKind::scatter: return {kind, "scatter", "scatter", loop};
     case NodeKind::argsort: return {kind, "argsort", "argsort", loop};

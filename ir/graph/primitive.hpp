@@ -22,6 +22,10 @@ enum class NodeKind : std::uint8_t {
   map,        ///< Applies the scalar `op` to operands that all have this node's shape.
   gather,     ///< NumPy's take_along_axis(x, indices, `axes[0]`), without broadcasting.
   concat,     ///< Joins the operands along `axes[0]`.
+  /// (x, fill): the axis `axes[0]` of x becomes two, which number the windows and the taps of one.
+  /// Index (i, j) reads x at `sizes[0] + i * steps[0] + j * steps[1]`, or where that is outside x
+  /// the scalar `fill`.
+  window,
   /// (x, values): x, with `values` in place of its elements from `sizes[0]` on along `axes[0]`.
   update_slice,
   /// (x, indices, values): NumPy's put_along_axis along `axes[0]`, without broadcasting. Each
@@ -65,6 +69,10 @@ inline bool starts_kernel(NodeKind kind) {
   return traits(kind).primitive_class == PrimitiveClass::loop;
 }
 
+/// Whether each element is a copy from one of several operands, and its position says from where.
+inline bool copies_by_position(NodeKind kind) {
+  return kind == NodeKind::concat || kind == NodeKind::update_slice || kind == NodeKind::window;
+}
 /// Whether the result is the first operand with some elements changed, by the last operand.
 inline bool changes_a_copy(NodeKind kind) {
   return kind == NodeKind::update_slice || kind == NodeKind::scatter;

@@ -160,4 +160,13 @@ std::string_view to_string(Reduction reduction) {
   unhandled_enumerator();
 }
 
+ScalarOp combining_op(Reduction reduction) {
+  switch (reduction) {
+    case Reduction::sum: return ScalarOp::add;
+    case Reduction::max: return ScalarOp::maximum;
+    case Reduction::min: return ScalarOp::minimum;
+  }
+  unhandled_enumerator();
+}
+
 }  // namespace andon::ir

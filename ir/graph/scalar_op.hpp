@@ -77,4 +77,7 @@ inline bool is_comparison(ScalarOp op) {
 /// in double precision, and only `cast` rounds it to its type.
 Number evaluate(ScalarOp op, DType operand, DType result, std::span<const Number> operands);
 
+/// The op with which a reduction combines two terms.
+ScalarOp combining_op(Reduction reduction);
+
 }  // namespace andon::ir

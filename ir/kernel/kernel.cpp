@@ -1,6 +1,8 @@
 #include "ir/kernel/kernel.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 #include <utility>
 
 #include "ir/types/dtype.hpp"
@@ -156,6 +158,37 @@ ExprId plain_load(const Kernel& kernel, const Hook& hook) {
   const bool plain =
       instr.form == Form::load && instr.offset() == kNoExpr && instr.predicate() == kNoExpr;
   return plain ? hook.value : kNoExpr;
+}
+
+std::optional<RunLoad> load_in_runs(const Kernel& kernel, const Hook& hook, int axis) {
+  const Expr& expr = kernel.expr;
+  ExprId load = kNoExpr;
+  std::int64_t length = 0;
+  for (const ExprId id : needed(expr, hook)) {
+    const Instr& instr = expr[id];
+    if (instr.reads_memory()) {
+      if (load != kNoExpr || instr.form != Form::load) return std::nullopt;
+      load = id;
+    }
+    if (instr.form == Form::scalar && instr.op == ScalarOp::quotient && instr.varies_along(axis)) {
+      if (expr[instr.args[1]].form != Form::constant) return std::nullopt;
+      length = std::gcd(length, expr[instr.args[1]].number.integer);
+    }
+  }
+  if (load == kNoExpr || plain_load(kernel, hook) != kNoExpr) return std::nullopt;
+  // With no division, the whole axis is one run.
+  const Dim& extent = kernel.extents[static_cast<std::size_t>(axis)];
+  const Instr& instr = expr[load];
+  if (length == 0 && extent.is_constant() &&
+      (instr.offset() != kNoExpr || instr.predicate() != kNoExpr)) {
+    length = extent.value;
+  }
+  if (length < 2 || !std::in_range<int>(length)) return std::nullopt;
+  const RunLoad runs{load, static_cast<int>(length)};
+  const bool holds = kernel.access(load).strides[static_cast<std::size_t>(axis)].is(1) &&
+                     uniform_over_run(expr, instr.offset(), axis, runs.length) &&
+                     uniform_over_run(expr, instr.predicate(), axis, runs.length);
+  return holds ? std::optional(runs) : std::nullopt;
 }
 
 bool reads_along_row(const Kernel& kernel, ExprId id, int axis) {

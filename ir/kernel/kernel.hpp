@@ -2,6 +2,7 @@
 // to compute but not how to tile it. It names no graph node, so equal layers share one kernel.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -95,6 +96,9 @@ struct MatmulBody {
   Hook b;                                        ///< Over the batch, k and n.
   Hook store;                                    ///< Over the batch, m and n.
   ByteOperand byte_operand = ByteOperand::none;  ///< For whichever of a and b is not quantised.
+  /// For a and b: whether it reads overlapping windows, so that a copy of it would be several times
+  /// the size of what it reads.
+  std::array<bool, 2> overlaps{};
 };
 
 /// What a query's row gives when its softmax is NaN.
@@ -223,6 +227,14 @@ std::vector<ExprId> roots(const Kernel& kernel);
 /// If a hook is just one load, with no arithmetic, effect, offset or predicate, that load.
 /// Otherwise kNoExpr.
 ExprId plain_load(const Kernel& kernel, const Hook& hook);
+/// If a hook's only load reads consecutive elements along `axis` in runs of equal length, as a
+/// window over channels does: that load, and the length. Its offset and its predicate are constant
+/// over each run.
+struct RunLoad {
+  ExprId load = kNoExpr;
+  int length = 0;
+};
+std::optional<RunLoad> load_in_runs(const Kernel& kernel, const Hook& hook, int axis);
 /// Whether `id` is a `dequantize` with no predicate that reads along one row as `axis` advances,
 /// from that row's start.
 bool reads_along_row(const Kernel& kernel, ExprId id, int axis);

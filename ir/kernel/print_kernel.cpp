@@ -121,7 +121,8 @@ std::string settings_text(const Kernel& kernel) {
       [](const SortBody&) { return std::string(); },
       [](const MatvecBody& body) { return cat(", operands ", body.operand); },
       [](const MatmulBody& body) {
-        return cat(", operands ", body.operand, byte_operand_text(body.byte_operand));
+        return cat(", operands ", body.operand, byte_operand_text(body.byte_operand),
+                   body.overlaps[0] ? ", a overlaps" : "", body.overlaps[1] ? ", b overlaps" : "");
       },
       [](const AttentionBody& body) {
         return cat(", operands ", body.operand, bad_rows_text(body.bad_rows),

@@ -56,6 +56,7 @@ std::string_view take_until(std::string_view& text, std::string_view separator) 
 
 Attribute parse_default(std::string_view text) {
   if (text == "True" || text == "False") return text == "True";
+  if (text.starts_with('"')) return Size(std::string(text));  // A word is held as a named size.
   if (const std::optional<DType> dtype = parse_dtype(text)) return *dtype;
   double number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);

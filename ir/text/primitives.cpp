@@ -89,6 +89,7 @@ std::vector<Field> fields_of(NodeKind kind) {
     case NodeKind::slice: return {Field::starts, Field::steps};
     case NodeKind::gather: return {Field::axis, Field::wraps};
     case NodeKind::update_slice: return {Field::axis, Field::start};
+    case NodeKind::window: return {Field::axis, Field::start, Field::steps};
     case NodeKind::scatter: return {Field::axis, Field::wraps, Field::adds};
     case NodeKind::argsort: return {Field::axis, Field::descending};
     case NodeKind::concat:

@@ -151,6 +151,7 @@ Bounds::Ranges Bounds::compute(NodeId id) {
     case NodeKind::map: return map(node);
     case NodeKind::gather: return gather(id);
     case NodeKind::concat: return concat(id);
+    case NodeKind::window: return window(id);
     case NodeKind::update_slice: return update_slice(id);
     case NodeKind::scatter: return scatter(id);
     case NodeKind::argsort: return argsort(id);
@@ -239,6 +240,26 @@ Bounds::Ranges Bounds::gather(NodeId id) {
     const Range& index = indices[ranges.size()];
     ranges.push_back(index.is_known() ? x.at(offset + (index.integer + length) % length * stride)
                                       : Range::anything(node.dtype));
+  }
+  return ranges;
+}
+
+Bounds::Ranges Bounds::window(NodeId id) {
+  const ir::Node& node = graph_[id];
+  const Ranges& x = of(node.operands[0]);
+  const Range fill = of(node.operands[1]).at(0);
+  const Dims whole = shape(id);
+  const auto axis = static_cast<std::size_t>(node.axes[0]);
+  const std::int64_t length = shape(node.operands[0])[axis];
+  const std::int64_t inner = product(whole, axis + 2);
+  const std::int64_t start = node.sizes[0].evaluate(options_.sizes);
+  Ranges ranges;
+  for (std::int64_t i = 0, count = product(whole); i < count; ++i) {
+    const std::int64_t tap = i / inner % whole[axis + 1];
+    const std::int64_t place = i / inner / whole[axis + 1];
+    const std::int64_t at = start + place % whole[axis] * node.steps[0] + tap * node.steps[1];
+    const bool inside = at >= 0 && at < length;
+    ranges.push_back(inside ? x.at((place / whole[axis] * length + at) * inner + i % inner) : fill);
   }
   return ranges;
 }

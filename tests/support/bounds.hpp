@@ -35,6 +35,7 @@ class Bounds {
   Ranges view(ir::NodeId id);
   Ranges map(const ir::Node& node);
   Ranges gather(ir::NodeId id);
+  Ranges window(ir::NodeId id);
   Ranges concat(ir::NodeId id);
   Ranges update_slice(ir::NodeId id);
   Ranges scatter(ir::NodeId id);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 namespace andon::codegen::cpu {
 namespace {
@@ -194,6 +195,61 @@ void pack_block(FunctionBuilder& fn, const ir::Hook& hook, const Regs& origin, c
       pack_rows(fn, hook, origin, down, along, strip);
       transpose(fn, {strip.data, strip.row}, down, along,
                 to.from(row - rows.begin, column - columns.begin));
+    });
+  });
+}
+
+void pack_runs(FunctionBuilder& fn, const ir::Hook& hook, const Regs& origin, const Range& rows,
+               const Range& columns, const Matrix& to) {
+  IrBuilder& b = fn.b;
+  const ir::RunLoad runs = ir::load_in_runs(fn.kernel, hook, columns.axis).value();
+  const ir::Instr& load = fn.kernel.expr[runs.load];
+  const ir::Dim& extent = fn.kernel.extents[columns.axis];
+  const bool has_whole_runs = columns.alignment % runs.length == 0 ||
+                              (extent.is_constant() && extent.value <= columns.alignment);
+  const bool has_whole_vectors = runs.length % fn.lanes == 0 && columns.alignment % fn.lanes == 0;
+  constexpr int kMostCopies = 4;
+  int copies = has_whole_vectors ? kMostCopies : 1;
+  while (copies > 1 && std::gcd(runs.length, has_whole_runs ? 0 : columns.alignment) %
+                               (std::int64_t{copies} * fn.lanes) != 0) {
+    copies /= 2;
+  }
+  const auto copy_run = [&](const Regs& place, const Reg& start, const Reg& length) {
+    ExprEmitter first(fn, with_coordinate(place, columns.axis, start));
+    const Unrolled offset = first.value(load.offset());
+    const Unrolled wanted = first.value(load.predicate());
+    const Reg target = to.at(place[rows.axis] - rows.begin, start - columns.begin);
+    const auto copy = [&](bool is_wanted) {
+      const auto vectors = [&](const Reg& done, const std::optional<Reg>& tail) {
+        ExprEmitter emitter(fn, place,
+                            {.axis = columns.axis,
+                             .start = start + done,
+                             .copies = copies,
+                             .active_lanes = tail,
+                             .aligned = false,
+                             .period = runs.length});
+        if (!offset.empty()) emitter.bind(load.offset(), offset);
+        if (!wanted.empty()) emitter.bind(load.predicate(), {b.as(is_wanted ? 1 : 0, {Kind::i1})});
+        store_run(gep(target, Kind::f32, done), emitter.run(hook));
+      };
+      const Reg whole = has_whole_vectors ? length : length - length % fn.lanes;
+      b.loop(0, whole, std::int64_t{copies} * fn.lanes,
+             [&](const Reg& done) { vectors(done, std::nullopt); });
+      if (!has_whole_vectors) b.if_then(whole < length, [&] { vectors(whole, length - whole); });
+    };
+    b.if_then(wanted.empty() ? 1 : wanted[0], [&] { copy(true); }, [&] { copy(false); });
+  };
+  b.loop(rows.begin, rows.end, 1, [&](const Reg& row) {
+    const Regs place = with_coordinate(origin, rows.axis, row);
+    if (has_whole_runs) {
+      b.loop(columns.begin, columns.end, runs.length,
+             [&](const Reg& start) { copy_run(place, start, runs.length); });
+      return;
+    }
+    b.loop_by(columns.begin, columns.end, [&](const Reg& start) {
+      const Reg length = min(runs.length - start % runs.length, columns.end - start);
+      copy_run(place, start, length);
+      return length;
     });
   });
 }

@@ -25,6 +25,11 @@ void prefetch_block(FunctionBuilder& fn, const ir::Hook& hook, const Regs& origi
 void pack_block(FunctionBuilder& fn, const ir::Hook& hook, const Regs& origin, const Range& rows,
                 const Range& columns, const Matrix& to);
 
+/// The same for a hook that is an ir::RunLoad along `columns`. It finds each run's address once. It
+/// may write up to a vector past the end of the last row.
+void pack_runs(FunctionBuilder& fn, const ir::Hook& hook, const Regs& origin, const Range& rows,
+               const Range& columns, const Matrix& to);
+
 /// Runs a store hook over `rows` by `columns`, taking its result `slot` from `from`. With a
 /// `temporary`, the block is first transposed into that, and the hook is vectorised along the rows'
 /// axis.

@@ -68,7 +68,7 @@ ExprEmitter::ExprEmitter(FunctionBuilder& fn, Regs coordinates, const VectorRun&
     : fn_(fn),
       b_(fn.b),
       expr_(fn.kernel.expr),
-      strides_(fn.lane_strides(run.axis, run.aligned)),
+      strides_(fn.lane_strides(run)),
       coordinates_(with_coordinate(std::move(coordinates), run.axis, run.start)),
       run_(run) {
   values_.scalar.resize(expr_.instrs.size());

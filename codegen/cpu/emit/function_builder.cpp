@@ -72,8 +72,12 @@ FunctionBuilder::FunctionBuilder(IrBuilder& builder, const ir::Kernel& kernel,
 }
 
 const LaneStrides& FunctionBuilder::lane_strides(int axis, bool aligned) {
-  return lane_strides_.try_emplace({axis, aligned}, kernel, axis, aligned ? lanes : 0)
-      .first->second;
+  return lane_strides({.axis = axis, .start = 0, .aligned = aligned});
+}
+
+const LaneStrides& FunctionBuilder::lane_strides(const VectorRun& run) {
+  const int period = run.period == 0 && run.aligned ? lanes : run.period;
+  return lane_strides_.try_emplace({run.axis, period}, kernel, run.axis, period).first->second;
 }
 
 void FunctionBuilder::for_tasks(const std::function<void(const Task&)>& body) {

@@ -25,6 +25,8 @@ struct VectorRun {
   std::optional<Reg> active_lanes{};
   bool aligned = true;   ///< Whether `start` is a multiple of the vector's lanes.
   bool streams = false;  ///< Its stores are non-temporal. They must fill whole cache lines.
+  /// When set, all of it lies between two neighbouring multiples of this along the axis.
+  int period = 0;
 };
 
 /// A matrix of 32-bit words in memory, whose rows are `row` words apart. With a `panel_width`, its
@@ -58,6 +60,7 @@ class FunctionBuilder {
     return {local(scratch.offset), dim(scratch.row_stride)};
   }
   const LaneStrides& lane_strides(int axis, bool aligned);
+  const LaneStrides& lane_strides(const VectorRun& run);
 
   /// The numbers of the tasks that the caller asked for, as a range with no axis.
   Range requested_tasks() const {
@@ -93,7 +96,7 @@ class FunctionBuilder {
   Reg local_;
   Reg first_task_;
   Reg end_task_;
-  std::map<std::pair<int, bool>, LaneStrides> lane_strides_;
+  std::map<std::pair<int, int>, LaneStrides> lane_strides_;
   /// For each guard, the unsigned maximum of the words that `check_guard` has made for it.
   std::map<ir::ExprId, Variable> guard_maxima_;
 };

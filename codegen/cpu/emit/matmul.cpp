@@ -249,7 +249,8 @@ class Matmul {
       return;
     }
     const Matrix packed = fn_.matrix(choices_.a);
-    pack_block(fn_, *view_.a, task.origin, rows, depth, packed);
+    (choices_.packs_a_by_runs ? pack_runs : pack_block)(fn_, *view_.a, task.origin, rows, depth,
+                                                        packed);
     if (choices_.bf16_pairs) pair_columns(packed, rows.size(), depth.size());
     product.a = packed.data;
     product.a_row = packed.row;

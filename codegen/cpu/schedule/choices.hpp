@@ -109,6 +109,7 @@ struct MatmulChoices {
   bool prefetches_a = false;  ///< The next strip of A.
   bool prefetches_b = false;  ///< The next K block of B.
   bool prefetches_c = false;  ///< What the store hook will read and write.
+  bool packs_a_by_runs = false;  ///< A is an ir::RunLoad, and is copied one run at a time.
   OperandSource a_source = OperandSource::packed;
   OperandSource b_source = OperandSource::packed;
   RegisterTile tile{};

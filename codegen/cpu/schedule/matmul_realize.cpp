@@ -104,7 +104,8 @@ void allocate_operands(const SizedKernel& sized, const Orientation& way,
   const bool depth_is_constant = sized.is_constant(way.view.depth) || sized.request.forced;
   matmul.block_depth = depth_is_constant ? ir::Dim{depth} : builder.argument(depth, kDepthMultiple);
   if (matmul.a_source == OperandSource::packed) {
-    matmul.a = builder.matrix(tiling.midi.m, round_up(depth, kDepthMultiple), depth_is_constant);
+    const std::int64_t rows = tiling.midi.m + (matmul.packs_a_by_runs ? 1 : 0);
+    matmul.a = builder.matrix(rows, round_up(depth, kDepthMultiple), depth_is_constant);
   }
   switch (matmul.b_source) {
     case OperandSource::in_place: break;
@@ -172,6 +173,7 @@ Schedule realize_tiled_matmul(const SizedKernel& sized, const Orientation& way,
                        .compensated = is_long_sum(way.problem.k),
                        .transposes_store = way.transposes_store,
                        .stores_from_registers = candidate.stores_from_registers,
+                       .packs_a_by_runs = way.packs_a_by_runs,
                        .a_source = way.a_source,
                        .b_source = candidate.b_source,
                        .tile = microkernel(sized, way, tiles),
@@ -202,6 +204,7 @@ Schedule realize_tiled_matmul(const SizedKernel& sized, const Orientation& way,
   builder.choices.code.body = matmul;
 
   std::string method = packing_name(matmul.b_source);
+  if (matmul.packs_a_by_runs) method += ", A by runs";
   if (matmul.bf16_pairs) method += ", bf16 dot product";
   if (matmul.split) method += ", split K";
   if (matmul.swapped) method += ", as the transposed product";

@@ -26,6 +26,8 @@ bool can_read_a_in_place(const ir::Kernel& kernel, const ProductView& view, bool
 /// larger than one of the buffers that it is computed from.
 bool can_prepack_b(const ir::Kernel& kernel, const ProductView& view, bool bf16_pairs) {
   if (!ir::is_constant(kernel, *view.b)) return false;
+  const auto& body = std::get<ir::MatmulBody>(kernel.body);
+  if (body.overlaps[view.b == &body.a ? 0 : 1]) return false;
   const std::uint32_t axes = kernel.expr[view.b->value].axes;
   for (int axis = 0; axis < kernel.rank(); ++axis) {
     const bool used = (axes >> axis & 1U) != 0 || axis == view.columns || axis == view.depth;
@@ -41,8 +43,9 @@ bool can_prepack_b(const ir::Kernel& kernel, const ProductView& view, bool bf16_
         !std::ranges::all_of(access.strides, &ir::Dim::is_constant)) {
       return false;
     }
-    has_source_as_large |=
-        instr.axes == axes && size_of(kernel.buffer(id).dtype) >= (bf16_pairs ? 2 : 4);
+    // A convolution's filters need gathers, which are worth a copy even in a wider type.
+    const bool is_wide = size_of(kernel.buffer(id).dtype) >= (bf16_pairs ? 2 : 4);
+    has_source_as_large |= instr.axes == axes && (is_wide || instr.offset() != ir::kNoExpr);
   }
   return has_source_as_large;
 }
@@ -57,16 +60,21 @@ double estimate_cycles(const SizedKernel& sized, const Orientation& way) {
   double cycles = std::max(m, 4.0) * vectors * k * (way.tile.vectors == 1 ? 0.6 : 0.5);
   if (way.bf16_pairs) cycles /= 2;
   const double pairing = way.bf16_pairs ? 2 : 0;
+  // An operand that is contiguous along neither of its axes is gathered, a lane at a time.
+  const auto gathering = [&](const ir::Hook& hook, int other) {
+    return 2.0 * sized.lanes * std::min(count_scattered(sized.kernel, hook, view.depth, sized.lanes),
+                                  count_scattered(sized.kernel, hook, other, sized.lanes));
+  };
   if (way.streams_b(way.b_source)) cycles += vectors * k;
   if (way.b_source == OperandSource::packed) {
     const bool transposes_b =
         prefers_axis(sized.kernel, *view.b, view.depth, view.columns, sized.lanes);
-    cycles += vectors * k * (pairing + (transposes_b ? 4 : 2));
+    cycles += vectors * k * (pairing + (transposes_b ? 4 : 2) + gathering(*view.b, view.columns));
   }
   if (way.a_source == OperandSource::packed) {
     // A is packed again for each macro tile along the columns.
     const double times = std::max(1.0, static_cast<double>(way.problem.n) / 128);
-    cycles += m * k / sized.lanes * times * (pairing + (way.transposes_a ? 4 : 2));
+    cycles += m * k / sized.lanes * times * (pairing + (way.transposes_a ? 4 : 2) + (way.packs_a_by_runs ? 0 : gathering(*view.a, view.rows)));
   }
   if (way.transposes_store) cycles += m * vectors * 6;
   return cycles;
@@ -96,10 +104,12 @@ Orientation::Orientation(const SizedKernel& sized, bool swapped, const TileProbl
   const ir::Kernel& kernel = sized.kernel;
   const int lanes = sized.lanes;
   const ir::Hook& store = std::get<ir::MatmulBody>(kernel.body).store;
-  transposes_a = prefers_axis(kernel, *view.a, view.rows, view.depth, lanes);
   transposes_store = prefers_axis(kernel, store, view.rows, view.columns, lanes);
   a_source = can_read_a_in_place(kernel, view, bf16_pairs) ? OperandSource::in_place
                                                            : OperandSource::packed;
+  packs_a_by_runs = a_source == OperandSource::packed &&
+                    ir::load_in_runs(kernel, *view.a, view.depth).has_value();
+  transposes_a = !packs_a_by_runs && prefers_axis(kernel, *view.a, view.rows, view.depth, lanes);
 
   // In place, B's last columns need masked loads, which 128-bit vectors lack.
   can_read_b_in_place = is_dense_matrix(kernel, *view.b, view.depth, view.columns, f32) &&

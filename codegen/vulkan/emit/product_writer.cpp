@@ -121,6 +121,11 @@ void ProductWriter::chunk_reader(std::string_view name, const ir::Hook& hook, Ti
   // A chunk that is whole, aligned and of the right type is copied as it is.
   const int axis = run.axis;
   const DType type = product_.fragment ? product_.fragment->operand : f32;
+  if (chunked_load(kernel(), hook, type, axis, lanes) != ir::kNoExpr) {
+    const std::string copy = copy_chunk(name, hook.value, lines, run);
+    text(cat(head, body, copy, "}\n"));
+    return;
+  }
   const ir::ExprId load = copyable_load(kernel(), hook, type, axis);
   const RunAlignment alignment =
       load == ir::kNoExpr ? RunAlignment{} : run_alignment(kernel(), load, axis, lanes);
@@ -148,6 +153,35 @@ void ProductWriter::chunk_reader(std::string_view name, const ir::Hook& hook, Ti
   }
   run_reader(name, hook, lines, run, lanes, /*edges_only=*/copies);
   text(cat(head, body, "  float run[CHUNK];\n  ", name, "_run(at, run);\n", return_chunk(), "}\n"));
+}
+
+std::string ProductWriter::copy_chunk(std::string_view name, ir::ExprId load, TileSide lines,
+                                      TileSide run) {
+  const ir::Instr& instr = kernel().expr[load];
+  std::string body;
+  const auto evaluate = [&](std::string_view type, std::string_view what, ir::ExprId id) {
+    function({.name = cat(name, '_', what), .outputs = {value(id)}});
+    body += cat("  ", type, ' ', what, ";\n  ", name, '_', what, "(at, ", what, ");\n");
+  };
+  address(cat(name, "_address"), load);
+  std::string start = cat(name, "_address(at)");
+  if (instr.offset() != ir::kNoExpr) {
+    evaluate("Index", "offset", instr.offset());
+    start = cat("element(", start, ", offset, ", size_of(kernel().buffer(load).dtype), ')');
+  }
+  std::string test;
+  if (instr.predicate() != ir::kNoExpr) {
+    evaluate("bool", "inside", instr.predicate());
+    test = "inside";
+  }
+  for (const TileSide side : {lines, run}) {
+    if (!has_edge(kernel(), side)) continue;
+    test += cat(test.empty() ? "" : " && ", "at[", side.axis, "] < ", dim(extent(side.axis)));
+  }
+  const std::string read =
+      cat("return ", product_.fragment ? "ReadWords4(" : "ReadVec4(", start, ").value;\n");
+  return test.empty() ? cat(body, "  ", read)
+                      : cat(body, "  if (", test, ") ", read, "  return Chunk(0);\n");
 }
 
 std::string_view ProductWriter::return_chunk() const {

@@ -43,6 +43,8 @@ class ProductWriter : public ShaderWriter {
 
  private:
   const ir::Dim& extent(int axis) const;
+  /// The statements that return the Chunk at `at` of a load that `chunked_load` allows.
+  std::string copy_chunk(std::string_view name, ir::ExprId load, TileSide lines, TileSide run);
   /// The statement that returns the Chunk of the values in `run`.
   std::string_view return_chunk() const;
   int chunk_elements() const { return product_.fragment ? kOperandsInChunk : kFloatsInChunk; }

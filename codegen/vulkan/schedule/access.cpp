@@ -8,7 +8,7 @@ namespace {
 
 // A power of two, at most kWidestAccess, that always divides an index.
 std::int64_t known_factor(const ir::Expr& expr, ir::ExprId id, int depth = 0) {
-  constexpr int kMaxDepth = 8;
+  constexpr int kMaxDepth = 12;
   const ir::Instr& instr = expr[id];
   if (instr.form == ir::Form::constant) {
     return std::gcd(instr.number.integer % kWidestAccess, kWidestAccess);

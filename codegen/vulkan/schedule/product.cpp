@@ -157,4 +157,14 @@ ir::ExprId copyable_load(const ir::Kernel& kernel, const ir::Hook& hook, DType o
   return copyable ? load : ir::kNoExpr;
 }
 
+ir::ExprId chunked_load(const ir::Kernel& kernel, const ir::Hook& hook, DType operand, int axis,
+                        int lanes) {
+  const std::optional<ir::RunLoad> runs = ir::load_in_runs(kernel, hook, axis);
+  const bool copyable = runs && runs->load == hook.value && hook.effects.empty() &&
+                        runs->length % lanes == 0 && kernel.buffer(runs->load).dtype == operand &&
+                        kernel.extents[static_cast<std::size_t>(axis)].is_multiple_of(lanes) &&
+                        run_alignment(kernel, runs->load, axis, lanes).bytes == kChunkBytes;
+  return copyable ? runs->load : ir::kNoExpr;
+}
+
 }  // namespace andon::codegen::vulkan

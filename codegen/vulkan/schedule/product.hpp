@@ -146,4 +146,9 @@ std::int64_t add_merge_pass(const ScheduleRequest& request, const ProductCode& c
 /// aligned.
 ir::ExprId copyable_load(const ir::Kernel& kernel, const ir::Hook& hook, DType operand, int axis);
 
+/// The same for a load with an offset or a predicate, as through a window, if those are the same
+/// for all `lanes` elements of a chunk, and every chunk is whole and aligned.
+ir::ExprId chunked_load(const ir::Kernel& kernel, const ir::Hook& hook, DType operand, int axis,
+                        int lanes);
+
 }  // namespace andon::codegen::vulkan

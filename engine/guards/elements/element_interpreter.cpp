@@ -215,6 +215,7 @@ ElementInterpreter::Task ElementInterpreter::start(const ElementRange& range) {
     case NodeKind::broadcast:
     case NodeKind::slice:
     case NodeKind::concat:
+    case NodeKind::window:
     case NodeKind::update_slice: task.parts = sized_graph_.copied_from(range); break;
     // These recurse, but not deeply: a kernel has at most one of them, and its operands are bound.
     case NodeKind::scatter:
@@ -292,6 +293,7 @@ void ElementInterpreter::absorb(Task& task, const Values& part) const {
     case NodeKind::broadcast:
     case NodeKind::slice:
     case NodeKind::concat:
+    case NodeKind::window:
     case NodeKind::update_slice:
       task.results.insert(task.results.end(), part->begin(), part->end());
       break;

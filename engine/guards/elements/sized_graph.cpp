@@ -74,6 +74,7 @@ std::vector<ElementRange> SizedGraph::copied_from(const ElementRange& range) con
   const ir::NodeId operand = node.operands[0];
   if (node.kind == NodeKind::concat) return concatenated(range);
   if (node.kind == NodeKind::update_slice) return updated(range);
+  if (node.kind == NodeKind::window) return windowed(range);
   if (node.kind == NodeKind::reshape) return {{operand, range.start, range.step, range.count}};
   std::vector<ElementRange> runs = offsets(
       range, through_view(graph_, node, {runtime::row_major_strides(shape(operand))}, sizes_));
@@ -119,6 +120,38 @@ std::vector<ElementRange> SizedGraph::updated(const ElementRange& range) const {
     const ir::NodeId part = node.operands[is_new ? 1 : 0];
     const Dims strides = runtime::row_major_strides(shape(part));
     runs.push_back({part, dot(index, strides), length > 1 ? dot(change, strides) : 0, length});
+    return length;
+  });
+  return runs;
+}
+
+std::vector<ElementRange> SizedGraph::windowed(const ElementRange& range) const {
+  const ir::Node& node = graph_[range.node];
+  const int axis = node.axes[0];
+  const std::int64_t start = node.sizes[0].evaluate(sizes_);
+  const Dims& from = shape(node.operands[0]);
+  const Dims strides = runtime::row_major_strides(from);
+  const auto in_operand = [&](Dims index, std::int64_t offset) {
+    index[axis] = offset + index[axis] * node.steps[0] + index[axis + 1] * node.steps[1];
+    index.erase(index.begin() + axis + 1);
+    return index;
+  };
+  std::vector<ElementRange> runs;
+  for_each_run(range, shape(range.node), [&](const Dims& index, const Dims& change, auto length) {
+    const Dims first = in_operand(index, start);
+    const Dims step = in_operand(change, 0);
+    const std::int64_t at = first[axis];
+    // A run ends where it enters or leaves the operand.
+    for (const std::int64_t edge : {std::int64_t{0}, from[axis]}) {
+      if (step[axis] > 0 && at < edge) length = std::min(length, (edge - 1 - at) / step[axis] + 1);
+      if (step[axis] < 0 && at >= edge) length = std::min(length, (edge - at) / step[axis] + 1);
+    }
+    if (at < 0 || at >= from[axis]) {
+      runs.push_back({node.operands[1], 0, 0, length});
+    } else {
+      runs.push_back(
+          {node.operands[0], dot(first, strides), length > 1 ? dot(step, strides) : 0, length});
+    }
     return length;
   });
   return runs;
@@ -171,6 +204,7 @@ std::vector<ElementRange> SizedGraph::terms(Element element) const {
     case NodeKind::map:
     case NodeKind::gather:
     case NodeKind::concat:
+    case NodeKind::window:
     case NodeKind::update_slice:
     case NodeKind::scatter:
     case NodeKind::guard: break;

@@ -47,8 +47,8 @@ class SizedGraph {
   /// The memory offsets of a range's elements in an array with that layout, as ranges, in order.
   std::vector<ElementRange> offsets(const ElementRange& range,
                                     const reference::StridedLayout& layout) const;
-  /// For a range of a view, a concat or an update_slice: the operands' elements that it copies, in
-  /// order.
+  /// For a range of a view, a concat, a window or an update_slice: the operands' elements that it
+  /// copies, in order.
   std::vector<ElementRange> copied_from(const ElementRange& range) const;
   /// The element that a gather copies when its index selects position `along` of the gathered axis.
   Element gathered(Element element, std::int64_t along) const;
@@ -66,6 +66,7 @@ class SizedGraph {
  private:
   std::vector<ElementRange> concatenated(const ElementRange& range) const;
   std::vector<ElementRange> updated(const ElementRange& range) const;
+  std::vector<ElementRange> windowed(const ElementRange& range) const;
   std::vector<ElementRange> product_terms(Element element) const;
   std::vector<ElementRange> reduction_terms(Element element) const;
 
