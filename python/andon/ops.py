@@ -15,6 +15,8 @@ __all__ = [
     "argmax",
     "argsort",
     "attention",
+    "avg_pool",
+    "bitcast",
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",
@@ -23,6 +25,8 @@ __all__ = [
     "ceil",
     "clip",
     "concat",
+    "conv",
+    "conv_transpose",
     "cos",
     "cumsum",
     "div",
@@ -51,6 +55,7 @@ __all__ = [
     "matmul",
     "max",
     "max_or_lowest",
+    "max_pool",
     "maximum",
     "mean",
     "min",
@@ -62,11 +67,13 @@ __all__ = [
     "ne",
     "neg",
     "normalize",
+    "pad",
     "pow",
     "random_normal",
     "random_uniform",
     "relu",
     "reshape",
+    "resize",
     "rms_norm",
     "round",
     "rsqrt",
@@ -90,6 +97,7 @@ __all__ = [
     "top_k",
     "transpose",
     "trunc",
+    "unfold",
     "update_slice",
     "where",
 ]
@@ -191,8 +199,8 @@ def shift_left(a: Operand, b: Operand, /) -> Value:
 
 
 def shift_right(a: Operand, b: Operand, /) -> Value:
-    """a >> b, keeping the sign. A count that is negative or too large leaves only that. Takes only
-    integers.
+    """a >> b, keeping the sign if the type has one. A count that is negative or too large leaves
+    only that. Takes only integers.
     """
     return apply_op("shift_right", a, b)
 
@@ -348,6 +356,36 @@ def attention(
     )
 
 
+def avg_pool(
+    x: Value,
+    kernel_size: int | Sequence[int],
+    *,
+    stride: int | Sequence[int] | None = None,
+    padding: Dimension | Sequence[Dimension] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Value:
+    """The mean of each window, otherwise as `max_pool`. Takes only floats."""
+    return apply_op(
+        "avg_pool",
+        x,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+    )
+
+
+def bitcast(x: Value, dtype: Any) -> Value:
+    """The same bytes read as `dtype`, as NumPy's `view`: between f32, i32, i64, i8 and u8. Where
+    the types differ in size, the last axis grows or shrinks. A NaN keeps its bits.
+    """
+    return apply_op("bitcast", x, dtype=dtype)
+
+
 def broadcast_to(x: Value, shape: Sequence[Dimension]) -> Value:
     """Repeats `x` to fill `shape`."""
     return apply_op("broadcast_to", x, shape=shape)
@@ -370,8 +408,60 @@ def concat(parts: Sequence[Value], axis: int = 0) -> Value:
     return apply_op("concat", *parts, axis=axis)
 
 
+def conv(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: Dimension | Sequence[Dimension] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Value:
+    """As PyTorch's convolutions: `x` is [batch, channels, ...] with one to three more axes, and `w`
+    is [filters, channels / groups, ...]. `padding` may have two entries for each axis.
+    """
+    return apply_op(
+        "conv",
+        x,
+        w,
+        *([] if bias is None else [bias]),
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+    )
+
+
+def conv_transpose(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: Dimension | Sequence[Dimension] = 0,
+    output_padding: Dimension | Sequence[Dimension] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Value:
+    """The gradient of `conv` with respect to its input. `w` is [channels, filters / groups,
+    ...].
+    """
+    return apply_op(
+        "conv_transpose",
+        x,
+        w,
+        *([] if bias is None else [bias]),
+        stride=stride,
+        padding=padding,
+        output_padding=output_padding,
+        dilation=dilation,
+        groups=groups,
+    )
+
+
 def cumsum(x: Value, axis: int | None = None) -> Value:
-    """The running sum along `axis`. With no axis, `x` is flattened."""
+    """The running sum along `axis`, typed as `sum` is. With no axis, `x` is flattened."""
     return apply_op("cumsum", x, axis=axis)
 
 
@@ -433,6 +523,27 @@ def max_or_lowest(x: Value, axis: Axes = None) -> Value:
     return apply_op("max_or_lowest", x, axis=axis)
 
 
+def max_pool(
+    x: Value,
+    kernel_size: int | Sequence[int],
+    *,
+    stride: int | Sequence[int] | None = None,
+    padding: Dimension | Sequence[Dimension] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+) -> Value:
+    """The largest element of each window, as in PyTorch. `stride` defaults to `kernel_size`."""
+    return apply_op(
+        "max_pool",
+        x,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+    )
+
+
 def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The mean over `axis`. Takes only floats."""
     return apply_op("mean", x, axis=axis, keepdims=keepdims)
@@ -460,6 +571,13 @@ def normalize(a: Operand, b: Operand, /) -> Value:
     return apply_op("normalize", a, b)
 
 
+def pad(x: Value, pad: Sequence[Dimension], mode: str = "constant", value: float = 0) -> Value:
+    """As PyTorch's: `pad` has a pair for the last axis, then for the one before it, and so on. A
+    negative entry crops. The modes are constant, reflect, replicate and circular.
+    """
+    return apply_op("pad", x, pad=pad, mode=mode, value=value)
+
+
 def random_normal(seed: Value, shape: Sequence[Dimension]) -> Value:
     """f32 with mean 0 and variance 1, from a seed as for `random_uniform`. Devices agree to
     rounding.
@@ -482,6 +600,15 @@ def relu(x: Value, /) -> Value:
 def reshape(x: Value, shape: Sequence[Dimension]) -> Value:
     """The same elements in another shape. One size may be -1."""
     return apply_op("reshape", x, shape=shape)
+
+
+def resize(
+    x: Value, size: Sequence[Dimension], mode: str = "nearest", align_corners: bool = False
+) -> Value:
+    """Gives the last axes these sizes, as PyTorch's `interpolate`. The modes are nearest, linear
+    and cubic.
+    """
+    return apply_op("resize", x, size=size, mode=mode, align_corners=align_corners)
 
 
 def rms_norm(x: Value, weight: Operand = 1, eps: float = 1e-5) -> Value:
@@ -544,7 +671,7 @@ def sort(x: Value, axis: int = -1, descending: bool = False) -> Value:
 
 
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """The sum over `axis`. The sum of bools is i64."""
+    """The sum over `axis`. That of bool, i8 or u8 is i64."""
     return apply_op("sum", x, axis=axis, keepdims=keepdims)
 
 
@@ -570,6 +697,13 @@ def top_k(x: Value, k: Dimension, axis: int = -1) -> Value:
 def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
     """Permutes the axes. With no `axes`, swaps the last two."""
     return apply_op("transpose", x, axes=axes)
+
+
+def unfold(x: Value, axis: int, size: Dimension, step: int = 1) -> Value:
+    """As PyTorch's `Tensor.unfold`: `axis` numbers the windows, and a new last axis holds each
+    one's elements. Nothing is copied.
+    """
+    return apply_op("unfold", x, axis=axis, size=size, step=step)
 
 
 def update_slice(x: Value, values: Value, axis: int, start: Dimension | Value) -> Value:

@@ -48,6 +48,11 @@ Value apply_to_inputs(Trial& trial, const OpInfo& op) {
       {"scatter", {{"axis", Size(0)}}},
       {"scatter_add", {{"axis", Size(1)}}},
       {"top_k", {{"k", Size(5)}}},
+      {"max_pool", {{"kernel_size", Size(3)}}},
+      {"avg_pool", {{"kernel_size", Size(3)}}},
+      {"unfold", {{"axis", Size(1)}, {"size", Size(3)}}},
+      {"pad", {{"pad", Shape{1, 2}}}},
+      {"resize", {{"size", Shape{21}}}},
       {"random_uniform", {{"shape", Shape{16, 16}}}},
       {"random_normal", {{"shape", Shape{16, 16}}}}};
   const bool takes_indices = op.name.starts_with("take") || op.name.starts_with("scatter");
@@ -58,6 +63,8 @@ Value apply_to_inputs(Trial& trial, const OpInfo& op) {
       operands.emplace_back(trial.input({16, 16}, boolean));
     } else if (op.name.starts_with("random")) {
       operands.emplace_back(trial.input({}, i64, 0, 99));
+    } else if (op.name.starts_with("conv") || op.name.ends_with("pool")) {
+      operands.emplace_back(trial.input({8, 8, i == 0 ? 16 : 3}));
     } else if (takes_integers || (takes_indices && i == 1)) {
       operands.emplace_back(trial.input({16, 16}, i32, 0, 15));
     } else {

@@ -79,7 +79,7 @@ class Builder {
   Value propagating() {
     const Dims shape = dims();
     const std::int64_t columns = shape.back();
-    switch (random_.integer(0, 20)) {
+    switch (random_.integer(0, 23)) {
       case 0: return x_ + random_input(shape);
       case 1: return x_ * random_input({columns}, 0.5, 1.5);
       case 2: return random_input(shape) - x_;
@@ -100,10 +100,32 @@ class Builder {
       case 17:
       case 18: return through_state();
       case 19: return times_quantized();
+      case 20:
+      case 21:
+      case 22: return through_windows();
       default: {
         const auto rotated = [&](std::int64_t i) { return (i + 1) % columns; };
         return take(x_, input(tabulate(i64, {columns}, rotated)), -1);
       }
+    }
+  }
+
+  /// The value as rows of pixels, through an op that reads every one of them.
+  Value through_windows() {
+    const std::int64_t channels = x_.size(-2).value();
+    const std::int64_t columns = x_.size(-1).value();
+    const Value image = reshape(x_, {-1, channels, columns});
+    const auto filters = [&](std::int64_t count, std::int64_t depth) {
+      return random_input({count, depth, 3}, -0.2, 0.2);
+    };
+    switch (random_.integer(0, 5)) {
+      case 0: return conv(image, filters(extent(), channels), {.stride = {2}, .padding = {1}});
+      case 1:
+        return conv(image, filters(channels, 1), {.padding = {1}, .groups = static_cast<int>(channels)});
+      case 2: return conv_transpose(image, filters(channels, 2), {.stride = {2}});
+      case 3: return avg_pool(image, {3}, {.stride = {2}, .padding = {1}});
+      case 4: return pad(image, {2, 1}, random_.pick({PadMode::constant, PadMode::circular}));
+      default: return resize(image, {columns + 3}, ResizeMode::linear);
     }
   }
 

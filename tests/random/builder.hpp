@@ -88,5 +88,7 @@ struct Step {
 std::span<const Step> decoding_steps();
 /// The steps that Repertoire::quantized adds to those.
 std::span<const Step> quantized_steps();
+/// The steps that Repertoire::images adds to the basic ones.
+std::span<const Step> image_steps();
 
 }  // namespace andon::test

@@ -435,7 +435,9 @@ Sample generate(std::uint64_t seed, Repertoire repertoire) {
   for (const Step& step : kSteps) {
     if (step.grow == binary || builder.chance(0.7)) urn.insert(urn.end(), step.weight, &step);
   }
-  if (repertoire != Repertoire::basic) {
+  if (repertoire == Repertoire::images) {
+    for (const Step& step : image_steps()) urn.insert(urn.end(), step.weight, &step);
+  } else if (repertoire != Repertoire::basic) {
     for (const Step& step : decoding_steps()) {
       if (builder.chance(0.8)) urn.insert(urn.end(), step.weight, &step);
     }

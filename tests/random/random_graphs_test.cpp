@@ -73,6 +73,10 @@ TEST_P(RandomGraphs, WithQuantisedWeightsStayWithinTheirErrorBounds) {
   check_seeds(path(), Repertoire::quantized);
 }
 
+TEST_P(RandomGraphs, OfImagesStayWithinTheirErrorBounds) {
+  check_seeds(path(), Repertoire::images);
+}
+
 TEST_P(RandomGraphs, NestedQuotientsOfSmallOffsetsAreRight) {
   ANDON_FULL_ONLY();
   // NVIDIA's driver miscompiled this graph's product, whose operand is a long chain of views.

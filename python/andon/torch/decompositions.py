@@ -19,22 +19,17 @@ _BEYOND_THE_CORE = [
     aten._native_batch_norm_legit_no_training,
     aten.native_group_norm,
     aten.linalg_vector_norm,
-    aten.reflection_pad1d,
-    aten.reflection_pad2d,
-    aten.reflection_pad3d,
 ]
 
 # These run in PyTorch as they are. Their decompositions draw other random numbers, or end in a slow
 # scatter by a large tensor of indices.
 _KEPT_WHOLE = {
-    aten.avg_pool2d_backward,
     aten.bernoulli,
     aten.col2im,
     aten._embedding_bag,
     aten.max_unpool2d,
     aten.max_unpool3d,
     aten.unfold_backward,
-    aten.upsample_nearest2d_backward,
 }
 
 

@@ -8,7 +8,7 @@ from onnx_sweep.sample import draws
 
 @draws("""Abs BitwiseNot Ceil Celu Cos Cosh Elu Exp Floor Gelu HardSigmoid HardSwish Identity IsInf
     IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
-    Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""")
+    Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Acos Acosh Asin Asinh Atan Atanh""")
 def _unary(s):
     s.data(s.shape(), large=s.op != "Shrink", special=True)
     s.vary(alpha=[0.25, 2.0], beta=[0.125], gamma=[3.0], bias=[1.5, 2.0], lambd=[1.5, 0.0])

@@ -13,7 +13,14 @@ import andon
 import andon.onnx
 from andon.onnx.known import widened
 from andon.onnx.schemas import FIRST_OPSET, LAST_OPSET
-from onnx_sweep import arithmetic, layers, movement, quantization  # noqa: F401 - They fill DRAWS.
+from onnx_sweep import (  # noqa: F401 - They fill DRAWS.
+    arithmetic,
+    fused,
+    images,
+    layers,
+    movement,
+    quantization,
+)
 from onnx_sweep.sample import DRAWS, Sample, schema_of
 
 
@@ -22,8 +29,8 @@ def opsets(op):
     last = min(LAST_OPSET, onnx.defs.onnx_opset_version())
     if "." in op:
         return [last]  # An op of another domain doesn't depend on ONNX's opset.
-    if op == "Scatter":
-        last = 10  # ScatterElements took its place, and the checker refuses it from then on.
+    # ScatterElements and Resize took their places, and the checker refuses them from then on.
+    last = {"Scatter": 10, "Upsample": 9}.get(op, last)
     return [opset for opset in range(FIRST_OPSET, last + 1) if onnx.defs.has(op, opset)]
 
 
@@ -85,7 +92,7 @@ def _other_forms(sample, device):
     yield "constant", _andon(sample.model(feeds={}), {}, device)
     feeds = sample.feeds()
     # These can't be imported without knowing a size, as the manual says.
-    needs_sizes = sample.op in ("ReduceProd", "Squeeze")
+    needs_sizes = sample.op in ("ReduceProd", "Resize", "Squeeze", "Upsample")
     with contextlib.suppress(*[andon.onnx.UnsupportedError] * needs_sizes):
         # Equal sizes share a name here, so that they are proved equal at import.
         shared = sample.model(lambda _, size: 1 if size == 1 and sample.broadcasts else f"n{size}")

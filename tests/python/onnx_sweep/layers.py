@@ -82,18 +82,19 @@ def _mean_variance_norm(s):
     s.vary(axes=[s.axes(4, 2)] * 2, epsilon=[0.25])
 
 
-@draws("GlobalAveragePool GlobalMaxPool")
+@draws("GlobalAveragePool GlobalLpPool GlobalMaxPool")
 def _global_pool(s):
+    s.vary(p=[1, 3])
     s.data([s.size(), s.between(1, 3), *s.shape(1, 3, least=1)])
 
 
-@draws("AveragePool Conv MaxPool")
+@draws("AveragePool Conv LpPool MaxPool")
 def _windows(s):
     kernel = [s.between(1, 3) for _ in range(s.pick(1, 2, 2, 3))]
     s.vary(auto_pad=["NOTSET", "NOTSET", "NOTSET", s.pick("VALID", "SAME_UPPER", "SAME_LOWER")])
     mode = s.attributes.get("auto_pad", "NOTSET")
     s.vary(strides=[[s.between(1, 3) for _ in kernel]] * 3, storage_order=[0, 1])
-    s.vary(count_include_pad=[0, 1, 1], ceil_mode=[0, 1, 1])
+    s.vary(count_include_pad=[0, 1, 1], ceil_mode=[0, 1, 1], p=[1, 3])
     if mode.startswith("SAME") and s.op != "Conv":
         # With longer strides, the peers' padding comes out negative.
         s.set(strides=[s.between(1, size) for size in kernel])
@@ -113,6 +114,8 @@ def _windows(s):
     groups, depth = s.attributes.get("group", 1), s.between(1, 2)
     dtype = s.data([s.pick(0, 1, 1, 2, 2), groups * depth, *lengths])
     s.set(kernel_shape=kernel if s.op != "Conv" or s.flip() else None)
+    if s.op == "MaxPool" and s.version >= 8:
+        s.output_count = s.between(1, 2)
     if s.op == "Conv":
         filters = groups * s.between(1, 2)
         s.data([filters, depth, *kernel], dtype)

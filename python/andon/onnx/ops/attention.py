@@ -16,9 +16,14 @@ _HONOURED_BY_THE_FUNCTION = (
 )  # fmt: skip
 
 
-def _split_heads(x: Value, heads: int) -> Value:
+def split_heads(x: Value, heads: int) -> Value:
     batch, length, width = x.shape
     return andon.transpose(x.reshape(batch, length, heads, width // heads), (0, 2, 1, 3))
+
+
+def merge_heads(x: Value) -> Value:
+    batch, heads, length, depth = x.shape
+    return andon.transpose(x, (0, 2, 1, 3)).reshape(batch, length, heads * depth)
 
 
 def _is_plain(node: Node) -> bool:
@@ -68,8 +73,8 @@ def _attention(node: Node) -> Results:
     q, k, v = (node.tensor(index) for index in range(3))
     merged = q.ndim == 3
     if merged:
-        q = _split_heads(q, node["q_num_heads"])
-        k, v = _split_heads(k, node["kv_num_heads"]), _split_heads(v, node["kv_num_heads"])
+        q = split_heads(q, node["q_num_heads"])
+        k, v = split_heads(k, node["kv_num_heads"]), split_heads(v, node["kv_num_heads"])
     else:
         node.ignore("q_num_heads", "kv_num_heads")  # The shapes say the same.
     past = node.shape(4)[2] if node.has(4) else 0
@@ -78,7 +83,4 @@ def _attention(node: Node) -> Results:
     mask = _mask(node, q.shape[2], k.shape[2], past)
     causal = bool(node["is_causal"])
     y = andon.attention(q, k, v, mask, scale=node.get("scale"), causal=causal, offset=past)
-    if merged:
-        batch, heads, length, depth = y.shape
-        y = andon.transpose(y, (0, 2, 1, 3)).reshape(batch, length, heads * depth)
-    return y, k, v
+    return merge_heads(y) if merged else y, k, v

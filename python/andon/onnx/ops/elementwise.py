@@ -29,8 +29,9 @@ define("Identity")(lambda node: node.entry(0))
 define("Reciprocal")(lambda node: 1 / node.tensor())
 define("BitwiseNot")(lambda node: ~node.tensor())
 define("Tan")(lambda node: functions.tan(node.tensor()))
-define("Sinh")(lambda node: functions.sinh(node.wide()).astype(node.dtype()))
-define("Cosh")(lambda node: functions.cosh(node.wide()).astype(node.dtype()))
+define("Sinh", "Cosh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh")(
+    lambda node: getattr(functions, node.op.lower())(node.wide()).astype(node.dtype())
+)
 define("Erf")(lambda node: andon.erf(node.wide()).astype(node.dtype()))
 
 

@@ -1,8 +1,11 @@
 """ATen's ops in Andon's. Importing a module here fills the registry."""
 
 from andon.torch.lowerings import (
+    convolutions,
     elementwise,
     indexing,
+    padding,
+    pools,
     products,
     reductions,
     scatters,

@@ -80,7 +80,8 @@ class Op:
         self.sizes = sizes
         self.node = node
         traced = node.meta["val"]
-        self.results = list(traced) if isinstance(traced, tuple | list) else [traced]
+        results = traced if isinstance(traced, tuple | list) else [traced]
+        self.results = [each for each in results if each is not None]  # A gradient may be absent.
         if not self.results or not all(isinstance(each, torch.Tensor) for each in self.results):
             raise UnsupportedError("")
         self.shape = sizes.shape(self.results[0].shape)
@@ -116,7 +117,8 @@ class Op:
         made = function(self, *args, **kwargs)
         if isinstance(self.node.meta["val"], torch.Tensor):
             return self._conform(made, self.results[0])
-        return [self._conform(*pair) for pair in zip(made, self.results, strict=True)]
+        pairs = zip(made, self.node.meta["val"], strict=True)
+        return [value if traced is None else self._conform(value, traced) for value, traced in pairs]
 
     def _conform(self, value: Value, traced: torch.Tensor) -> Value:
         value = _converted(value, dtype_of(traced.dtype))
