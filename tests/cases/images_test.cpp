@@ -120,7 +120,8 @@ TEST_P(ImagePlans, AnInputIsCopiedOnlyIfItsChannelsAreNotInnermost) {
     const Value x = trial.given(channels_last ? memory.view({2, 16, 5, 5}, {400, 1, 80, 16}) : memory);
     trial.check(conv(x, trial.weight({16, 16, 3, 3}), {.padding = {1}}));
     trial.run();
-    EXPECT_EQ(trial.kernels(), channels_last ? "matmul" : "map matmul");
+    // A host tensor becomes row-major on its way to a GPU.
+    EXPECT_EQ(trial.kernels(), channels_last && !path().is_vulkan() ? "matmul" : "map matmul");
   }
 }
 

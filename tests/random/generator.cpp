@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "andon/op_table.hpp"
 #include "tests/random/builder.hpp"
 #include "tests/random/extremes.hpp"
 #include "tests/support/spellings.hpp"
