@@ -2,8 +2,11 @@
 
 from andon.torch.lowerings import (
     attention,
+    convolutions,
     elementwise,
     indexing,
+    padding,
+    pools,
     products,
     reductions,
     scatters,
