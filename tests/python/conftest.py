@@ -18,7 +18,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     # Registering a PyTorch device changes the whole process, so the tests that do it run last.
-    items.sort(key=lambda item: "gpu" in item.fixturenames)
+    items.sort(key=lambda item: "gpu" in item.fixturenames or "pytorch-device.md" in item.name)
     if os.environ.get("ANDON_TEST_FULL") != "1":
         for item in items:
             if item.get_closest_marker("full"):

@@ -65,14 +65,11 @@ def _functional_form(op: Any) -> Any:
     return None
 
 
-def _on_host(op: Any, args: Any, kwargs: Any) -> Any:
-    _check_devices(op, args, kwargs)
-    return run_on_host(op, args, kwargs)
-
-
 def _functional_kernel(op: Any) -> Kernel:
     run = Graphs(op, parameters_of(op), check=functools.partial(_check_devices, op)).run
     is_composite = has_kernel(op, "CompositeExplicitAutograd") and not has_kernel(op, "CPU")
+    # PyTorch's own convolution would call an op that only a backend has, and the host lacks.
+    is_composite &= "convolution" not in op.name()
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         if (results := run(args, kwargs)) is not NotImplemented:
@@ -225,13 +222,10 @@ _BY_HAND: dict[Any, Kernel] = {
 }
 
 
-def _host_kernel(op: Any) -> Kernel:
-    return lambda *args, **kwargs: _on_host(op, args, kwargs)
-
-
 def fallback(op: Any, *args: Any, **kwargs: Any) -> Any:
     """For the ops that have no kernel from `kernels`."""
-    return _on_host(op, args, kwargs)
+    _check_devices(op, args, kwargs)
+    return run_on_host(op, args, kwargs)
 
 
 def kernels(aten_ops: Iterator[Any]) -> Iterator[tuple[Any, Kernel]]:
@@ -242,6 +236,3 @@ def kernels(aten_ops: Iterator[Any]) -> Iterator[tuple[Any, Kernel]]:
             continue
         if (make := _maker(op)) is not None:
             yield op, _lazily(make)
-        elif op.overloadpacket in (aten.convolution, aten.convolution_backward):
-            # PyTorch's kernels would call ops that only a backend has, and the host lacks.
-            yield op, _host_kernel(op)
