@@ -198,7 +198,7 @@ def exchange_storages(first: int, second: int, size: int) -> bool:
     """Swaps the memory behind two data pointers, if each starts a storage of `size` bytes."""
 
 def restrided(tensor: Any, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
-    """Another view, from the same first element."""
+    """Another view, from the same first element. No strides means row-major."""
 
 def memory_counts() -> dict[str, int]: ...
 def reset_memory_peaks() -> None: ...

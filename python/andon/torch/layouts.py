@@ -72,6 +72,11 @@ def _is_row_major(tensor: torch.Tensor) -> bool:
     return memory_order(tensor) == list(range(tensor.ndim))
 
 
+def is_packed(tensor: torch.Tensor) -> bool:
+    """Whether it is row-major with no gaps. Unlike `is_contiguous`, this adds no guard."""
+    return _is_row_major(tensor) and is_dense(tensor)
+
+
 def _stand_in(traced: Any) -> Any:
     if isinstance(traced, torch.Tensor):
         shape, strides = (list(map(example, each)) for each in (traced.shape, traced.stride()))

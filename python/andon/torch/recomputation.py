@@ -59,8 +59,18 @@ def _attention_scores(softmax: fx.Node) -> set[fx.Node]:
     return {softmax, *before, *(each for each in after if each.target not in _PRODUCTS)}
 
 
+def _remove_aliases(graph: fx.Graph) -> None:
+    """Autograd saves a result through one, and the partitioner would take it for a kernel."""
+    for target in (aten.alias.default, aten.detach.default):
+        for node in graph.find_nodes(op="call_function", target=target):
+            node.replace_all_uses_with(node.args[0], lambda user: user.op != "output")
+            if not node.users:
+                graph.erase_node(node)
+
+
 def split_passes(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
     """PyTorch's minimum cut, which recomputes cheap ops. It is also told what else fuses here."""
+    _remove_aliases(joint.graph)
     for node in joint.graph.nodes:
         again = {node} if node.target in _ALWAYS else set()
         for each in _attention_scores(node) if node.target in _SOFTMAXES else again:

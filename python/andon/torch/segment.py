@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from andon import ops
-from andon._core import Size, Tensor
+from andon._core import Size, Tensor, restrided
 from andon.errors import GuardError, OutOfMemoryError
 from andon.executable import Executable
 from andon.options import Options
@@ -25,6 +25,7 @@ from andon.torch.traced import Traced
 from andon.torch.weights import Fingerprint
 
 _address = torch.Tensor.data_ptr
+_RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 
 
 class _Placement(NamedTuple):
@@ -38,6 +39,17 @@ class _Placement(NamedTuple):
     order: Sequence[int] | None
     dense: bool
     on_device: bool
+    #: The graph gives the elements in this other shape, of which the tensor is a reshape.
+    stored_shape: Sequence[Dim] | None
+
+
+def _behind_reshapes(node: fx.Node, computed: Container[fx.Node]) -> fx.Node:
+    """Later kernels can read an output back only if it is the very value that they use."""
+    base = node
+    while base.target in _RESHAPES:
+        base = base.args[0]
+    is_plain = base in computed and all(layouts.is_packed(x.meta["val"]) for x in (node, base))
+    return base if is_plain else node
 
 
 class Segment:
@@ -49,7 +61,7 @@ class Segment:
     def __init__(
         self,
         traced: Traced,
-        nodes: Iterable[fx.Node],
+        nodes: Sequence[fx.Node],
         exports: Mapping[fx.Node, bool],
         repeatable: Container[fx.Node],
         checks: Mapping[fx.Node, Check],
@@ -66,13 +78,15 @@ class Segment:
             builder.lower(node)
         self._on_device = traced.on_device
         outputs = [(node, is_exact) for node, is_exact in exports.items() if node not in updates]
-        self._output_count = len(outputs)
+        self._output_count, computed = len(outputs), set(nodes)
         for node, argument in updates.items():
             with builder.graph.source():
                 builder.graph.update(builder.read(argument), builder.read(node), node in checks)
         for position, (node, is_exact) in enumerate(outputs):
-            order = self._plan_layout(builder, position, node.meta["val"], is_exact)
-            value, check = builder.read(node), checks.get(node)
+            stored = _behind_reshapes(node, computed) if self._on_device else node
+            value, check = builder.read(stored), checks.get(node)
+            stored_shape = None if stored is node else value.shape
+            order = self._plan_layout(builder, position, node.meta["val"], is_exact, stored_shape)
             with builder.graph.source(RESULT_GUARD if check == Check.FINITE else ""):
                 value = value if order is None else ops.transpose(value, order)
                 if check == Check.FINITE:
@@ -136,7 +150,7 @@ class Segment:
         return tuple(x.detach().clone() if i in updated else x for i, x in enumerate(inputs))
 
     def _plan_layout(
-        self, builder: Builder, position: int, traced: torch.Tensor, is_exact: bool
+        self, builder: Builder, position: int, traced: torch.Tensor, is_exact: bool, stored_shape: Sequence[Dim] | None
     ) -> list[int] | None:
         """Later ops, and the user, count on the layouts that PyTorch traced."""
         order: list[int] | None = layouts.memory_order(traced)
@@ -149,7 +163,7 @@ class Segment:
                 if is_exact and not layouts.is_broadcast(traced):
                     strides = builder.sizes(*traced.stride())
             self._placements.append(
-                _Placement(position, shape, strides, traced.dtype, order, dense, not traced.is_cpu)
+                _Placement(position, shape, strides, traced.dtype, order, dense, not traced.is_cpu, stored_shape)
             )
         elif order is not None:
             self._permutations.append((position, layouts.inverse(order)))
@@ -158,10 +172,13 @@ class Segment:
     def _execute(self, executable: Executable, inputs: Sequence[Any]) -> list[torch.Tensor]:
         outputs: list[Any] = [None] * self._output_count
         placed, copies = [], []
-        for position, shape, strides, dtype, order, dense, on_device in self._sized_placements(inputs):
+        for placement in self._sized_placements(inputs):
+            position, shape, strides, dtype, order, dense, on_device, stored_shape = placement
             tensor = (storage.empty if on_device else layouts.allocate)(shape, strides, dtype)
             placed.append((position, tensor))
-            if dense:
+            if stored_shape is not None:
+                outputs[position] = restrided(tensor, stored_shape, ())  # type: ignore[arg-type]
+            elif dense:
                 outputs[position] = tensor if order is None else Tensor(tensor).transpose(order)
             else:  # A kernel that stored at such strides would be compiled again for each new size.
                 target = tensor if order is None else tensor.permute(order)
@@ -191,8 +208,8 @@ class Segment:
                 return [n if isinstance(n, int) else n.evaluate(sizes) for n in dims]
 
             placements = [
-                _Placement(position, evaluate(shape), evaluate(strides), *rest)
-                for position, shape, strides, *rest in self._placements
+                x._replace(shape=evaluate(x.shape), strides=evaluate(x.strides), stored_shape=x.stored_shape and evaluate(x.stored_shape))
+                for x in self._placements
             ]
             self._latest_placements = sizes, placements
         return placements

@@ -192,7 +192,7 @@ def _program(module: fx.GraphModule, positions: Sequence[int], guarded: bool) ->
     if not _stays_on_the_device(parts):
         return parts
     checks = {x: Check.FINITE for x in outputs if guarded and may_be_bad(x.meta["val"])}
-    options = Options(device=storage.vulkan, guard="on" if guarded else "off", threads=1)
+    options = Options(device=storage.vulkan, guard="on" if guarded else "off")
     return Program(traced, parts, options, checks, {})
 
 

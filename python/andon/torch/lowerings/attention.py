@@ -50,11 +50,13 @@ class _Scores:
         self._heads = (k.shape[1],) if q.shape[1] == k.shape[1] else (k.shape[1], -1)
         self.scale = ops.rsqrt(op.value(q.shape[-1], f32)) if scale is None else scale
         scores = ops.matmul(self.of_queries(q), self.of_keys(k).mT, dtype=f32) * self.scale
+        self._visible = positions(scores, -1) <= positions(scores, -2) if causal else None
         if mask is not None:
             mask = self.of_queries(ops.broadcast_to(mask, (*q.shape[:-1], k.shape[2])))
-            is_bool = mask.dtype == boolean
-            scores = ops.where(mask, scores, -math.inf) if is_bool else scores + mask.astype(f32)
-        self._visible = positions(scores, -1) <= positions(scores, -2) if causal else None
+            if mask.dtype != boolean:
+                scores = scores + mask.astype(f32)
+            else:
+                self._visible = mask if self._visible is None else mask & self._visible
         hidden = self._where_visible(scores, -math.inf)
         # A row that sees no key has weights of 0.
         peak = ops.maximum(ops.max(hidden, -1, keepdims=True), _LOWEST)
@@ -69,7 +71,7 @@ class _Scores:
         return x if self._visible is None else ops.where(self._visible, x, otherwise)
 
     def masked(self, x: Value) -> Value:
-        """The causal mask comes last, where a kernel can see that it may skip the hidden keys."""
+        """The mask comes last, where a kernel can see if it is causal, and skip the hidden keys."""
         return self._where_visible(x, 0)
 
     def of_queries(self, x: Value) -> Value:
