@@ -103,6 +103,7 @@ def main():
             ops.update([max(kinds, key=OUTCOMES.index)] if kinds else [])
             for line in lines[:2]:
                 print(line, flush=True)
+    print("on the host:", " ".join(sorted(torch.andon.fallbacks())).replace("aten.", ""))
     for what, counts in (("samples", samples), ("ops, by their worst sample", ops)):
         print(f"{what}:", ", ".join(f"{counts[kind]} {kind}" for kind in OUTCOMES))
     return 1 if samples["wrong"] else 0

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 _library = torch.library.Library("andon", "DEF")
 _ATTENTION = (
@@ -58,13 +59,27 @@ def _heads_inside(like: torch.Tensor, depth: int) -> torch.Tensor:
     return like.new_empty_strided((batch, heads, length, depth), strides)
 
 
+def _require_equal(sizes: Sequence[Any], others: Sequence[Any]) -> None:
+    for size, other in zip(sizes, others, strict=True):
+        torch._check(size == other)
+
+
 @torch.library.register_fake("andon::attention", lib=_library)
-def _attention_result(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: Any) -> Any:
+def _attention_result(q: Any, k: Any, v: Any, mask: Any, *_: Any) -> Any:
+    # Tracing learns from these which sizes are the same, and fusion needs to know.
+    _require_equal((q.shape[0], *v.shape[:3]), (k.shape[0], *k.shape[:3]))
+    if guard_or_false(q.shape[1] == k.shape[1]):
+        torch._check(q.shape[1] == k.shape[1])
+    if mask is not None:
+        for size, wanted in zip(mask.shape[::-1], (k.shape[2], *q.shape[2::-1]), strict=False):
+            torch._check(guard_or_false(size == 1) or size == wanted)
     return _heads_inside(q, v.shape[-1])
 
 
 @torch.library.register_fake("andon::attention_backward", lib=_library)
 def _attention_gradients(gradient: torch.Tensor, result: torch.Tensor, *operands: Any) -> Any:
+    expected = _attention_result(*operands).shape
+    _require_equal((*gradient.shape, *result.shape), (*expected, *expected))
     return tuple(_heads_inside(each, each.shape[-1]) for each in operands[:3])
 
 

@@ -34,6 +34,8 @@ _KEPT_WHOLE = {
     aten.unfold_backward,
 }
 
+_MOST_CHOICES = 1024
+
 
 def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
     """PyTorch draws the mask. It depends on no tensor, so the graph stays in one piece."""
@@ -66,6 +68,14 @@ def _attention_backward(
     )
 
 
+def _isin(x: torch.Tensor, choices: torch.Tensor, *, assume_unique: bool = False, invert: bool = False) -> Any:
+    """Compares with every choice. That suits a few, such as the tokens that end a text."""
+    if torch.bool in (x.dtype, choices.dtype) or choices.numel() > _MOST_CHOICES:
+        return NotImplemented
+    found = (x.unsqueeze(-1) == choices.reshape(-1)).any(-1)
+    return ~found if invert else found
+
+
 @functools.cache
 def decompositions(on_device: bool = False) -> dict[Any, Callable[..., Any]]:
     """PyTorch's decompositions to Core ATen, without the ops that Andon lowers directly."""
@@ -78,5 +88,5 @@ def decompositions(on_device: bool = False) -> dict[Any, Callable[..., Any]]:
         },
         aten.native_dropout.default: _dropout,
         aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
-        **(randomness.DECOMPOSITIONS if on_device else {}),
+        **(randomness.DECOMPOSITIONS | {aten.isin.Tensor_Tensor: _isin} if on_device else {}),
     }

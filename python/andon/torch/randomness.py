@@ -70,6 +70,16 @@ def _integers(x: torch.Tensor, low: int, high: int | None) -> Any:
     return ((upper * 2**_FRACTION_BITS + lower) % (high - low) + low).to(x.dtype)
 
 
+def _multinomial(weights: torch.Tensor, count: int, replacement: bool = False) -> Any:
+    """Each category waits a time whose rate is its weight, and the first to arrive is drawn."""
+    if count != 1 or weights.ndim not in (1, 2) or not weights.is_floating_point():
+        return NotImplemented
+    weights = weights.float()
+    is_valid = ((weights >= 0) & (weights < torch.inf)).all() & (weights > 0).any(-1).all()
+    aten._assert_async.msg(is_valid, "multinomial's weights must be finite, >= 0 and not all 0")
+    return (weights / _exponential(weights)).argmax(-1, keepdim=True)
+
+
 def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
     if train is False or p == 0:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
@@ -106,6 +116,7 @@ DECOMPOSITIONS = {
         aten.uniform.default: _uniform,
         aten.normal_functional.default: _normal,
         aten.exponential.default: _exponential,
+        aten.multinomial.default: _multinomial,
         aten.bernoulli.default: _bernoulli,
         aten.bernoulli.p: _bernoulli,
         aten.bernoulli.Tensor: _bernoulli,

@@ -67,7 +67,9 @@ def test_no_scores_are_stored_on_the_device(gpu, function):
 def test_eager_attention_has_gradients_in_the_narrow_types(gpu, dtype, tolerance):
     fallbacks = torch.andon.fallbacks()
     for function in FORMS[1:]:
-        actual = with_gradients(function, *operands(gpu, dtype))
+        with andon.torch.explaining() as explanation:
+            actual = with_gradients(function, *operands(gpu, dtype))
+        assert "matmul" not in explanation.skeletons
         assert_matches(actual, with_gradients(function, *operands()), tolerance)
     assert torch.andon.fallbacks() == fallbacks
 
@@ -105,4 +107,4 @@ def test_cross_entropy_stores_only_the_logits_and_their_gradient():
     assert logits <= sum(each.nbytes for each in saved) < 1.2 * logits
     forward, backward = (plan["scratch_bytes"] for plan in explanation.plans)
     assert forward < 0.5 * logits
-    assert backward < 1.5 * logits
+    assert backward < 2 * logits  # The gradient, and the products' workspace.

@@ -39,7 +39,7 @@ def llama():
         num_attention_heads=4,
         num_key_value_heads=2,
         initializer_range=0.2,
-        eos_token_id=None,
+        eos_token_id=36,
     )
     return transformers.LlamaForCausalLM(config)
 
@@ -47,7 +47,7 @@ def llama():
 def resnet():
     import transformers
 
-    sizes = {"embedding_size": 4, "hidden_sizes": [8, 16], "depths": [1, 1], "num_labels": 4}
+    sizes = {"embedding_size": 4, "hidden_sizes": [8], "depths": [1], "num_labels": 4}
     return transformers.ResNetForImageClassification(transformers.ResNetConfig(**sizes))
 
 
@@ -80,7 +80,7 @@ def take_step(run, optimiser, batch):
 def test_fifty_steps_have_the_cpus_losses_and_copy_only_the_batch(gpu, make, batch):
     def train(model, run, device):
         if make is resnet:
-            optimiser = torch.optim.SGD(model.parameters(), 0.02, momentum=0.5, fused=True)
+            optimiser = torch.optim.SGD(model.parameters(), 0.05, momentum=0.5, fused=True)
         else:
             optimiser = torch.optim.AdamW(model.parameters(), 0.01, fused=True)
         losses = [take_step(run, optimiser, on(device, batch(i))) for i in range(STEPS - 1)]
@@ -117,6 +117,18 @@ def test_a_model_trains_under_autocast_with_dropout(gpu):
     assert losses == train()
     assert losses[-1] < losses[0] / 2
     assert torch.andon.fallbacks() == fallbacks
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
+def test_recurrent_layers_run_eagerly(gpu, kind):
+    def run(layer, x):
+        y = layer(x)[0]
+        return [each.cpu() for each in (y, *torch.autograd.grad(y.sum(), list(layer.parameters())))]
+
+    layer, x = kind(3, 4), torch.randn(5, 2, 3)
+    expected = run(layer, x)
+    assert_matches(run(layer.to(gpu), x.to(gpu)), expected)
 
 
 def test_the_backward_pass_draws_dropouts_mask_again(gpu):

@@ -227,6 +227,17 @@ def test_random_numbers_are_drawn_on_the_device_from_the_seed(gpu):
     assert torch.andon.fallbacks() == fallbacks
 
 
+def test_sampling_follows_the_weights_and_refuses_bad_ones(gpu):
+    torch.manual_seed(0)
+    weights, fallbacks = torch.tensor([1.0, 0, 3]).repeat(9000, 1).to(gpu), torch.andon.fallbacks()
+    shares = weights.multinomial(1).cpu().flatten().bincount() / 9000
+    assert_matches(shares, torch.tensor([0.25, 0, 0.75]), 0.02)
+    assert shares[1] == 0
+    with pytest.raises(RuntimeError, match="weights must be finite"):
+        (weights / 0).multinomial(1)
+    assert torch.andon.fallbacks() == fallbacks
+
+
 def test_autocast_narrows_products_and_widens_what_needs_it(gpu):
     x = numbered(4, 4).to(gpu) / 8
     with torch.autocast("andon", torch.bfloat16):

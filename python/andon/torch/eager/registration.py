@@ -9,9 +9,9 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from andon.torch import storage
 from andon.torch.eager import (
-    attention,
     autocast,
     collectives,
+    composites,
     dispatch,
     foreach,
     module,
@@ -36,11 +36,6 @@ def _storage_on_device(memory: torch.UntypedStorage) -> torch.UntypedStorage:
     return tensors.as_bytes(memory).to(storage.NAME, copy=True).untyped_storage()
 
 
-def _may_share_a_parameter(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """Lets `Module.to` keep each Parameter object, and with it tied weights and optimisers."""
-    return all(x.layout == torch.strided and (x.is_cpu or storage.is_on_device(x)) for x in (a, b))
-
-
 def register() -> None:
     private.claim_the_device_type(module)
     private.hide_from_dynamo(dispatch.fallback)
@@ -50,8 +45,7 @@ def register() -> None:
     _implement("PrivateUse1", foreach.kernels())
     _implement("AutocastPrivateUse1", autocast.kernels())
     for key in ("PrivateUse1", "AutogradPrivateUse1"):
-        _implement(key, [(aten.scaled_dot_product_attention.default, attention.attention)])
-        _implement(key, [(aten._has_compatible_shallow_copy_type.default, _may_share_a_parameter)])
+        _implement(key, composites.KERNELS.items())
     with warnings.catch_warnings(action="ignore"):  # That these replace kernels of PyTorch's.
         _implement("PrivateUse1", collectives.kernels())
     # The device's copies are staged anyway, so a data loader's pinned memory is ordinary memory.

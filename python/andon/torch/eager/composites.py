@@ -1,5 +1,6 @@
-"""`scaled_dot_product_attention` on the device."""
+"""The ops that the device writes in other ops, above autograd, which then differentiates those."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,8 +8,9 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from andon.torch.custom_ops import andon_ops
 from andon.torch.eager.private import as_implicit_composite
+from andon.torch.storage import is_on_device
 
-_OP = torch.ops.aten.scaled_dot_product_attention.default
+aten = torch.ops.aten
 
 
 def _is_fused(q: Any, k: Any, v: Any, mask: Any, causal: bool, grouped: bool) -> bool:
@@ -31,7 +33,7 @@ def _is_fused(q: Any, k: Any, v: Any, mask: Any, causal: bool, grouped: bool) ->
     return q.is_floating_point() and not is_empty and all(guard_or_false(a == b) for a, b in equal)
 
 
-def attention(
+def _attention(
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
@@ -45,6 +47,37 @@ def attention(
     operands = query, key, value, attn_mask
     if not 0 <= dropout_p <= 1 or not _is_fused(*operands, is_causal, enable_gqa):
         options = {"scale": scale, "enable_gqa": enable_gqa}
-        return as_implicit_composite(_OP, (*operands, dropout_p, is_causal), options)
+        return as_implicit_composite(aten.scaled_dot_product_attention.default, (*operands, dropout_p, is_causal), options)
     seed = andon_ops.seed() if dropout_p else None
     return andon_ops.attention(*operands, seed, 0, dropout_p, is_causal, scale)
+
+
+def _biased(gates: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return gates if bias is None else gates + bias
+
+
+def _lstm_cell(x: Any, h: Any, cell: Any, x_bias: Any = None, h_bias: Any = None) -> Any:
+    """PyTorch's recurrent layers expect this of a GPU. Autograd needs no workspace, the last result."""
+    write, keep, new, show = (_biased(x, x_bias) + _biased(h, h_bias)).chunk(4, 1)
+    cell = keep.sigmoid() * cell + write.sigmoid() * new.tanh()
+    return show.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
+
+
+def _gru_cell(x: Any, h: Any, state: Any, x_bias: Any = None, h_bias: Any = None) -> Any:
+    x, h = _biased(x, x_bias).chunk(3, 1), _biased(h, h_bias).chunk(3, 1)
+    reset, keep = (x[0] + h[0]).sigmoid(), (x[1] + h[1]).sigmoid()
+    new = (x[2] + reset * h[2]).tanh()
+    return new + keep * (state - new), state.new_empty(0)
+
+
+def _may_share_a_parameter(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Lets `Module.to` keep each Parameter object, and with it tied weights and optimisers."""
+    return all(x.layout == torch.strided and (x.is_cpu or is_on_device(x)) for x in (a, b))
+
+
+KERNELS: dict[Any, Callable[..., Any]] = {
+    aten.scaled_dot_product_attention.default: _attention,
+    aten._thnn_fused_lstm_cell.default: _lstm_cell,
+    aten._thnn_fused_gru_cell.default: _gru_cell,
+    aten._has_compatible_shallow_copy_type.default: _may_share_a_parameter,
+}
