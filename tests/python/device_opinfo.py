@@ -20,10 +20,22 @@ import andon.torch
 from andon.torch.lowerings.registry import DTYPES
 
 # The device's generator isn't the CPU's, so only the types and shapes of these are compared.
-RANDOM = (
-    "bernoulli cauchy exponential geometric log_normal multinomial normal* rand* uniform "
-    "*dropout* *.rrelu *.fractional_max_pool* svd_lowrank pca_lowrank"
-).split()
+RANDOM = [
+    "bernoulli",
+    "cauchy",
+    "exponential",
+    "geometric",
+    "log_normal",
+    "multinomial",
+    "normal*",
+    "rand*",
+    "uniform",
+    "*dropout*",
+    "*.rrelu",
+    "*.fractional_max_pool*",
+    "svd_lowrank",
+    "pca_lowrank",
+]
 OUTCOMES = ("native", "through the host", "of a type that the device lacks", "wrong")
 
 

@@ -54,7 +54,7 @@ class Contender:
         return statistics.median(self.seconds(work, calls) for _ in range(rounds))
 
     def peak_mib(self) -> float:
-        """For Andon, all that it holds, with cached and scratch memory; for CUDA, what it reserves."""
+        """With what the allocator has cached, and for Andon with its scratch memory."""
         if self.name == "andon":
             return self.module.memory_stats().peak_total / 2**20
         return torch.cuda.max_memory_reserved() / 2**20

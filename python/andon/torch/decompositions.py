@@ -68,7 +68,9 @@ def _attention_backward(
     )
 
 
-def _isin(x: torch.Tensor, choices: torch.Tensor, *, assume_unique: bool = False, invert: bool = False) -> Any:
+def _isin(
+    x: torch.Tensor, choices: torch.Tensor, *, assume_unique: bool = False, invert: bool = False
+) -> Any:
     """Compares with every choice. That suits a few, such as the tokens that end a text."""
     if torch.bool in (x.dtype, choices.dtype) or choices.numel() > _MOST_CHOICES:
         return NotImplemented

@@ -109,27 +109,25 @@ def _unless_given_a_generator(function: Callable[..., Any]) -> Callable[..., Any
     return decompose
 
 
-DECOMPOSITIONS = {
-    op: _unless_given_a_generator(function)
-    for op, function in {
-        aten.native_dropout.default: _dropout,
-        aten.uniform.default: _uniform,
-        aten.normal_functional.default: _normal,
-        aten.exponential.default: _exponential,
-        aten.multinomial.default: _multinomial,
-        aten.bernoulli.default: _bernoulli,
-        aten.bernoulli.p: _bernoulli,
-        aten.bernoulli.Tensor: _bernoulli,
-        getattr(aten.random, "from"): _integers,
-        aten.random.to: lambda x, high: _integers(x, 0, high),
-        aten.rand.default: _new(_uniform),
-        aten.randn.default: _new(_normal),
-        aten.rand_like.default: _new_like(_uniform),
-        aten.randn_like.default: _new_like(_normal),
-        aten.randint.default: lambda *args, **options: _randint(0, *args, **options),
-        aten.randint.low: _randint,
-    }.items()
+_DRAWS: dict[Any, Callable[..., Any]] = {
+    aten.native_dropout.default: _dropout,
+    aten.uniform.default: _uniform,
+    aten.normal_functional.default: _normal,
+    aten.exponential.default: _exponential,
+    aten.multinomial.default: _multinomial,
+    aten.bernoulli.default: _bernoulli,
+    aten.bernoulli.p: _bernoulli,
+    aten.bernoulli.Tensor: _bernoulli,
+    getattr(aten.random, "from"): _integers,
+    aten.random.to: lambda x, high: _integers(x, 0, high),
+    aten.rand.default: _new(_uniform),
+    aten.randn.default: _new(_normal),
+    aten.rand_like.default: _new_like(_uniform),
+    aten.randn_like.default: _new_like(_normal),
+    aten.randint.default: lambda *args, **options: _randint(0, *args, **options),
+    aten.randint.low: _randint,
 }
+DECOMPOSITIONS = {op: _unless_given_a_generator(draw) for op, draw in _DRAWS.items()}
 
 
 def share_one_seed(module: fx.GraphModule) -> None:

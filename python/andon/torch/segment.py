@@ -145,12 +145,17 @@ class Segment:
         self._executables.clear()
 
     def _sparing_updated(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
-        """Copies take the updates of a call that may yet be stopped, and PyTorch then stores them."""
+        """Copies take the updates of a call that may yet be stopped. PyTorch then stores them."""
         updated = {position for _, position in self._updates}
         return tuple(x.detach().clone() if i in updated else x for i, x in enumerate(inputs))
 
     def _plan_layout(
-        self, builder: Builder, position: int, traced: torch.Tensor, is_exact: bool, stored_shape: Sequence[Dim] | None
+        self,
+        builder: Builder,
+        position: int,
+        traced: torch.Tensor,
+        is_exact: bool,
+        stored_shape: Sequence[Dim] | None,
     ) -> list[int] | None:
         """Later ops, and the user, count on the layouts that PyTorch traced."""
         order: list[int] | None = layouts.memory_order(traced)
@@ -163,7 +168,16 @@ class Segment:
                 if is_exact and not layouts.is_broadcast(traced):
                     strides = builder.sizes(*traced.stride())
             self._placements.append(
-                _Placement(position, shape, strides, traced.dtype, order, dense, not traced.is_cpu, stored_shape)
+                _Placement(
+                    position,
+                    shape,
+                    strides,
+                    traced.dtype,
+                    order,
+                    dense,
+                    not traced.is_cpu,
+                    stored_shape,
+                )
             )
         elif order is not None:
             self._permutations.append((position, layouts.inverse(order)))
@@ -208,7 +222,11 @@ class Segment:
                 return [n if isinstance(n, int) else n.evaluate(sizes) for n in dims]
 
             placements = [
-                x._replace(shape=evaluate(x.shape), strides=evaluate(x.strides), stored_shape=x.stored_shape and evaluate(x.stored_shape))
+                x._replace(
+                    shape=evaluate(x.shape),
+                    strides=evaluate(x.strides),
+                    stored_shape=x.stored_shape and evaluate(x.stored_shape),
+                )
                 for x in self._placements
             ]
             self._latest_placements = sizes, placements

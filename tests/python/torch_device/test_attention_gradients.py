@@ -82,9 +82,19 @@ def test_dropout_drops_the_same_weights_in_both_passes(gpu):
     q, k, v, gradient = operands(gpu)
     # Where the scores are equal and V picks out some keys, the result shows the mask.
     flat, picks = torch.zeros_like(q), torch.eye(72)[:LENGTH].expand(2, 2, -1, -1).split(DEPTH, -1)
-    kept = torch.cat([attend(flat, flat, x.contiguous().to(gpu)).cpu() for x in picks], -1)[..., :LENGTH] > 0
+    kept = (
+        torch.cat([attend(flat, flat, x.contiguous().to(gpu)).cpu() for x in picks], -1)[
+            ..., :LENGTH
+        ]
+        > 0
+    )
     assert abs(kept.float().mean() - 0.75) < 0.02
-    for a, b in (kept[0], kept[:, 0], (kept[..., 1:], kept[..., :-1]), (kept[:, :, 1:], kept[:, :, :-1])):
+    for a, b in (
+        kept[0],
+        kept[:, 0],
+        (kept[..., 1:], kept[..., :-1]),
+        (kept[:, :, 1:], kept[:, :, :-1]),
+    ):
         assert abs((a & b).float().mean() - 0.75**2) < 0.02
 
     def expected(q, k, v):

@@ -232,7 +232,10 @@ def generate_on_both(model, prompts, gpu, tokens):
 
 def test_generate_compiles_once_for_any_prompts(gpu):
     torch.manual_seed(0)
-    prompts, fallbacks = [torch.randint(1, 37, (1, n)) for n in (5, 9, 1, 30)], torch.andon.fallbacks()
+    prompts, fallbacks = (
+        [torch.randint(1, 37, (1, n)) for n in (5, 9, 1, 30)],
+        torch.andon.fallbacks(),
+    )
     actual, expected, graphs = generate_on_both(llama().eval(), prompts, gpu, 6)
     assert_matches(actual, expected)
     assert graphs == 1
@@ -247,7 +250,9 @@ def test_distilbert_is_fine_tuned_saved_and_loaded_on_the_cpu(gpu, pretrained, t
     folder = pretrained("distilbert/distilbert-base-uncased", *files)
     classifier = transformers.AutoModelForSequenceClassification
     sentences = ["a joy to watch", "dull and slow", "truly wonderful", "an awful mess"]
-    batch = transformers.AutoTokenizer.from_pretrained(folder)(sentences, padding=True, return_tensors="pt")
+    batch = transformers.AutoTokenizer.from_pretrained(folder)(
+        sentences, padding=True, return_tensors="pt"
+    )
     batch = {"input_ids": batch.input_ids, "attention_mask": batch.attention_mask}
     labels = torch.tensor([1, 0, 1, 0])
     torch.manual_seed(0)

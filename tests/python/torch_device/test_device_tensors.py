@@ -131,7 +131,9 @@ def test_a_graph_is_reused_only_where_it_is_right(gpu):
     for exponent in (2.5, 2, 0.5, 1.5):
         assert_matches((x.to(gpu) ** exponent).cpu(), x**exponent)
     for beta in (0.5, 0.0):
-        assert_matches(bad.to(gpu).addmm(x.to(gpu), x.to(gpu), beta=beta).cpu(), bad.addmm(x, x, beta=beta))
+        assert_matches(
+            bad.to(gpu).addmm(x.to(gpu), x.to(gpu), beta=beta).cpu(), bad.addmm(x, x, beta=beta)
+        )
     for zero in (0.0, -0.0):
         assert_matches((x.to(gpu) / zero).cpu(), x / zero)
     x.to(gpu) + x.to(gpu)

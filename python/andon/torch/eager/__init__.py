@@ -29,7 +29,7 @@ def device(name: str = "vulkan") -> torch.device:
             storage.vulkan = opened
         elif name != "vulkan" and _core.open_storages(name) != storage.vulkan:
             raise DeviceError(
-                f"this process keeps PyTorch's tensors on {storage.vulkan} already, so it can't use "
-                f"{name}; run a process for each GPU"
+                f"this process keeps PyTorch's tensors on {storage.vulkan} already, so it can't "
+                f"use {name}; run a process for each GPU"
             )
     return torch.device(storage.NAME, 0)

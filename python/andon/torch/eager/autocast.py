@@ -15,13 +15,13 @@ _NARROW = """_convolution addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv
     conv_transpose2d conv_transpose3d convolution einsum gru_cell linalg_multi_dot linalg_vecdot
     linear lstm_cell matmul mm mv prelu rnn_relu_cell rnn_tanh_cell scaled_dot_product_attention"""
 #: Those whose results need the range or the digits of f32.
-_WIDE = """acos asin binary_cross_entropy_with_logits cdist cosh cosine_embedding_loss
-    cosine_similarity cumprod cumsum dist erfinv exp expm1 group_norm hinge_embedding_loss huber_loss
-    kl_div l1_loss layer_norm linalg_matrix_norm linalg_vector_norm log log10 log1p log2 log_softmax
-    logsumexp margin_ranking_loss mse_loss multi_margin_loss multilabel_margin_loss native_layer_norm
-    nll_loss nll_loss2d norm pdist poisson_nll_loss pow prod reciprocal renorm rsqrt sinh
-    smooth_l1_loss soft_margin_loss softmax softplus sum tan triplet_margin_loss cross_entropy_loss
-    binary_cross_entropy"""
+_WIDE = """acos asin binary_cross_entropy binary_cross_entropy_with_logits cdist cosh
+    cosine_embedding_loss cosine_similarity cross_entropy_loss cumprod cumsum dist erfinv exp expm1
+    group_norm hinge_embedding_loss huber_loss kl_div l1_loss layer_norm linalg_matrix_norm
+    linalg_vector_norm log log10 log1p log2 log_softmax logsumexp margin_ranking_loss mse_loss
+    multi_margin_loss multilabel_margin_loss native_layer_norm nll_loss nll_loss2d norm pdist
+    poisson_nll_loss pow prod reciprocal renorm rsqrt sinh smooth_l1_loss soft_margin_loss softmax
+    softplus sum tan triplet_margin_loss"""
 #: Those that refuse operands of different types, and get the widest.
 _WIDEST = "bilinear cross dot grid_sampler index_put scatter_add tensordot vdot"
 

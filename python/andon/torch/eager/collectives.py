@@ -1,4 +1,4 @@
-"""`torch.distributed` for the device's tensors. They travel through the host, as gloo's for CUDA do."""
+"""`torch.distributed` for the device's tensors. They travel through the host."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -47,7 +47,9 @@ def _attention(
     operands = query, key, value, attn_mask
     if not 0 <= dropout_p <= 1 or not _is_fused(*operands, is_causal, enable_gqa):
         options = {"scale": scale, "enable_gqa": enable_gqa}
-        return as_implicit_composite(aten.scaled_dot_product_attention.default, (*operands, dropout_p, is_causal), options)
+        return as_implicit_composite(
+            aten.scaled_dot_product_attention.default, (*operands, dropout_p, is_causal), options
+        )
     seed = andon_ops.seed() if dropout_p else None
     return andon_ops.attention(*operands, seed, 0, dropout_p, is_causal, scale)
 
@@ -57,7 +59,7 @@ def _biased(gates: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
 
 
 def _lstm_cell(x: Any, h: Any, cell: Any, x_bias: Any = None, h_bias: Any = None) -> Any:
-    """PyTorch's recurrent layers expect this of a GPU. Autograd needs no workspace, the last result."""
+    """PyTorch's recurrent layers expect this of a GPU. The last result is an unused workspace."""
     write, keep, new, show = (_biased(x, x_bias) + _biased(h, h_bias)).chunk(4, 1)
     cell = keep.sigmoid() * cell + write.sigmoid() * new.tanh()
     return show.sigmoid() * cell.tanh(), cell, cell.new_empty(0)

@@ -1,6 +1,7 @@
 """Chooses how each of PyTorch's ops runs on the device: as a graph, or else on the host."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -24,8 +25,10 @@ aten = torch.ops.aten
 Kernel = Callable[..., Any]
 
 #: PyTorch's own kernels for these are right for any device, and need no graph.
-_LEFT_TO_PYTORCH = ("empty", "new_empty", "as_strided", "_to_copy", "copy", "_unsafe_view", "unsafe")
-_LEFT_TO_PYTORCH += ("lift", "detach", "resize", "set", "_reshape_alias", "sym_")
+_LEFT_TO_PYTORCH = re.compile(
+    "empty|new_empty|as_strided|_to_copy|copy_?$|_unsafe_view|unsafe|lift|detach|resize|set"
+    "|_reshape_alias|sym_"
+)
 #: These may be on the CPU whatever their rank.
 _INDICES = {"indices"}
 
@@ -40,8 +43,8 @@ def _check_devices(op: Any, args: Any, kwargs: Any) -> None:
             may_be_on_cpu = not is_written and (tensor.ndim == 0 or is_index)
             if not storage.is_on_device(tensor) and not (tensor.is_cpu and may_be_on_cpu):
                 raise RuntimeError(
-                    "Expected all tensors to be on the same device, but found at least two devices, "
-                    f"{storage.NAME}:0 and {tensor.device}! ({op.overloadpacket}, "
+                    "Expected all tensors to be on the same device, but found at least two "
+                    f"devices, {storage.NAME}:0 and {tensor.device}! ({op.overloadpacket}, "
                     f"argument {declared.name!r})"
                 )
 
@@ -117,7 +120,7 @@ def _out_kernel(op: Any, functional: Any) -> Kernel:
 def _maker(op: Any) -> Callable[[], Kernel] | None:
     """What makes the op's kernel, if the op can be a graph."""
     name, declared = op.overloadpacket.__name__, op._schema.arguments
-    if op.is_view or name.startswith(_LEFT_TO_PYTORCH) and name != "copysign":
+    if op.is_view or _LEFT_TO_PYTORCH.match(name):
         return None
     if not op._schema.is_mutable:
         return functools.partial(_functional_kernel, op) if _has_graph(op) else None
@@ -160,7 +163,7 @@ def _copy_from(source: torch.Tensor, target: torch.Tensor, non_blocking: bool = 
 
 
 def _to_copy(x: torch.Tensor, **options: Any) -> torch.Tensor:
-    """Every copy has ended when it returns, so none needs the pinned memory that PyTorch would ask for."""
+    """Every copy blocks, so none needs the pinned memory that PyTorch would ask for."""
     return as_composite(aten._to_copy.default, (x,), options | {"non_blocking": False})
 
 
@@ -172,7 +175,9 @@ def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *setti
     operands = x, weight, bias, mean, variance
     if not training:
         return aten._native_batch_norm_legit_no_training(*operands, momentum, eps)
-    *results, new_mean, new_variance = aten._native_batch_norm_legit_functional(*operands, *settings)
+    *results, new_mean, new_variance = aten._native_batch_norm_legit_functional(
+        *operands, *settings
+    )
     tensors.take_value(mean, new_mean)
     tensors.take_value(variance, new_variance)
     return tuple(results)

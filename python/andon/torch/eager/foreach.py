@@ -56,7 +56,8 @@ def _foreach_kernel(op: Any, name: str) -> Callable[..., Any]:
     parameters, in_place = parameters_of(op), op._schema.is_mutable
     function = _for_each(name, in_place)
     # A model's shapes don't change, and tracing is much quicker without symbols.
-    graphs, writer = (kind(function, parameters, Freedom.NUMBERS) for kind in (Graphs, Writer))
+    graphs = Graphs(function, parameters, Freedom.NUMBERS)
+    writer = Writer(function, parameters, Freedom.NUMBERS)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         if not any(x.is_cpu for each in args if isinstance(each, list) for x in _tensors(each)):

@@ -45,7 +45,7 @@ def _flatten(values: Any, signature: list[Any], leaves: list[Any]) -> bool:
     return has_floats
 
 
-def _structure(value: Any) -> Hashable:
+def _structure(value: Any) -> Any:
     """What all the calls that a trace can serve have in common."""
     if isinstance(value, _Tensor):
         order = None if value.is_contiguous() else axis_order(value)

@@ -12,6 +12,7 @@ from andon.executable import Executable
 from andon.graph import Graph
 from andon.options import Options
 from andon.torch import storage
+from andon.torch.layouts import is_broadcast
 from andon.torch.lowerings.registry import DTYPES, converted
 
 _Tensor = _core.Tensor
@@ -86,7 +87,7 @@ def _copier(source: DType, target: DType, rank: int) -> Executable:
 
 
 def _merged_axes(source: torch.Tensor, target: torch.Tensor) -> tuple[list[int], ...]:
-    """The shape and each tensor's strides, in the target's order in memory and in the fewest axes."""
+    """The shape and each tensor's strides, in the target's order and in the fewest axes."""
     shape: list[int] = []
     reads: list[int] = []
     writes: list[int] = []
@@ -100,12 +101,11 @@ def _merged_axes(source: torch.Tensor, target: torch.Tensor) -> tuple[list[int],
 
 
 def check_writable(target: torch.Tensor) -> None:
-    if 0 in target.stride() and target.numel():
-        if any(n > 1 and step == 0 for n, step in zip(target.shape, target.stride(), strict=True)):
-            raise RuntimeError(
-                "unsupported operation: more than one element of the written-to tensor refers to a "
-                "single memory location; clone() it first"
-            )
+    if 0 in target.stride() and target.numel() and is_broadcast(target):
+        raise RuntimeError(
+            "can't write to a tensor that has more than one element at one place in memory; "
+            "clone() it first"
+        )
 
 
 def copy(source: torch.Tensor, target: torch.Tensor) -> None:
@@ -152,7 +152,9 @@ def swap(target: torch.Tensor, value: torch.Tensor) -> bool:
         value.dtype == target.dtype
         and value.shape == target.shape
         and not target.is_cpu
-        and (value.stride() == target.stride() or (value.is_contiguous() and target.is_contiguous()))
+        and (
+            value.stride() == target.stride() or (value.is_contiguous() and target.is_contiguous())
+        )
         and _core.exchange_storages(target.data_ptr(), value.data_ptr(), value.nbytes)
     )
 

@@ -181,7 +181,9 @@ def _stays_on_the_device(parts: Partition) -> bool:
     )
 
 
-def _program(module: fx.GraphModule, positions: Sequence[int], guarded: bool) -> Program | Partition:
+def _program(
+    module: fx.GraphModule, positions: Sequence[int], guarded: bool
+) -> Program | Partition:
     """The partition, if some of it would be left to PyTorch."""
     share_one_seed(module)
     outputs = [node for node in module.graph.output_node().args[0] if node is not None]
@@ -230,8 +232,12 @@ def trace_call(
         with apart_from_the_caller():
             stand_ins = _StandIns(freedom, keeps_depth=function in _ATTENTION)
             try:
-                fakes = [stand_ins.replace(*pair, {}) for pair in zip(parameters, args, strict=False)]
-                named = {name: stand_ins.replace(by_name[name], x, {}) for name, x in kwargs.items()}
+                fakes = [
+                    stand_ins.replace(*pair, {}) for pair in zip(parameters, args, strict=False)
+                ]
+                named = {
+                    name: stand_ins.replace(by_name[name], x, {}) for name, x in kwargs.items()
+                }
                 module, unflatten = _trace(function, stand_ins, fakes, named)
                 made = _program(module, list(stand_ins.arguments), guarded)
                 accepts = stand_ins.test()

@@ -1,4 +1,4 @@
-"""Ops that write to their operands: each computes new values, which then take the old ones' place."""
+"""Ops that write to their operands: each computes new values, which then replace the old."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
