@@ -8,9 +8,9 @@ namespace andon::codegen {
 
 const BackendFunctions& backend_for(const Target& target) {
   static constexpr BackendFunctions kCpu{cpu::schedule, cpu::code_key, cpu::emit,
-                                         cpu::describe_dispatch};
+                                         cpu::describe_dispatch, true};
   static constexpr BackendFunctions kVulkan{vulkan::schedule, vulkan::code_key, vulkan::emit,
-                                            vulkan::describe_dispatch};
+                                            vulkan::describe_dispatch, false};
   switch (target.backend) {
     case Backend::cpu:
     case Backend::reference: return kCpu;

@@ -14,6 +14,7 @@ struct BackendFunctions {
   ir::Binary (*emit)(const Target&, const ir::Kernel&, const Schedule&);
   void (*describe_dispatch)(const Target&, const ir::Kernel&, const Schedule&, ir::Parameters,
                             ir::Dispatch&);
+  bool packs_weights;  ///< Whether it rearranges a product's weights once, before the first call.
 };
 
 /// The reference device runs no kernels. When it is asked for a plan, it gets the CPU's.

@@ -27,8 +27,10 @@ ir::Graph prepare_graph(const ir::Graph& graph, const Options& options,
                         const PassObserver& observer = {});
 
 /// Cuts a prepared graph into kernels, for any values of its named sizes. `layouts` has the inputs'
-/// and then the outputs', or is empty when all are row-major and aligned.
-ir::Plan make_plan(ir::Graph prepared, const std::vector<Layout>& layouts = {});
+/// and then the outputs', or is empty when all are row-major and aligned. `packs_weights` is the
+/// backend's.
+ir::Plan make_plan(ir::Graph prepared, const std::vector<Layout>& layouts = {},
+                   bool packs_weights = true);
 
 /// Schedules a plan's kernels and places its buffers, at concrete sizes.
 SizedPlan size_plan(std::shared_ptr<const ir::Plan> plan, const Target& target,

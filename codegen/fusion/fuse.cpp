@@ -23,6 +23,8 @@ using ir::NodeKind;
 
 /// A kernel with more nodes than this takes long to compile, and runs out of registers.
 constexpr int kMaxGroupNodes = 400;
+/// A part of a concat with more ops than this does more than join or pick earlier results.
+constexpr int kMostOpsInPart = 12;
 
 /// Whether the node has exactly the elements of its operand, perhaps in another order.
 bool keeps_elements(const Node& node) {
@@ -33,8 +35,8 @@ bool is_computed(const Node& node) { return !ir::is_leaf(node.kind) && !ir::is_v
 
 class Fuser {
  public:
-  Fuser(const ir::Graph& graph, std::span<const int> input_axes)
- : graph_(graph), states_(graph.nodes.size()), order_(graph, fusion_.assignments, input_axes) {
+  Fuser(const ir::Graph& graph, const MemoryFacts& memory)
+ : graph_(graph), states_(graph.nodes.size()), order_(graph, fusion_.assignments, memory.input_axes), filters_(find_filters(graph, memory.packs_weights)) {
     fusion_.assignments.resize(graph.nodes.size());
     analyse_uses();
     for (int i = 0; i < std::ssize(fusion_.matches.found); ++i) {
@@ -150,7 +152,9 @@ class Fuser {
       case NodeKind::broadcast:
       case NodeKind::slice:
         if (unfolded_[id] && !order_.is_row_major(id)) {
-          reorder(id);
+          reorder(id, "a product reads windows of it, along another axis");
+        } else if (filters_[id] && order_.contiguous_axis(id) < 0) {
+          reorder(id, "a product would gather its elements, and reads each many times");
         } else if (!try_fuse_view(id)) {
           inline_node(id);
         }
@@ -167,7 +171,7 @@ class Fuser {
         collect_producers(node.operands, false, true);
         fuse_into(id, new_group(Skeleton::sort, node.shape, node.axes), {});
         break;
-      case NodeKind::concat: inline_node(id); break;
+      case NodeKind::concat: visit_concat(id); break;
       case NodeKind::input:
       case NodeKind::weight:
       case NodeKind::constant:
@@ -379,10 +383,25 @@ class Fuser {
     collect_producers({operand}, false, true);
   }
 
-  /// Copies a view whose windows a product reads, so that the product's sums run along memory.
-  void reorder(NodeId id) {
+  /// When parts are joined along their contiguous axis, as an image's channels are, each lane of a
+  /// vector has a predicate of its own. A part that gathers would find its indices for each.
+  void visit_concat(NodeId id) {
+    const Node& node = graph_[id];
+    for (const NodeId part : node.operands) {
+      if (!is_inlined(part) || order_.is_row_major(id) || order_.contiguous_axis(id) != node.axes[0]) {
+        continue;
+      }
+      if (const InlineCost cost = cost_of(part); cost.indirect && cost.ops > kMostOpsInPart) {
+        materialise(part, "in a concat, it would find its indices again for each element");
+      }
+    }
     inline_node(id);
-    if (is_inlined(id)) materialise(id, "a product reads windows of it, along another axis");
+  }
+
+  /// Copies a view that a convolution reads, so that its sums run along memory.
+  void reorder(NodeId id, std::string_view why) {
+    inline_node(id);
+    if (is_inlined(id)) materialise(id, why);
   }
 
   /// A window is always inlined, so no unfolded copy is stored. What it reads is computed first,
@@ -601,11 +620,12 @@ class Fuser {
   std::map<int, int> last_access_;
   Fusion fusion_;
   MemoryOrder order_;
+  const std::vector<bool> filters_;
   const std::vector<bool> unfolded_ = find_unfolded_by_products(graph_);
 };
 
 }  // namespace
 
-Fusion fuse(const ir::Graph& graph, std::span<const int> input_axes) { return Fuser(graph, input_axes).run(); }
+Fusion fuse(const ir::Graph& graph, const MemoryFacts& memory) { return Fuser(graph, memory).run(); }
 
 }  // namespace andon::codegen

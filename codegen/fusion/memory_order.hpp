@@ -12,12 +12,14 @@ namespace andon::codegen {
 
 class MemoryOrder {
  public:
-  /// Keeps references to the first two. `input_axes` is as for `fuse`.
+  /// Keeps references to the first two. `input_axes` is as in MemoryFacts.
   MemoryOrder(const ir::Graph& graph, const std::vector<Assignment>& assignments,
               std::span<const int> input_axes);
 
   /// Must be called for each node after its operands, and before it is assigned to a group.
   void visit(ir::NodeId id);
+  /// The axis along which the node's reads are contiguous, or -1.
+  int contiguous_axis(ir::NodeId id) const { return axes_[id]; }
   /// Whether the node's reads are contiguous along its last axis, or along none.
   bool is_row_major(ir::NodeId id) const;
   /// Whether `id` would be gathered by a kernel that runs along the contiguous axis of `like`, which

@@ -5,6 +5,7 @@
 
 #include "codegen/fusion/axis_runs.hpp"
 #include "codegen/fusion/inline_cost.hpp"
+#include "ir/types/dtype.hpp"
 #include "ir/types/size_algebra.hpp"
 
 namespace andon::codegen {
@@ -48,6 +49,16 @@ void reshape_stride_order(const Shape& from, const StrideOrder& before, const Sh
     assignment.stride_order.clear();
     assignment.rematerialised = false;
   }
+}
+
+/// Whether the node casts back to f32 what its own kernel has rounded to 16 bits. The rounded value
+/// holds the same in half of the memory.
+bool widens_a_rounding(const ir::Graph& graph, const std::vector<Assignment>& assignments,
+                       NodeId id) {
+  if (!is_map(graph[id], ir::ScalarOp::cast) || graph[id].dtype != f32) return false;
+  const NodeId narrow = graph[id].operands[0];
+  return is_map(graph[narrow], ir::ScalarOp::cast) && ir::is_narrow_float(graph[narrow].dtype) &&
+         assignments[narrow].fused && assignments[narrow].group == assignments[id].group;
 }
 
 }  // namespace
@@ -131,7 +142,7 @@ void choose_rematerialised(const ir::Graph& graph, Fusion& fusion) {
         fusion.groups[assignment.group].anchor() == id || ir::info(node.op).cost > 1) {
       continue;
     }
-    assignment.rematerialised = std::ranges::all_of(
+    assignment.rematerialised = widens_a_rounding(graph, assignments, id) || std::ranges::all_of(
         node.operands, [&](NodeId operand) { return is_available(operand, assignment.group); });
   }
 }

@@ -33,6 +33,12 @@ bool reads_taps(const ir::Graph& graph, const std::vector<Assignment>& assignmen
   return false;
 }
 
+/// A product's operand, without its views and the rounding that `precision` may have added.
+ir::NodeId behind_rounding(const ir::Graph& graph, ir::NodeId id) {
+  id = behind_views(graph, id);
+  return is_map(graph[id], ir::ScalarOp::cast) ? behind_views(graph, graph[id].operands[0]) : id;
+}
+
 }  // namespace
 
 bool overlaps(const ir::Node& window) {
@@ -47,8 +53,7 @@ std::vector<bool> find_unfolded_by_products(const ir::Graph& graph) {
   std::vector<bool> unfolded(graph.nodes.size());
   for (const ir::Node& product : graph.nodes) {
     if (product.kind != ir::NodeKind::contract) continue;
-    ir::NodeId id = behind_views(graph, product.operands[0]);
-    if (is_map(graph[id], ir::ScalarOp::cast)) id = behind_views(graph, graph[id].operands[0]);
+    ir::NodeId id = behind_rounding(graph, product.operands[0]);
     bool unfolds = false;
     bool keeps_last_axis = true;
     for (; graph[id].kind == ir::NodeKind::window; id = graph[id].operands[0]) {
@@ -58,6 +63,34 @@ std::vector<bool> find_unfolded_by_products(const ir::Graph& graph) {
     if (unfolds && keeps_last_axis) unfolded[id] = true;
   }
   return unfolded;
+}
+
+std::vector<bool> find_filters(const ir::Graph& graph, bool packs_weights) {
+  using ir::NodeKind;
+  std::vector<bool> filters(graph.nodes.size());
+  const auto reads_windows = [&](ir::NodeId operand) {
+    return graph[behind_rounding(graph, operand)].kind == NodeKind::window;
+  };
+  for (const ir::Node& product : graph.nodes) {
+    if (product.kind != NodeKind::contract || std::ranges::none_of(product.operands, reads_windows)) {
+      continue;
+    }
+    ir::NodeId matrix = ir::kNoNode;
+    ir::NodeId id = product.operands[1];
+    bool is_larger = false;  // Whether a copy would be larger than what it reads.
+    for (;; id = graph[id].operands[0]) {
+      const ir::Node& node = graph[id];
+      const bool is_window = node.kind == NodeKind::window;
+      if (!ir::is_view(node.kind) && !is_window && !is_map(node, ir::ScalarOp::cast)) break;
+      is_larger |= is_window ? overlaps(node) : matrix >= 0 && node.kind == NodeKind::broadcast;
+      if (matrix < 0 && node.kind == NodeKind::reshape) matrix = id;
+    }
+    const bool is_weight = graph[id].kind == NodeKind::weight || graph[id].kind == NodeKind::constant;
+    if (matrix >= 0 && !is_larger && !graph[id].packed && !(is_weight && packs_weights)) {
+      filters[matrix] = true;
+    }
+  }
+  return filters;
 }
 
 int stencil_taps(const ir::Graph& graph, const std::vector<Assignment>& assignments,

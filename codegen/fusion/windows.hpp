@@ -14,6 +14,10 @@ bool overlaps(const ir::Node& window);
 /// window's. That axis is the innermost of the product's sum, so it should be contiguous.
 std::vector<bool> find_unfolded_by_products(const ir::Graph& graph);
 
+/// Marks the reshape that makes each convolution's filters a matrix, unless they are quantised, or
+/// are weights and `packs_weights` says that the backend will rearrange those once.
+std::vector<bool> find_filters(const ir::Graph& graph, bool packs_weights);
+
 /// The number of terms of a reduction over inlined windows, if they are few enough to unroll.
 /// Otherwise 0.
 int stencil_taps(const ir::Graph& graph, const std::vector<Assignment>& assignments,

@@ -1,5 +1,6 @@
 // Convolution, pooling, padding and resizing. The reference shares these ops' definitions with the
 // kernels, so each op also has answers that are worked out here.
+#include "support/strings.hpp"
 #include "tests/support/trial.hpp"
 
 namespace andon::test {
@@ -99,7 +100,8 @@ TEST_P(Images, ABlockOfAResidualNetworkIsOneKernelForEachConvolution) {
   const Value x = relu(layer(trial.input({"batch", 16, "height", "width"}, type), 1));
   trial.check(relu(layer(relu(layer(x, 3)), 3) + x));
   trial.run({{"batch", 2}, {"height", 6}, {"width", 11}});
-  EXPECT_EQ(trial.kernels(), "matmul matmul matmul");
+  // A GPU has no packed weights, so each call first copies the larger filters into the sum's order.
+  EXPECT_EQ(trial.kernels(), cat(path().is_vulkan() ? "map map " : "", "matmul matmul matmul"));
   trial.run({{"batch", 1}, {"height", 1}, {"width", 3}});
 }
 
@@ -113,15 +115,15 @@ TEST_P(Images, DepthwiseConvolutionsAndPoolsAreMapsWithTheirActivations) {
   EXPECT_EQ(trial.kernels(), "matmul map map map");
 }
 
-TEST_P(ImagePlans, AnInputIsCopiedOnlyIfItsChannelsAreNotInnermost) {
+// A host tensor becomes row-major on its way to a GPU, so only the CPU sees both layouts.
+TEST(ImageLayouts, AnInputIsCopiedOnlyIfItsChannelsAreNotInnermost) {
   const Tensor memory = random_tensor(f32, {2, 16, 5, 5}, 1);
   for (const bool channels_last : {false, true}) {
-    Trial trial(path());
+    Trial trial(one_path_a_backend().front());
     const Value x = trial.given(channels_last ? memory.view({2, 16, 5, 5}, {400, 1, 80, 16}) : memory);
     trial.check(conv(x, trial.weight({16, 16, 3, 3}), {.padding = {1}}));
     trial.run();
-    // A host tensor becomes row-major on its way to a GPU.
-    EXPECT_EQ(trial.kernels(), channels_last && !path().is_vulkan() ? "matmul" : "map matmul");
+    EXPECT_EQ(trial.kernels(), channels_last ? "matmul" : "map matmul");
   }
 }
 

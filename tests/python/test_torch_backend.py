@@ -126,7 +126,7 @@ def test_freezing_spares_a_buffer_that_the_model_writes_and_all_of_training():
 
 
 def mixed(x, weight, index):
-    y = F.conv1d(x.sin(), weight).relu()
+    y = F.conv1d(x.sin().double(), weight.double()).float().relu()
     noisy = y.scatter_reduce(2, index, y, "mean") + torch.rand_like(y)
     return F.dropout(noisy, 0.5).sum(-1), x.double().cos()
 
@@ -147,8 +147,8 @@ def test_other_ops_run_in_pytorch_with_one_warning_for_both_passes():
         assert_matches(step(compiled(mixed, fallback=True)), step(mixed))
     [message] = [str(each.message) for each in caught if "Andon" in str(each.message)]
     for op in (
-        "convolution,",
-        "convolution_backward",
+        "convolution (float64)",
+        "convolution_backward (float64)",
         "scatter_reduce",
         "rand_like",
         "cos (float64)",

@@ -32,9 +32,11 @@ OURS = [
     ("h = F.layer_norm(h, (SIZE,)) * p", CARRIED),
     ("h = (h + p.rsqrt()).sort(-1).values", [(-1, "rsqrt"), (0, "rsqrt")]),
     ("h = h.scatter_add(0, places, p)", CARRIED),
+    ("h = F.conv1d(h[None], p[:, :, None] / 4)[0]", CARRIED),
+    ("h = F.avg_pool1d(h + p, 3, 1, 1)", CARRIED),
 ]
 FALLBACKS = [
-    ("h = F.conv1d(h[None], p[:, :, None] / 4)[0]", CARRIED),
+    ("h = F.conv1d(h[None].double(), p[:, :, None].double() / 4)[0].float()", CARRIED),
     ("h = (h + p.rsqrt()).double().sort(-1).values.float()", [(-1, "rsqrt"), (0, "rsqrt")]),
     ("h = h.double().scatter_add(0, places, p.double()).float()", CARRIED),
     ("h = h + (p / 4).erfinv()", [(8, "erfinv"), (-4, "erfinv")]),

@@ -152,10 +152,10 @@ def test_an_infinite_gradient_that_an_earlier_graph_drops_stops_nothing():
 class Convolving(nn.Module):
     def __init__(self, before, after):
         super().__init__()
-        self.before, self.conv, self.after = before, nn.Conv1d(2, 2, 2), after
+        self.before, self.conv, self.after = before, nn.Conv1d(2, 2, 2).double(), after
 
     def forward(self, signal):
-        return self.after(self.conv(self.before(signal)))
+        return self.after(self.conv(self.before(signal).double()).float())
 
 
 @pytest.mark.parametrize("after", [nn.Identity(), nn.Tanh()], ids=["last", "not last"])

@@ -82,16 +82,12 @@ def test_a_llama_with_grouped_heads_matches_at_any_size(attention):
 
 
 @pytest.mark.parametrize("attention", [full("sdpa"), "eager"])
-def test_a_vit_matches_and_leaves_only_its_patch_convolution(attention):
+def test_a_vit_matches_with_no_fallback(attention):
     config = transformers.ViTConfig(
         **SMALL, image_size=32, patch_size=8, attn_implementation=attention
     )
     model = transformers.ViTModel(config).eval()
-    with pytest.warns(andon.torch.FallbackWarning):
-        fallbacks = check(
-            model, compiled(model, fallback=True), pixel_values=torch.randn(2, 3, 32, 32)
-        )
-    assert fallbacks == ["aten.convolution"]
+    assert check(model, compiled(model), pixel_values=torch.randn(2, 3, 32, 32)) == []
 
 
 def check_generation(model, prompt, **options):

@@ -1,4 +1,5 @@
 // The steps of the random graphs that convolve, pool, pad and resize.
+#include <algorithm>
 #include <array>
 
 #include "tests/random/builder.hpp"
@@ -6,17 +7,21 @@
 namespace andon::test {
 namespace {
 
+bool has_elements(const Builder& b, const Shape& shape) {
+  return std::ranges::count(b.dims(shape), 0) == 0;
+}
+
 /// `x` if it can serve as a batch of images, and otherwise a new one.
 Value as_image(Builder& b, const Value& x) {
   const bool serves = x.rank() >= 3 && x.rank() <= 5 && is_float(x.dtype()) &&
-                      x.size(1).is_constant() && b.elements(x.shape()) > 0;
+                      x.size(1).is_constant() && has_elements(b, x.shape());
   if (serves) return x;
   Shape shape{b.chance(0.3) ? b.named_size(2) : b.pick({1, 1, 2}), b.pick({1, 3, 4, 8, 8, 16})};
   for (int axes = b.pick({1, 2, 2, 2, 3}); axes > 0; --axes) {
     const std::int64_t length = b.integer(1, 7);
     shape.push_back(b.chance(0.25) ? b.named_size(length) : length);
   }
-  const bool fits = b.fits(shape) && b.elements(shape) > 0;
+  const bool fits = b.fits(shape) && has_elements(b, shape);
   return fits ? b.shaped(shape, b.float_type()) : Value();
 }
 

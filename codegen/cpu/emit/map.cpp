@@ -61,6 +61,9 @@ void for_streaming_runs(FunctionBuilder& fn, ir::ExprId store, const Regs& place
 void emit_map(FunctionBuilder& fn) {
   const ir::Hook& body = std::get<ir::MapBody>(fn.kernel.body).body;
   const auto& map = std::get<MapChoices>(fn.code.body);
+  // Rows that are shorter than a vector, as a pixel's colours are, have no next tile.
+  const ir::Dim& width = fn.kernel.extents.back();
+  const bool prefetches = !map.staged.empty() && (!width.is_constant() || width.value >= fn.lanes);
   fn.for_tasks([&](const Task& task) {
     const Range& columns = task.ranges.back();
     const Range rows = map.row_axis < 0 ? Range{-1, 0, 1} : task.ranges[map.row_axis];
@@ -82,7 +85,7 @@ void emit_map(FunctionBuilder& fn) {
         return;
       }
       fn.for_runs(columns, fn.unroll(body, columns.axis), [&](const VectorRun& run) {
-        if (!map.staged.empty()) prefetch_next_tile(fn, map, task.origin, rows, columns, row, run);
+        if (prefetches) prefetch_next_tile(fn, map, task.origin, rows, columns, row, run);
         visit(run);
       });
     });

@@ -241,16 +241,6 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     return tiled(tiling, estimate_tiling(gpu_, problem_, tiling).splits);
   }
 
-  /// Whether it has a load whose neighbours along k lie apart, at offsets that it must compute.
-  bool is_gathered(const Input& input) const {
-    return std::ranges::any_of(ir::needed(kernel_.expr, input.hook), [&](ir::ExprId id) {
-      const ir::Instr& instr = kernel_.expr[id];
-      return instr.form == ir::Form::load && instr.offset() != ir::kNoExpr &&
-             kernel_.expr[instr.offset()].varies_along(axes_.k) &&
-             !kernel_.access(id).strides[static_cast<std::size_t>(input.run_axis)].is(1);
-    });
-  }
-
   /// Packing costs a round trip through memory. That pays for an operand that can't simply be
   /// copied to shared memory, when many large tiles would each have to compute it again.
   bool is_worth_packing(const Input& input, const Tiling& tiling) const {
@@ -259,18 +249,10 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     if (request_.wide_offsets || !fragment_of(gpu_, body_.operand, tiling)) return false;
     // A quantised weight is as quick to decode as its values would be to write and read again.
     if (ir::quantized_operand(kernel_, input.hook, axes_.k) != ir::kNoExpr) return false;
-    // An operand that is broadcast over the batch would be packed once for each entry.
-    for (int axis = 0; axis < axes_.m; ++axis) {
-      if (!extent(axis).is(1) && !kernel_.expr[input.hook.value].varies_along(axis)) return false;
-    }
+    // Windows are read where they lie.
     if (input.overlaps || chunked_load(kernel_, input.hook, body_.operand, input.run_axis,
                                        kOperandsInChunk) != ir::kNoExpr) {
       return false;
-    }
-    // A convolution's filters are read an element at a time, which no second tile should repeat.
-    if (is_gathered(input)) {
-      const ir::Dim& readers = extent(input.other_axis);
-      return !readers.is_constant() || readers.value > size_along(tiling.macro, input.other_axis);
     }
     // Smaller tiles mean a smaller problem, in which the extra pass only pays for a long sum.
     const bool long_sum = extent(axes_.k).is_constant() && problem_.k >= 1024;
@@ -279,6 +261,10 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     if (other.is_constant() &&
         other.value < kLeastReaders * size_along(tiling.macro, input.other_axis)) {
       return false;
+    }
+    // An operand that is broadcast over the batch would be packed once for each entry.
+    for (int axis = 0; axis < axes_.m; ++axis) {
+      if (!extent(axis).is(1) && !kernel_.expr[input.hook.value].varies_along(axis)) return false;
     }
     return copyable_load(kernel_, input.hook, body_.operand, input.run_axis) == ir::kNoExpr ||
            is_misaligned(input);

@@ -93,8 +93,8 @@ Value correlate(const Op& op, const Value& x, const Value& w, const std::vector<
   const Size filters = w.size(1);
   if (groups != 1 && w.size(2) == 1) return correlate_by_channel(op, x, w, axes);
   const Value rows = window_rows(op, x, groups, w.size(2), axes);
-  const Value columns = op.reshaped(transpose(w, order({0}, 3, rank, 1, {2, 1})),
-                                    {groups, 1, rows.size(3), filters});
+  const Value columns = transpose(op.reshaped(transpose(w, order({0, 1}, 3, rank, 1, {2})),
+                                    {groups, 1, filters, rows.size(3)}));
   const Shape counts = each(axes, &WindowAxis::count);
   const Value sums = op.reshaped(matmul(rows, columns, {.dtype = sum_type(x)}),
                                  joined({groups, x.size(0)}, counts, {filters}));
