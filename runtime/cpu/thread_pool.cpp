@@ -165,6 +165,7 @@ void run_tasks(std::int64_t tasks, int threads, TaskRunner runner, const void* c
 }
 
 void run_jobs(std::size_t count, int threads, const std::function<void(std::size_t)>& job) {
+  check_interrupt();  // The other threads may take every job.
   std::vector<std::exception_ptr> errors(count);
   std::exception_ptr interruption;  // Only the caller's thread can be interrupted.
   std::atomic<bool> interrupted{false};

@@ -88,7 +88,7 @@ TEST_P(Fences, KernelsStayWithinEveryPieceOfTheirMemory) {
     const Outputs usual = executable(given);
     const auto compiled = engine::ExecutableAccess::engine(executable)
                               .compiled_for(engine::in_port_order(executable.inputs(), given));
-    given.merge(trial.graph.weight_values());
+    given.merge(weights_for(*compiled.sized->plan, trial));
     for (const Fence fence : {Fence::after, Fence::before}) {
       const TensorMap outputs = FencedPlan(compiled, given, fence).run();
       for (const auto& [name, expected] : usual) {

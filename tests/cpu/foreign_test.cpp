@@ -8,7 +8,6 @@
 #include "codegen/cpu/emit/compile.hpp"
 #include "codegen/cpu/schedule/choices.hpp"
 #include "ir/module/cpu_abi.hpp"
-#include "runtime/quantized.hpp"
 #include "support/checked.hpp"
 #include "support/strings.hpp"
 #include "tests/cpu/scenarios.hpp"
@@ -218,12 +217,8 @@ TEST_P(Foreign, Aarch64CodeMatchesTheReferenceUnderQemu) {
   for (const SizeValues& sizes : GetParam().runs) {
     TensorMap given = trial.inputs(sizes);
     const TensorMap expected = reference_outputs(trial.graph, given);
-    given.merge(trial.graph.weight_values());
     const codegen::SizedPlan sized = schedule_trial(trial, target, sizes);
-    for (const ir::Node& node : sized.plan->graph.nodes) {
-      if (node.kind != ir::NodeKind::weight || !node.packed) continue;
-      given[node.name] = runtime::repack(given.at(node.name), *node.packed, -1, 1);
-    }
+    given.merge(weights_for(*sized.plan, trial));
     const TensorMap outputs = emulator.run(sized, given);
     for (const auto& [name, wanted] : expected) {
       EXPECT_TRUE(matches(outputs.at(name), wanted, usual_tolerance(wanted.dtype()))) << name;

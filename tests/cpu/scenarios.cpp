@@ -2,6 +2,7 @@
 
 #include "codegen/pipeline.hpp"
 #include "engine/quantized_weights.hpp"
+#include "runtime/quantized.hpp"
 #include "tests/support/quantized.hpp"
 
 namespace andon::test {
@@ -278,6 +279,15 @@ codegen::SizedPlan schedule_trial(const Trial& trial, const Target& target,
   return codegen::size_plan(
       std::make_shared<const ir::Plan>(codegen::make_plan(std::move(prepared))), target,
       {sizes, trial.options.threads, trial.options.tiling});
+}
+
+TensorMap weights_for(const ir::Plan& plan, const Trial& trial) {
+  TensorMap weights = trial.graph.weight_values();
+  for (const ir::Node& node : plan.graph.nodes) {
+    if (node.kind != ir::NodeKind::weight || !node.packed) continue;
+    weights[node.name] = runtime::repack(weights.at(node.name), *node.packed, /*device=*/-1, 1);
+  }
+  return weights;
 }
 
 }  // namespace andon::test

@@ -38,4 +38,7 @@ struct CpuTrial : Trial {
 codegen::SizedPlan schedule_trial(const Trial& trial, const Target& target,
                                   const SizeValues& sizes);
 
+/// The weights as the plan's kernels read them: quantised ones are repacked.
+TensorMap weights_for(const ir::Plan& plan, const Trial& trial);
+
 }  // namespace andon::test

@@ -9,6 +9,7 @@
 #include "codegen/cpu/schedule/candidates.hpp"
 #include "codegen/pipeline.hpp"
 #include "runtime/cpu/loader.hpp"
+#include "support/strings.hpp"
 #include "tests/cpu/scenarios.hpp"
 #include "tests/support/environment.hpp"
 
@@ -60,6 +61,7 @@ std::multiset<Block> blocks_of_calculator(const TileProblem& problem, const Tili
 std::multiset<Block> blocks_of_tasks(const cpu::TaskGrid& grid, std::int64_t tasks,
                                      const ProductAxes& axes, std::int64_t column_step,
                                      std::int64_t depth_step) {
+  ensure(column_step > 0 && depth_step > 0, "a schedule states no step");
   std::multiset<Block> blocks;
   for (std::int64_t index = 0; index < tasks; ++index) {
     const cpu::Task task = grid.task(index);
@@ -205,8 +207,8 @@ TEST_P(Candidates, EachOneMatchesTheReference) {
   for (const SizeValues& sizes : GetParam().runs) {
     TensorMap given = trial.inputs(sizes);
     const TensorMap expected = reference_outputs(trial.graph, given);
-    given.merge(trial.graph.weight_values());
     codegen::SizedPlan sized = schedule_trial(trial, target, sizes);
+    given.merge(weights_for(*sized.plan, trial));
     // In round r, each step that has an r-th candidate moves on to it.
     for (std::size_t round = 1;; ++round) {
       std::string methods;

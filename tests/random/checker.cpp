@@ -85,6 +85,9 @@ std::string to_text(const Sample& sample) {
   for (const auto& [name, tensor] : sample.inputs) {
     if (!tensor.is_contiguous()) text += cat(", ", name, " has strides ", tensor.strides());
   }
+  for (const auto& [name, tensor] : sample.graph.weight_values()) {
+    if (!tensor.quantization().empty()) text += cat(", ", name, " is ", tensor.quantization());
+  }
   for (const auto& [name, strides] : sample.placing.output_strides) {
     text += cat(", ", name, " has strides ", strides);
   }

@@ -218,11 +218,17 @@ Bounds::Ranges Bounds::map(const ir::Node& node) {
   operands.reserve(node.operands.size());
   for (const NodeId operand : node.operands) operands.push_back(&of(operand));
   const DType operand_type = graph_[node.operands.back()].dtype;
+  // A product may read a quantised weight's values without rounding them; docs/quantisation.md.
+  const ir::Node& first = graph_[node.operands[0]];
+  const bool may_stay_exact = node.op == ScalarOp::cast && is_float(node.dtype) &&
+                              first.kind == NodeKind::weight &&
+                              !graph_.weight_values.at(first.name).quantization().empty();
   Ranges ranges(operands[0]->size());
   Ranges elements(operands.size());
   for (std::size_t i = 0; i < ranges.size(); ++i) {
     for (std::size_t j = 0; j < operands.size(); ++j) elements[j] = (*operands[j])[i];
-    ranges[i] = map_ranges(node.op, operand_type, node.dtype, elements);
+    ranges[i] = may_stay_exact ? maybe_rounded(elements[0], node.dtype)
+                               : map_ranges(node.op, operand_type, node.dtype, elements);
   }
   return ranges;
 }

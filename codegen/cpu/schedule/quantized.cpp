@@ -96,6 +96,7 @@ Schedule realize_quantized_matmul(const SizedKernel& sized, const MatmulCandidat
       .tile = {.vectors = static_cast<int>(micro.n / sized.lanes)},
       .midi_rows = {transposes_a ? kLineWords : 1},
       .midi_columns = {midi.n}};
+  matmul.block_depth = {midi.k};
 
   ScheduleBuilder builder(sized, quantized_threads(sized, view));
   builder.partition_batch(ir::MatmulAxes(kernel).m);
