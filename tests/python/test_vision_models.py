@@ -79,7 +79,9 @@ def test_a_compiled_model_matches_with_no_fallback(pretrained, name, is_real, de
 @torch.no_grad()
 def test_an_exported_model_matches(pretrained, tmp_path, name, is_real):
     model, inputs = model_and_inputs(name, is_real and pretrained(name))
-    torch.onnx.export(model, inputs, tmp_path / "model.onnx", verbose=False)
+    # The optimiser gives one name to the biases of two convolutions that share an input.
+    optimize = "resnet" not in name
+    torch.onnx.export(model, inputs, tmp_path / "model.onnx", verbose=False, optimize=optimize)
     graph = andon.onnx.load(tmp_path / "model.onnx")
     arrays = {port.name: x.numpy() for port, x in zip(graph.inputs, inputs, strict=True)}
     for device in ["cpu"] if is_real else ["cpu", "vulkan"]:

@@ -242,6 +242,7 @@ def _scalar_tensor(op: Op, value: Any, **_: Any) -> Value:
 
 @lowers(aten.zeros, aten.zeros_like, aten.new_zeros)
 @lowers(aten.empty, aten.empty_like, aten.empty_strided, aten.empty_permuted, aten.new_empty)
+@lowers(aten.new_empty_strided)
 def _zeros(op: Op, *_: Any, **__: Any) -> Value:
     return op.full(0)
 
