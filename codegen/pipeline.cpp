@@ -39,7 +39,8 @@ ir::Graph prepare_graph(const ir::Graph& graph, const Options& options,
 }
 
 ir::Plan make_plan(ir::Graph prepared, const std::vector<Layout>& layouts, bool packs_weights) {
-  Fusion fusion = fuse(prepared, {contiguous_axes(layouts), packs_weights && prepared.updates.empty()});
+  Fusion fusion =
+      fuse(prepared, {contiguous_axes(layouts), packs_weights && prepared.updates.empty()});
   merge_matvecs(prepared, fusion);
   ir::Plan plan = lower(std::move(prepared), fusion, layouts);
   ir::verify(plan);
@@ -117,7 +118,8 @@ std::shared_ptr<const ir::Plan> Compiler::plan_for(const std::vector<Layout>& la
   ir::Graph graph = fixed ? *std::move(fixed) : prepared_;
   if (!key.writes) graph.writes.clear();
   for (const ir::NodeId id : more_outputs) graph.outputs.push_back({cat('#', id), id, false});
-  auto plan = std::make_shared<const ir::Plan>(make_plan(std::move(graph), layouts, backend_for(target_).packs_weights));
+  auto plan = std::make_shared<const ir::Plan>(
+      make_plan(std::move(graph), layouts, backend_for(target_).packs_weights));
   const ForkGate gate;  // A forked child goes on using this Compiler.
   if (plans_.size() >= kMostPlans) plans_.erase(plans_.begin());
   return plans_.emplace_back(std::move(key), std::move(plan)).second;

@@ -36,7 +36,10 @@ bool is_computed(const Node& node) { return !ir::is_leaf(node.kind) && !ir::is_v
 class Fuser {
  public:
   Fuser(const ir::Graph& graph, const MemoryFacts& memory)
- : graph_(graph), states_(graph.nodes.size()), order_(graph, fusion_.assignments, memory.input_axes), filters_(find_filters(graph, memory.packs_weights)) {
+      : graph_(graph),
+        states_(graph.nodes.size()),
+        order_(graph, fusion_.assignments, memory.input_axes),
+        filters_(find_filters(graph, memory.packs_weights)) {
     fusion_.assignments.resize(graph.nodes.size());
     analyse_uses();
     for (int i = 0; i < std::ssize(fusion_.matches.found); ++i) {
@@ -388,7 +391,8 @@ class Fuser {
   void visit_concat(NodeId id) {
     const Node& node = graph_[id];
     for (const NodeId part : node.operands) {
-      if (!is_inlined(part) || order_.is_row_major(id) || order_.contiguous_axis(id) != node.axes[0]) {
+      if (!is_inlined(part) || order_.is_row_major(id) ||
+          order_.contiguous_axis(id) != node.axes[0]) {
         continue;
       }
       if (const InlineCost cost = cost_of(part); cost.indirect && cost.ops > kMostOpsInPart) {
@@ -626,6 +630,8 @@ class Fuser {
 
 }  // namespace
 
-Fusion fuse(const ir::Graph& graph, const MemoryFacts& memory) { return Fuser(graph, memory).run(); }
+Fusion fuse(const ir::Graph& graph, const MemoryFacts& memory) {
+  return Fuser(graph, memory).run();
+}
 
 }  // namespace andon::codegen

@@ -22,8 +22,8 @@ class MemoryOrder {
   int contiguous_axis(ir::NodeId id) const { return axes_[id]; }
   /// Whether the node's reads are contiguous along its last axis, or along none.
   bool is_row_major(ir::NodeId id) const;
-  /// Whether `id` would be gathered by a kernel that runs along the contiguous axis of `like`, which
-  /// has the same rank and is not row-major.
+  /// Whether `id` would be gathered by a kernel that runs along the contiguous axis of `like`,
+  /// which has the same rank and is not row-major.
   bool disagrees(ir::NodeId id, ir::NodeId like) const;
   /// An Assignment::stride_order for `id`, with the contiguous axis of `like` innermost and the
   /// others in their order.

@@ -119,7 +119,8 @@ void choose_rematerialised(const ir::Graph& graph, Fusion& fusion) {
           (assignments[id].rematerialised && loaded[id])) {
         loaded[operand] = true;
       }
-      if (node.kind == NodeKind::contract || node.kind == NodeKind::window || (is_view && must_store[id])) {
+      if (node.kind == NodeKind::contract || node.kind == NodeKind::window ||
+          (is_view && must_store[id])) {
         must_store[operand] = true;
       }
     }
@@ -142,8 +143,10 @@ void choose_rematerialised(const ir::Graph& graph, Fusion& fusion) {
         fusion.groups[assignment.group].anchor() == id || ir::info(node.op).cost > 1) {
       continue;
     }
-    assignment.rematerialised = widens_a_rounding(graph, assignments, id) || std::ranges::all_of(
-        node.operands, [&](NodeId operand) { return is_available(operand, assignment.group); });
+    assignment.rematerialised = widens_a_rounding(graph, assignments, id) ||
+                                std::ranges::all_of(node.operands, [&](NodeId operand) {
+                                  return is_available(operand, assignment.group);
+                                });
   }
 }
 

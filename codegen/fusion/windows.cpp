@@ -72,7 +72,8 @@ std::vector<bool> find_filters(const ir::Graph& graph, bool packs_weights) {
     return graph[behind_rounding(graph, operand)].kind == NodeKind::window;
   };
   for (const ir::Node& product : graph.nodes) {
-    if (product.kind != NodeKind::contract || std::ranges::none_of(product.operands, reads_windows)) {
+    if (product.kind != NodeKind::contract ||
+        std::ranges::none_of(product.operands, reads_windows)) {
       continue;
     }
     ir::NodeId matrix = ir::kNoNode;
@@ -85,7 +86,8 @@ std::vector<bool> find_filters(const ir::Graph& graph, bool packs_weights) {
       is_larger |= is_window ? overlaps(node) : matrix >= 0 && node.kind == NodeKind::broadcast;
       if (matrix < 0 && node.kind == NodeKind::reshape) matrix = id;
     }
-    const bool is_weight = graph[id].kind == NodeKind::weight || graph[id].kind == NodeKind::constant;
+    const bool is_weight =
+        graph[id].kind == NodeKind::weight || graph[id].kind == NodeKind::constant;
     if (matrix >= 0 && !is_larger && !graph[id].packed && !(is_weight && packs_weights)) {
       filters[matrix] = true;
     }

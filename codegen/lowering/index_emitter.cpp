@@ -1,8 +1,8 @@
 #include "codegen/lowering/index_emitter.hpp"
 
-#include "ir/types/size_algebra.hpp"
-
 #include <algorithm>
+
+#include "ir/types/size_algebra.hpp"
 
 namespace andon::codegen {
 
@@ -48,10 +48,9 @@ void IndexEmitter::add_term(ExprId& sum, ExprId term, const Size& coefficient) {
     return;
   }
   // A parameter would hide a constant factor, from which a backend learns an access's alignment.
-  const std::int64_t factor =
-      coefficient.is_constant() || ir::known_multiple(coefficient) % 4 != 0
-          ? 1
-          : ir::known_multiple(coefficient);
+  const std::int64_t factor = coefficient.is_constant() || ir::known_multiple(coefficient) % 4 != 0
+                                  ? 1
+                                  : ir::known_multiple(coefficient);
   term = builder_.scalar(ScalarOp::mul, term, builder_.size(floor_div(coefficient, factor)));
   term = builder_.scalar(ScalarOp::mul, term, builder_.size(factor));
   sum = sum == kNoExpr ? term : builder_.scalar(ScalarOp::add, sum, term);

@@ -1,8 +1,8 @@
 #include "codegen/lowering/lower_group.hpp"
 
 #include <algorithm>
-#include <ranges>
 #include <limits>
+#include <ranges>
 
 #include "codegen/lowering/causal.hpp"
 #include "codegen/lowering/group_results.hpp"

@@ -83,8 +83,7 @@ bool forwards_mask(const ir::Graph& graph, const Node& node, std::size_t operand
 bool only_selects(const Node& node) {
   return is_map_of(node, {ScalarOp::where, ScalarOp::minimum}) || ir::is_view(node.kind) ||
          node.kind == NodeKind::concat || node.kind == NodeKind::gather ||
- node.kind == NodeKind::window ||
-         (ir::changes_a_copy(node.kind) && !node.adds);
+         node.kind == NodeKind::window || (ir::changes_a_copy(node.kind) && !node.adds);
 }
 
 bool is_bounded_below(const Node& node) {

@@ -236,7 +236,8 @@ Value unfold(const Operand& x, int axis, const Size& size, int step = 1);
 
 enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
 /// `widths` has a pair, before and after, for the last axis, then for the one before it, and so on.
-Value pad(const Operand& x, const Shape& widths, PadMode mode = PadMode::constant, double value = 0);
+Value pad(const Operand& x, const Shape& widths, PadMode mode = PadMode::constant,
+          double value = 0);
 
 enum class ResizeMode : std::uint8_t { nearest, linear, cubic };
 /// Gives the last axes these sizes, as PyTorch's `interpolate` does.

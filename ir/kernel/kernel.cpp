@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 #include <utility>
-#include <utility>
 
 #include "ir/types/dtype.hpp"
 #include "support/match.hpp"
@@ -183,7 +182,9 @@ std::optional<RunLoad> load_in_runs(const Kernel& kernel, const Hook& hook, int 
       (instr.offset() != kNoExpr || instr.predicate() != kNoExpr)) {
     length = extent.value;
   }
-  if (length < 2 || !std::in_range<int>(length)) return std::nullopt;
+  if (length < 2 || !std::in_range<int>(length) || !extent.is_multiple_of(length)) {
+    return std::nullopt;
+  }
   const RunLoad runs{load, static_cast<int>(length)};
   const bool holds = kernel.access(load).strides[static_cast<std::size_t>(axis)].is(1) &&
                      uniform_over_run(expr, instr.offset(), axis, runs.length) &&

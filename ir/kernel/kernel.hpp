@@ -229,7 +229,7 @@ std::vector<ExprId> roots(const Kernel& kernel);
 ExprId plain_load(const Kernel& kernel, const Hook& hook);
 /// If a hook's only load reads consecutive elements along `axis` in runs of equal length, as a
 /// window over channels does: that load, and the length. Its offset and its predicate are constant
-/// over each run.
+/// over each run, and the axis is a whole number of runs.
 struct RunLoad {
   ExprId load = kNoExpr;
   int length = 0;

@@ -108,7 +108,8 @@ TEST_P(Images, ABlockOfAResidualNetworkIsOneKernelForEachConvolution) {
 TEST_P(Images, DepthwiseConvolutionsAndPoolsAreMapsWithTheirActivations) {
   Trial trial(path());
   const Value x = conv(trial.input({2, 8, "height", 9}), trial.weight({20, 8, 1, 1}));
-  const Value y = conv(x, trial.weight({20, 1, 3, 3}), {.stride = {2}, .padding = {1}, .groups = 20});
+  const Value y =
+      conv(x, trial.weight({20, 1, 3, 3}), {.stride = {2}, .padding = {1}, .groups = 20});
   trial.check(max_pool(clip(y, 0, 6), {3}, {.stride = {1}, .padding = {1}}) + 1);
   trial.run({{"height", 10}});
   // The first of the maps copies the depthwise filters, with their channels innermost.
@@ -120,7 +121,8 @@ TEST(ImageLayouts, AnInputIsCopiedOnlyIfItsChannelsAreNotInnermost) {
   const Tensor memory = random_tensor(f32, {2, 16, 5, 5}, 1);
   for (const bool channels_last : {false, true}) {
     Trial trial(one_path_a_backend().front());
-    const Value x = trial.given(channels_last ? memory.view({2, 16, 5, 5}, {400, 1, 80, 16}) : memory);
+    const Value x =
+        trial.given(channels_last ? memory.view({2, 16, 5, 5}, {400, 1, 80, 16}) : memory);
     trial.check(conv(x, trial.weight({16, 16, 3, 3}), {.padding = {1}}));
     trial.run();
     EXPECT_EQ(trial.kernels(), channels_last ? "matmul" : "map matmul");
@@ -166,11 +168,32 @@ TEST_P(ImagePlans, ResizingHasThreeModes) {
   trial.run({{"height", 4}});
 }
 
+TEST_P(Images, AProductMayEndWithinARunOfItsOperand) {
+  Trial trial(path());
+  const Value heads = trial.input({3, 20, 32}, path().matrix_type());
+  const Value rows = slice(reshape(transpose(heads, {1, 0, 2}), {20, 96}), 1, 0, 72);
+  trial.check(matmul(rows, trial.input({72, 40}, path().matrix_type())));
+  trial.run();
+}
+
+TEST(ImageText, WindowsPrintAndParse) {
+  const Graph graph = Graph::parse(
+      "input x: f32[batch, 2, height, 9]\n"
+      "y = max_pool(pad(x, pad=[1, 2], mode=reflect), kernel_size=3, stride=[2, 1], padding=1)\n"
+      "output y\n");
+  const std::string text = graph.to_text();
+  EXPECT_NE(text.find("axis=2, start=-1, steps=[2, 1])"), std::string::npos) << text;
+  EXPECT_EQ(Graph::parse(text).to_text(), text);
+  EXPECT_TRUE(fails([] { Graph::parse("input x: f32[4]\ny = resize(x, size=[8], mode=area)\n"); },
+                    ErrorKind::input, {"'mode' must be one of nearest, linear, cubic"}));
+}
+
 TEST(ImageErrors, NameTheOpAndTheShapes) {
   Graph graph;
   const Value x = graph.input("x", f32, {1, 6, 4, "width"});
   const Value w = graph.input("w", f32, {8, 6, 5, 5});
-  const auto refuses = [](const std::function<void()>& build, const std::vector<std::string>& words) {
+  const auto refuses = [](const std::function<void()>& build,
+                          const std::vector<std::string>& words) {
     return fails(build, ErrorKind::input, words);
   };
   EXPECT_TRUE(refuses([&] { conv(x, w); },

@@ -121,7 +121,8 @@ class Builder {
     switch (random_.integer(0, 5)) {
       case 0: return conv(image, filters(extent(), channels), {.stride = {2}, .padding = {1}});
       case 1:
-        return conv(image, filters(channels, 1), {.padding = {1}, .groups = static_cast<int>(channels)});
+        return conv(image, filters(channels, 1),
+                    {.padding = {1}, .groups = static_cast<int>(channels)});
       case 2: return conv_transpose(image, filters(channels, 2), {.stride = {2}});
       case 3: return avg_pool(image, {3}, {.stride = {2}, .padding = {1}});
       case 4: return pad(image, {2, 1}, random_.pick({PadMode::constant, PadMode::circular}));

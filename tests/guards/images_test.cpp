@@ -20,8 +20,8 @@ TEST_P(ImageFaults, ANanInOnePixelOrOneFilterWeightIsReportedWithItsIndex) {
   y = relu(conv(y, input("w"), {.padding = {1}}));
   y = max_pool(conv(y, input("depthwise"), {.padding = {1}, .groups = 8}), {3},
                {.stride = {2}, .padding = {1}});
-  graph.output("y", resize(conv_transpose(y, input("up"), {.stride = {2}}), {13, 20},
-                           ResizeMode::linear));
+  graph.output(
+      "y", resize(conv_transpose(y, input("up"), {.stride = {2}}), {13, 20}, ResizeMode::linear));
   expect_silent(graph, path().options(), healthy);
   for (const auto& [name, index] : std::map<std::string, Dims>{{"x", {1, 2, 8, 0}},
                                                                {"w", {5, 1, 0, 2}},
@@ -31,6 +31,14 @@ TEST_P(ImageFaults, ANanInOnePixelOrOneFilterWeightIsReportedWithItsIndex) {
     inputs[name] = planted(copy_of(healthy.at(name)), {{index, kNan}});
     expect_trip(graph, path().options(), inputs, {FaultKind::nan, "input", name, index});
   }
+}
+
+TEST_P(ImageFaults, AComputedMinusInfinityDoesNotPassForAPoolsPadding) {
+  Graph graph;
+  const Value logs = log(graph.input("x", f32, {1, 1, 4})).named("logs");
+  graph.output("y", max_pool(logs, {2}, {.padding = {1}}));
+  expect_trip(graph, path().options(), {{"x", Tensor::from({1, 2, 3, 0}, {1, 1, 4})}},
+              {FaultKind::negative_inf, "log", "logs", {0, 0, 3}});
 }
 
 TEST_P(ImageFaults, ANanBetweenTheWindowsIsNeverRead) {

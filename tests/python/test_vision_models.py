@@ -1,4 +1,4 @@
-"""Published vision and speech models with their real weights, under `torch.compile` and from ONNX."""
+"""Published vision and speech models, under `torch.compile` and from ONNX."""
 
 from pathlib import Path
 

@@ -176,7 +176,8 @@ Value reduction(Builder& b, const Value& x) {
   if (x.dtype() == boolean) return b.pick({any, all, sum})(x, axes, keep);
   if (empty && keep && axes.size() == 1) {
     const char* op = axes[0] % 2 == 0 ? "max_or_lowest" : "min_or_highest";
-    return andon::apply(b.graph(), op, std::vector<Operand>{x}, Attributes{{"axis", Size(axes[0])}});
+    return andon::apply(b.graph(), op, std::vector<Operand>{x},
+                        Attributes{{"axis", Size(axes[0])}});
   }
   if (empty) return sum(x, axes, keep);
   if (b.chance(0.15)) return argmax(x, axes[0], keep);

@@ -33,17 +33,21 @@ ROUNDS = 3
 SETTLING_SECONDS = 0.03
 
 
-def milliseconds(calls: Mapping[str, Callable[[], Any]], seconds: float) -> dict[str, float]:
+def milliseconds(
+    calls: Mapping[str, Callable[[], Any]], seconds: float, threads: int = 0
+) -> dict[str, float]:
     """The calls take turns. Each figure is the median of its best turn."""
+    # On one thread the CPU's time is the call's, and leaves out what other processes take.
+    clock = time.thread_time if threads == 1 else time.perf_counter
     medians: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(ROUNDS):
         for name, call in calls.items():
             time.sleep(SETTLING_SECONDS)
             times: list[float] = []
             while len(times) < 3 or sum(times) < seconds:
-                start = time.perf_counter()
+                start = clock()
                 call()
-                times.append(time.perf_counter() - start)
+                times.append(clock() - start)
             medians[name].append(statistics.median(times) * 1e3)
     return {name: min(each) for name, each in medians.items()}
 
@@ -66,7 +70,7 @@ def onnx_rows(arguments: argparse.Namespace) -> Iterator[Row]:
     for name in arguments.networks:
         x, file = torch.randn(1, 3, SIDE, SIDE), io.BytesIO()
         with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(network(name), (x,), file, input_names=["x"], dynamo=False)  # type: ignore[arg-type]
+            torch.onnx.export(network(name), (x,), file, input_names=["x"], dynamo=False)
         graph, inputs = andon.onnx.load(onnx.load_from_string(file.getvalue())), {"x": x.numpy()}
         for threads in arguments.threads:
             ours = andon.compile(graph, device="cpu", threads=threads)
@@ -75,13 +79,13 @@ def onnx_rows(arguments: argparse.Namespace) -> Iterator[Row]:
             # Its threads still spin within a call, but not on into Andon's turn.
             options.add_session_config_entry("session.force_spinning_stop", "1")
             peer = onnxruntime.InferenceSession(file.getvalue(), options, ["CPUExecutionProvider"])
-            calls = {"andon": partial(ours, inputs), "peer": partial(peer.run, None, inputs)}
-            check(name, *calls["andon"]().values(), calls["peer"]()[0], 1e-4)
-            times = milliseconds(calls, arguments.seconds)
+            calls: dict[str, Callable[[], Any]] = {"andon": partial(ours, inputs), "peer": partial(peer.run, None, inputs)}
+            check(name, calls["andon"]()[graph.outputs[0].name], calls["peer"]()[0], 1e-4)
+            times = milliseconds(calls, arguments.seconds, threads)
             if arguments.kernels:
                 print(ours.profile(inputs, ceiling=False))
             label, goal = f"{name}, {threads_text(threads)}", times["peer"]
-            yield Row("From ONNX, batch 1", label, "ms", *times.values(), "ONNX Runtime", goal=goal)
+            yield Row("From ONNX, batch 1", label, "ms", times["andon"], times["peer"], "ONNX Runtime", goal=goal)
 
 
 def channels_last_graph(case: Convolution, dtype: andon.DType, w: torch.Tensor) -> andon.Graph:
@@ -111,9 +115,9 @@ def cpu_rows(arguments: argparse.Namespace) -> Iterator[Row]:
                 "peer": partial(F.conv2d, x, w, **case.attributes),
             }
             check(str(case), calls["andon"]()[0], calls["peer"]().permute(0, 2, 3, 1), 1e-4)
-            times = milliseconds(calls, arguments.seconds / 5)
+            times = milliseconds(calls, arguments.seconds / 5, threads)
             group, goal = f"Convolutions, {threads_text(threads)}", times["peer"] / 0.7
-            yield Row(group, str(case), "ms", *times.values(), "oneDNN", goal=goal)
+            yield Row(group, str(case), "ms", times["andon"], times["peer"], "oneDNN", goal=goal)
 
 
 def cuda_milliseconds(call: Callable[[], Any], repeats: int = 20) -> float:
@@ -141,7 +145,10 @@ def gpu_rows(arguments: argparse.Namespace) -> Iterator[Row]:
         profile = ours.profile(inputs, min_seconds=0.05, ceiling=False)
         if arguments.kernels:
             print(profile)
-        times = sum(kernel["seconds"] for kernel in profile["kernels"]) * 1e3, cuda_milliseconds(peer)
+        times = (
+            sum(kernel["seconds"] for kernel in profile["kernels"]) * 1e3,
+            cuda_milliseconds(peer),
+        )
         yield Row("Convolutions in f16", str(case), "ms", *times, "cuDNN", goal=times[1] / 0.4)
 
 

@@ -211,7 +211,8 @@ void pack_runs(FunctionBuilder& fn, const ir::Hook& hook, const Regs& origin, co
   constexpr int kMostCopies = 4;
   int copies = has_whole_vectors ? kMostCopies : 1;
   while (copies > 1 && std::gcd(runs.length, has_whole_runs ? 0 : columns.alignment) %
-                               (std::int64_t{copies} * fn.lanes) != 0) {
+                               (std::int64_t{copies} * fn.lanes) !=
+                           0) {
     copies /= 2;
   }
   const auto copy_run = [&](const Regs& place, const Reg& start, const Reg& length) {

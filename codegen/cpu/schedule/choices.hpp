@@ -106,9 +106,9 @@ struct MatmulChoices {
   bool transposes_store = false;
   /// The store hook runs inside the microkernel, so the sums never pass through memory.
   bool stores_from_registers = false;
-  bool prefetches_a = false;  ///< The next strip of A.
-  bool prefetches_b = false;  ///< The next K block of B.
-  bool prefetches_c = false;  ///< What the store hook will read and write.
+  bool prefetches_a = false;     ///< The next strip of A.
+  bool prefetches_b = false;     ///< The next K block of B.
+  bool prefetches_c = false;     ///< What the store hook will read and write.
   bool packs_a_by_runs = false;  ///< A is an ir::RunLoad, and is copied one run at a time.
   OperandSource a_source = OperandSource::packed;
   OperandSource b_source = OperandSource::packed;

@@ -62,8 +62,9 @@ double estimate_cycles(const SizedKernel& sized, const Orientation& way) {
   const double pairing = way.bf16_pairs ? 2 : 0;
   // An operand that is contiguous along neither of its axes is gathered, a lane at a time.
   const auto gathering = [&](const ir::Hook& hook, int other) {
-    return 2.0 * sized.lanes * std::min(count_scattered(sized.kernel, hook, view.depth, sized.lanes),
-                                  count_scattered(sized.kernel, hook, other, sized.lanes));
+    return 2.0 * sized.lanes *
+           std::min(count_scattered(sized.kernel, hook, view.depth, sized.lanes),
+                    count_scattered(sized.kernel, hook, other, sized.lanes));
   };
   if (way.streams_b(way.b_source)) cycles += vectors * k;
   if (way.b_source == OperandSource::packed) {
@@ -74,7 +75,9 @@ double estimate_cycles(const SizedKernel& sized, const Orientation& way) {
   if (way.a_source == OperandSource::packed) {
     // A is packed again for each macro tile along the columns.
     const double times = std::max(1.0, static_cast<double>(way.problem.n) / 128);
-    cycles += m * k / sized.lanes * times * (pairing + (way.transposes_a ? 4 : 2) + (way.packs_a_by_runs ? 0 : gathering(*view.a, view.rows)));
+    cycles += m * k / sized.lanes * times *
+              (pairing + (way.transposes_a ? 4 : 2) +
+               (way.packs_a_by_runs ? 0 : gathering(*view.a, view.rows)));
   }
   if (way.transposes_store) cycles += m * vectors * 6;
   return cycles;

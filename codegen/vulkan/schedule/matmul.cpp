@@ -39,8 +39,10 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
                  .k = extent_at(request, axes_.k),
                  .operand = body_.operand,
                  .batch = count_before(request, axes_.m)},
-        inputs_{{{body_.a, axes_.m, axes_.n, contiguous_axis(kernel_, body_.a, axes_.k, axes_.m), body_.overlaps[0]},
-                 {body_.b, axes_.n, axes_.m, contiguous_axis(kernel_, body_.b, axes_.k, axes_.n), body_.overlaps[1]}}},
+        inputs_{{{body_.a, axes_.m, axes_.n, contiguous_axis(kernel_, body_.a, axes_.k, axes_.m),
+                  body_.overlaps[0]},
+                 {body_.b, axes_.n, axes_.m, contiguous_axis(kernel_, body_.b, axes_.k, axes_.n),
+                  body_.overlaps[1]}}},
         constant_extents_(has_constant_extents(kernel_)) {}
 
   std::vector<MatmulCandidate> candidates() const override {

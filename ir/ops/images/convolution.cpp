@@ -94,7 +94,7 @@ Value correlate(const Op& op, const Value& x, const Value& w, const std::vector<
   if (groups != 1 && w.size(2) == 1) return correlate_by_channel(op, x, w, axes);
   const Value rows = window_rows(op, x, groups, w.size(2), axes);
   const Value columns = transpose(op.reshaped(transpose(w, order({0, 1}, 3, rank, 1, {2})),
-                                    {groups, 1, filters, rows.size(3)}));
+                                              {groups, 1, filters, rows.size(3)}));
   const Shape counts = each(axes, &WindowAxis::count);
   const Value sums = op.reshaped(matmul(rows, columns, {.dtype = sum_type(x)}),
                                  joined({groups, x.size(0)}, counts, {filters}));
@@ -127,9 +127,9 @@ ConvOperands conv_operands(const Op& op, const Operand& input, const Operand& fi
                      cat(groups, " groups don't divide ", size, " channels: ", shown));
   }
   const Size channels = (transposed ? share : w.size(1)) * groups;
-  op.require_equal(x.size(1), channels,
-                   cat("the weight is for ", channels, " channels, and the input has ", x.size(1),
-                       ": ", shown));
+  op.require_equal(
+      x.size(1), channels,
+      cat("the weight is for ", channels, " channels, and the input has ", x.size(1), ": ", shown));
   const Value grouped = op.expand(w, joined({share * groups}, from_axis(w, 1)));
   return {op.expand(x, joined({x.size(0), channels}, from_axis(x, 2))),
           op.reshaped(grouped, joined({groups, share}, from_axis(w, 1))),
@@ -254,9 +254,9 @@ class TransposedConv {
     for (const int axis : ir::tap_axes(3, rank())) taps = slice(taps, axis, {}, {}, -1);
     // The filters of one phase stay together, so that the stores run along memory.
     const Shape phases = each(over_w, &WindowAxis::count);
-    taps = op_.reshaped(
-        transpose(taps, order(order({0}, 3, rank(), 2, {2, 1}), 4, rank(), 2)),
-        joined({groups, ir::product(phases) * filters, w_.size(1)}, each(over_w, &WindowAxis::taps)));
+    taps = op_.reshaped(transpose(taps, order(order({0}, 3, rank(), 2, {2, 1}), 4, rank(), 2)),
+                        joined({groups, ir::product(phases) * filters, w_.size(1)},
+                               each(over_w, &WindowAxis::taps)));
     const Value sums = op_.reshaped(
         correlate(op_, x_, taps, over_x),
         joined(joined({x_.size(0), groups}, phases, {filters}), each(over_x, &WindowAxis::count)));

@@ -13,10 +13,9 @@ std::vector<ir::WindowAxis> pool_axes(const ir::Op& op, const Value& x,
                                       const PoolOptions& options) {
   const std::vector<int> taps =
       ir::for_each_axis(op, "kernel_size", kernel_size, ir::spatial_rank(op, x));
-  std::vector<ir::WindowAxis> axes =
-      ir::window_axes(op, Shape(taps.begin(), taps.end()),
-                      options.stride.empty() ? taps : options.stride, options.padding,
-                      options.dilation);
+  std::vector<ir::WindowAxis> axes = ir::window_axes(op, Shape(taps.begin(), taps.end()),
+                                                     options.stride.empty() ? taps : options.stride,
+                                                     options.padding, options.dilation);
   const std::string shown = op.show(x, "the input");
   for (const ir::WindowAxis& along : axes) {
     for (const Size& padding : {along.before, along.after}) {
@@ -74,9 +73,8 @@ Value max_pool(const Operand& x, const std::vector<int>& kernel_size, const Pool
   const Value value = op.tensor(x);
   if (value.dtype() == boolean) op.fail("it takes numbers, and ", op.show(value));
   const std::vector<ir::WindowAxis> axes = pool_axes(op, value, kernel_size, options);
-  const Operand lowest = is_float(value.dtype())
-                             ? Operand(-std::numeric_limits<double>::infinity())
-                             : Operand(ir::traits(value.dtype()).min_integer);
+  const Operand lowest = is_float(value.dtype()) ? Operand(-std::numeric_limits<double>::infinity())
+                                                 : Operand(ir::traits(value.dtype()).min_integer);
   return max(ir::windows(op, value, 2, axes, lowest), ir::tap_axes(2, value.rank() - 2));
 }
 const ir::Registration kMaxPool(

@@ -39,8 +39,8 @@ std::vector<WindowAxis> window_axes(const Op& op, const Shape& taps, const std::
   for (std::size_t i = 0; i < taps.size(); ++i) {
     op.require_le(1, taps[i], cat("the window ", taps, " is empty"));
     const std::size_t first = has_pairs ? 2 * i : std::min(i, padding.size() - 1);
-    axes.push_back(
-        {taps[i], strides[i], dilations[i], padding[first], padding[has_pairs ? first + 1 : first]});
+    axes.push_back({taps[i], strides[i], dilations[i], padding[first],
+                    padding[has_pairs ? first + 1 : first]});
   }
   return axes;
 }

@@ -19,6 +19,9 @@ _BEYOND_THE_CORE = [
     aten._native_batch_norm_legit_no_training,
     aten.native_group_norm,
     aten.linalg_vector_norm,
+    aten.reflection_pad1d,
+    aten.reflection_pad2d,
+    aten.reflection_pad3d,
 ]
 
 # These run in PyTorch as they are. Their decompositions draw other random numbers, or end in a slow

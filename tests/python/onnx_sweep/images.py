@@ -104,7 +104,9 @@ def _resize(s):
 
 @draws("GridSample")
 def _grid_sample(s):
-    modes = ["nearest", "linear", "cubic"] if s.version >= 20 else ["nearest", "bilinear", "bicubic"]
+    modes = (
+        ["nearest", "linear", "cubic"] if s.version >= 20 else ["nearest", "bilinear", "bicubic"]
+    )
     s.vary(mode=modes, padding_mode=["zeros", "border", "reflection"], align_corners=[0, 1])
     rank = s.pick(2, 3) if s.version >= 20 and s.attributes.get("mode") != "cubic" else 2
     shape = _image(s, rank, least=2)

@@ -25,11 +25,15 @@ def _visible_keys(node: Node, mask: Value, batch: Dim, keys: Dim) -> Value:
     if mask.ndim in (2, 3):
         return (mask[:, None, None] if mask.ndim == 2 else mask[:, None]) > 0
     has_starts = mask.shape == (2 * batch,)
-    if mask.ndim != 1 or (isinstance(mask.shape[0] - batch, int) and not has_starts and mask.shape[0] != batch):
+    if mask.ndim != 1 or (
+        isinstance(mask.shape[0] - batch, int) and not has_starts and mask.shape[0] != batch
+    ):
         raise RefusalError(f"{node.op} with a mask of this shape")
     positions = node.graph.arange(keys, mask.dtype)
     bounds = mask.reshape(2 if has_starts else 1, batch, 1, 1, 1)
-    return (positions < bounds[0]) & (positions >= bounds[1]) if has_starts else positions < bounds[0]
+    return (
+        (positions < bounds[0]) & (positions >= bounds[1]) if has_starts else positions < bounds[0]
+    )
 
 
 def _attend(node: Node, q: Value, k: Value, v: Value, mask_at: int, bias_at: int) -> Value:
@@ -96,7 +100,9 @@ def _rotated(node: Node, x: Value, positions: Value, tables_at: int, interleaved
     real, imaginary = (andon.narrow(wide, -1, start, half, step) for start in (0, second))
     parts = [real * cos - imaginary * sin, imaginary * cos + real * sin]
     if interleaved:
-        parts = [andon.concat([part[..., None] for part in parts], -1).reshape(*x.shape[:3], 2 * half)]
+        parts = [
+            andon.concat([part[..., None] for part in parts], -1).reshape(*x.shape[:3], 2 * half)
+        ]
     rest = andon.narrow(wide, -1, 2 * half, x.shape[-1] - 2 * half)
     return andon.concat([*parts, rest], -1).astype(x.dtype)
 

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ _TRANSFORMS = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
     "tf_half_pixel_for_nn", "tf_crop_and_resize",
 )  # fmt: skip
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -136,7 +137,9 @@ class _Resizer:
             return andon.take(x, self._table(np.clip(taps, 0, last).astype(np.int64)), axis.number)
 
         if self._mode == "nearest":
-            return take(_ROUNDINGS["ceil" if self._is_old and scale < 1 else self._rounding](positions))
+            return take(
+                _ROUNDINGS["ceil" if self._is_old and scale < 1 else self._rounding](positions)
+            )
         # Against aliasing, the kernel is stretched to cover the elements that shrinking skips.
         stretch = max(1 / scale, 1) if self._antialias and scale else 1
         radius = math.ceil(stretch * (1 if self._mode == "linear" else 2))
@@ -153,7 +156,9 @@ class _Resizer:
         later = x.ndim - axis.number - 1
         if 2 * radius > _MOST_UNROLLED_TAPS:
             return andon.sum(take(taps) * self._table(weights, later), axis.number + 1)
-        terms = [take(taps[:, i]) * self._table(weights[:, i].copy(), later) for i in range(2 * radius)]
+        terms = [
+            take(taps[:, i]) * self._table(weights[:, i].copy(), later) for i in range(2 * radius)
+        ]
         return functools.reduce(operator.add, terms)
 
 
@@ -181,7 +186,9 @@ def _resized_axes(node: Node, crops: bool) -> list[_Axis]:
     else:
         counts, scales = node.sizes(3), [None] * len(numbers)
         if policy != "stretch":
-            ratios = [node.fixed(n) / node.fixed(old) for n, old in zip(counts, lengths, strict=True)]
+            ratios = [
+                node.fixed(n) / node.fixed(old) for n, old in zip(counts, lengths, strict=True)
+            ]
             scales = [(min if policy == "not_larger" else max)(ratios)] * len(numbers)
             counts = [int(scales[0] * length + 0.5) for length in lengths]
     regions = [(0.0, 1.0)] * len(numbers)
@@ -221,16 +228,25 @@ def _grid_taps(node: Node, coordinate: Value, length: Dim) -> list[_Tap]:
     mode = node.choice("mode", "linear", "bilinear", "nearest", "cubic", "bicubic")
     padding = node.choice("padding_mode", "zeros", "border", "reflection")
     corners = bool(node["align_corners"])
-    position = (coordinate + 1) * (length - 1) / 2 if corners else ((coordinate + 1) * length - 1) / 2
+    position = (
+        (coordinate + 1) * (length - 1) / 2 if corners else ((coordinate + 1) * length - 1) / 2
+    )
     below = andon.floor(position)
     t = position - below
     weights: dict[int, Value | float] = {0: 1 - t, 1: t}
     if mode == "nearest":
-        below = andon.round(_reflected(position, length, corners) if padding == "reflection" else position)
+        below = andon.round(
+            _reflected(position, length, corners) if padding == "reflection" else position
+        )
         weights = {0: 1}
     elif mode.endswith("cubic"):
         near = [_near_cubic(distance, -0.75) for distance in (t, 1 - t)]
-        weights = {-1: _far_cubic(t + 1, -0.75), 0: near[0], 1: near[1], 2: _far_cubic(2 - t, -0.75)}
+        weights = {
+            -1: _far_cubic(t + 1, -0.75),
+            0: near[0],
+            1: near[1],
+            2: _far_cubic(2 - t, -0.75),
+        }
     taps = []
     for offset, weight in weights.items():
         at = below + offset

@@ -1,5 +1,6 @@
 """Convolution and pooling."""
 
+import math
 from collections.abc import Sequence
 
 import andon
@@ -102,7 +103,9 @@ def _steps(node: Node, codes_at: int, zero_at: int, axis: int) -> Value:
         return steps
     if node.dtype(zero_at) != node.dtype(codes_at):
         raise InputError(f"input {zero_at}, a zero point, must have the type of its codes")
-    return steps - node.tensor(zero_at).astype(andon.f32).reshape(-1, *[1] * (steps.ndim - axis - 1))
+    return steps - node.tensor(zero_at).astype(andon.f32).reshape(
+        -1, *[1] * (steps.ndim - axis - 1)
+    )
 
 
 def _integer_conv(node: Node, x: Value, w: Value) -> Value:
@@ -110,11 +113,11 @@ def _integer_conv(node: Node, x: Value, w: Value) -> Value:
     is a group of its own."""
     w, kernel = _filters(node, w)
     attributes, groups = _windows(node, kernel).attributes, node["group"]
-    if product(kernel) > _EXACT_TERMS:
+    if math.prod(kernel) > _EXACT_TERMS:
         return andon.conv(x.astype(andon.i32), w.astype(andon.i32), groups=groups, **attributes)
     whole = andon.conv(x, w, groups=groups, **attributes)
     (batch, _, *lengths), filters, channels = x.shape, w.shape[0], node.fixed(w.shape[1])
-    pieces = node.fixed(ceil_div(channels, _EXACT_TERMS // product(kernel)))
+    pieces = node.fixed(ceil_div(channels, _EXACT_TERMS // math.prod(kernel)))
     if pieces <= 1:
         return whole.astype(andon.i32)
     size = ceil_div(channels, pieces)

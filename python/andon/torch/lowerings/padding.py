@@ -1,4 +1,4 @@
-"""Padding with an image's own elements, and its gradient."""
+"""The gradients of padding with an image's own elements."""
 
 import functools
 from collections.abc import Sequence
@@ -8,10 +8,6 @@ from andon.graph import Value
 from andon.sizes import Dim
 from andon.torch.lowerings.registry import Op, aten, lowers
 from andon.torch.lowerings.views import with_size
-
-
-def _pad(mode: str, op: Op, x: Value, padding: Sequence[Dim]) -> Value:
-    return ops.pad(x, padding, mode)
 
 
 def _pad_backward(mode: str, op: Op, gradient: Value, x: Value, padding: Sequence[Dim]) -> Value:
@@ -27,6 +23,5 @@ def _pad_backward(mode: str, op: Op, gradient: Value, x: Value, padding: Sequenc
 
 for _name, _mode in (("reflection", "reflect"), ("replication", "replicate")):
     for _rank in (1, 2, 3):
-        for _suffix, _function in (("", _pad), ("_backward", _pad_backward)):
-            _target = getattr(aten, f"{_name}_pad{_rank}d{_suffix}").default
-            lowers(_target)(functools.partial(_function, _mode))
+        _target = getattr(aten, f"{_name}_pad{_rank}d_backward").default
+        lowers(_target)(functools.partial(_pad_backward, _mode))

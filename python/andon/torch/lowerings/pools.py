@@ -1,7 +1,7 @@
 """The pools and their gradients."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from andon import ops, pooling
@@ -103,10 +103,9 @@ def _adaptive_avg_pool(rank: int, op: Op, x: Value, _size: Sequence[Dim]) -> Val
     if 0 in counts:
         return op.full(0)
     pairs = list(zip(lengths, counts, strict=True))
-    if all(isinstance(size, int) for size in (*lengths, *counts)) and not any(
-        length % count for length, count in pairs
-    ):
-        return ops.avg_pool(_batched(x, rank), [length // count for length, count in pairs])
+    kernel = [size for length, count in pairs if isinstance(size := length // count, int)]
+    if len(kernel) == rank and all(length // count * count == length for length, count in pairs):
+        return ops.avg_pool(_batched(x, rank), kernel)
     return pooling.adaptive_sums(op.value(x), counts) / pooling.adaptive_areas(x, counts)
 
 
@@ -119,15 +118,16 @@ def _adaptive_max_pool(rank: int, op: Op, x: Value, _size: Any) -> tuple[Value, 
     return pooling.adaptive_max(x, op.shape[-rank:])
 
 
+_POOLS: dict[str, Callable[..., Any]] = {
+    "max_pool{}d_with_indices": _max_pool,
+    "max_pool{}d_with_indices_backward": _to_maxima,
+    "avg_pool{}d": _avg_pool,
+    "avg_pool{}d_backward": _avg_pool_backward,
+    "_adaptive_avg_pool{}d": _adaptive_avg_pool,
+    "_adaptive_avg_pool{}d_backward": _adaptive_avg_pool_backward,
+    "adaptive_max_pool{}d": _adaptive_max_pool,
+    "adaptive_max_pool{}d_backward": _to_maxima,
+}
 for _rank in (2, 3):
-    for _name, _function in {
-        "max_pool{}d_with_indices": _max_pool,
-        "max_pool{}d_with_indices_backward": _to_maxima,
-        "avg_pool{}d": _avg_pool,
-        "avg_pool{}d_backward": _avg_pool_backward,
-        "_adaptive_avg_pool{}d": _adaptive_avg_pool,
-        "_adaptive_avg_pool{}d_backward": _adaptive_avg_pool_backward,
-        "adaptive_max_pool{}d": _adaptive_max_pool,
-        "adaptive_max_pool{}d_backward": _to_maxima,
-    }.items():
+    for _name, _function in _POOLS.items():
         lowers(getattr(aten, _name.format(_rank)).default)(functools.partial(_function, _rank))

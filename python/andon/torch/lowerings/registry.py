@@ -118,7 +118,9 @@ class Op:
         if isinstance(self.node.meta["val"], torch.Tensor):
             return self._conform(made, self.results[0])
         pairs = zip(made, self.node.meta["val"], strict=True)
-        return [value if traced is None else self._conform(value, traced) for value, traced in pairs]
+        return [
+            value if traced is None else self._conform(value, traced) for value, traced in pairs
+        ]
 
     def _conform(self, value: Value, traced: torch.Tensor) -> Value:
         value = _converted(value, dtype_of(traced.dtype))
