@@ -191,6 +191,8 @@ def test_generating_holds_the_weights_once(tiny, smollm):
 
 
 def test_generating_holds_no_copy_of_quantised_weights(tiny, smollm_gguf):
+    # The first run fills the kernel cache, since LLVM's memory is large beside so small a file.
+    run(sys.executable, "-c", MEASURE_MEMORY, SCRIPT, tiny, smollm_gguf)
     printed = run(sys.executable, "-c", MEASURE_MEMORY, SCRIPT, tiny, smollm_gguf).stdout
     growth, caches = map(int, printed.split())
     weights = smollm_gguf.stat().st_size

@@ -67,7 +67,7 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
       // Four loads measured quickest, if that leaves two columns to share each piece of the row.
       MatvecCandidate candidate{threads, group_size_for(threads),
                                 compact ? 4 : std::max(4, 2 * most_products_)};
-      if (is_quantized_ && !compact) candidate.loads = knob("KLOADS", 8);
+      if (is_quantized_ && !compact) candidate.loads = knob("KLOADS", byte_operand_ == ir::ByteOperand::none ? candidate.loads : 8);
       // With too few workgroups for the device, each takes fewer columns.
       while (candidate.loads > 2 && !compact &&
              workgroups(lay_out(candidate)) <
@@ -147,7 +147,7 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
   /// Takes as many rounds as leave one wave of workgroups, within the limits of the device.
   void add_rounds(MatvecCandidate& candidate) const {
     constexpr int kMostRounds = 16;
-    const int resident_threads = knob("KRES", 512);
+    const int resident_threads = knob("KRES", 1024);
     const std::int64_t wave =
         std::int64_t{target_.compute_units} * std::max(resident_threads / candidate.threads, 1);
     for (MatvecCandidate next = candidate;
