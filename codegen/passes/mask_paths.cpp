@@ -60,8 +60,9 @@ bool forwards_mask(const ir::Graph& graph, const Node& node, std::size_t operand
     case NodeKind::broadcast:
     case NodeKind::slice:
     case NodeKind::concat:
-    case NodeKind::window:
     case NodeKind::update_slice: return true;
+    // `pad` may add a mask. The -Inf around a pool's windows only stands for no element.
+    case NodeKind::window: return operand == 0 || node.shape[node.axes[0] + 1] == 1;
     case NodeKind::scatter: return operand != 1;
     case NodeKind::gather:
     case NodeKind::guard: return operand == 0;

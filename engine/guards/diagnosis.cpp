@@ -175,6 +175,16 @@ class Backtracker {
     return blamed;
   }
 
+  /// Whether it is a tap of a window that lies outside the image.
+  bool is_padding(Element element) {
+    while (graph_[element.node].kind == NodeKind::window) {
+      const ir::NodeId fill = graph_[element.node].operands[1];
+      element = interpreter_->parts(element).front()[0];
+      if (element.node == fill) return true;
+    }
+    return false;
+  }
+
   Suspicion suspect(const ChainLink& link, const ElementValue& operand, Suspicion to_beat) {
     const ir::Node& node = graph_[link.element.node];
     if (!is_float(graph_[operand.element.node].dtype)) return Suspicion::none;
@@ -182,6 +192,7 @@ class Backtracker {
     if (strength(to_beat) >= strength(Suspicion::infinity)) return Suspicion::none;
     if (picks_an_extreme(node) && operand.value != link.exact) return Suspicion::none;
     if (std::isinf(operand.value)) {
+      if (operand.value < 0 && is_padding(operand.element)) return Suspicion::mask;
       if (operand.value > 0 || !is_masked(*interpreter_, masks_, operand.element)) {
         return Suspicion::infinity;
       }

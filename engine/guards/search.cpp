@@ -83,6 +83,8 @@ class MaskTracer {
   void add_sources(Element at, const ir::Node& node, std::vector<Element>& pending) {
     if (node.kind != NodeKind::map) {
       for (const ElementRange& range : interpreter_.parts(at)) {
+        const bool is_fill = node.kind == NodeKind::window && range.node == node.operands[1];
+        if (is_fill && !masks_.inherits(at.node, 1)) continue;
         for (std::int64_t i = 0; i < range.count; ++i) pending.push_back(range[i]);
       }
     } else if (node.op == ir::ScalarOp::where) {

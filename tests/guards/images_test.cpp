@@ -34,11 +34,20 @@ TEST_P(ImageFaults, ANanInOnePixelOrOneFilterWeightIsReportedWithItsIndex) {
 }
 
 TEST_P(ImageFaults, AComputedMinusInfinityDoesNotPassForAPoolsPadding) {
-  Graph graph;
-  const Value logs = log(graph.input("x", f32, {1, 1, 4})).named("logs");
-  graph.output("y", max_pool(logs, {2}, {.padding = {1}}));
-  expect_trip(graph, path().options(), {{"x", Tensor::from({1, 2, 3, 0}, {1, 1, 4})}},
-              {FaultKind::negative_inf, "log", "logs", {0, 0, 3}});
+  for (const bool has_mask : {false, true}) {
+    Graph graph;
+    const Value logs = log(graph.input("x", f32, {1, 1, 4})).named("logs");
+    const Value mask = graph.input("mask", f32, {4});
+    graph.output("y", max_pool(has_mask ? logs + mask : logs, {2}, {.padding = {1}}));
+    TensorMap inputs{{"x", Tensor::full(f32, {1, 1, 4}, 1)},
+                     {"mask", Tensor::from({0, -kInf, -kInf, 0}, {4})}};
+    expect_silent(graph, path().options(), inputs);
+    for (const std::int64_t edge : {0, 3}) {
+      inputs["x"] = planted(Tensor::full(f32, {1, 1, 4}, 1), {{{0, 0, edge}, 0}});
+      expect_trip(graph, path().options(), inputs,
+                  {FaultKind::negative_inf, "log", "logs", {0, 0, edge}});
+    }
+  }
 }
 
 TEST_P(ImageFaults, ANanBetweenTheWindowsIsNeverRead) {
