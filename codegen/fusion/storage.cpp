@@ -5,6 +5,7 @@
 
 #include "codegen/fusion/axis_runs.hpp"
 #include "codegen/fusion/inline_cost.hpp"
+#include "ir/types/dtype.hpp"
 #include "ir/types/size_algebra.hpp"
 
 namespace andon::codegen {
@@ -142,7 +143,8 @@ void choose_rematerialised(const ir::Graph& graph, Fusion& fusion) {
           (assignments[id].rematerialised && loaded[id])) {
         loaded[operand] = true;
       }
-      if (node.kind == NodeKind::contract || node.kind == NodeKind::window || (is_view && must_store[id])) {
+      if (node.kind == NodeKind::contract || node.kind == NodeKind::window ||
+          (is_view && must_store[id])) {
         must_store[operand] = true;
       }
     }

@@ -20,8 +20,8 @@ TEST_P(ImageFaults, ANanInOnePixelOrOneFilterWeightIsReportedWithItsIndex) {
   y = relu(conv(y, input("w"), {.padding = {1}}));
   y = max_pool(conv(y, input("depthwise"), {.padding = {1}, .groups = 8}), {3},
                {.stride = {2}, .padding = {1}});
-  graph.output("y", resize(conv_transpose(y, input("up"), {.stride = {2}}), {13, 20},
-                           ResizeMode::linear));
+  graph.output(
+      "y", resize(conv_transpose(y, input("up"), {.stride = {2}}), {13, 20}, ResizeMode::linear));
   expect_silent(graph, path().options(), healthy);
   for (const auto& [name, index] : std::map<std::string, Dims>{{"x", {1, 2, 8, 0}},
                                                                {"w", {5, 1, 0, 2}},
@@ -30,6 +30,23 @@ TEST_P(ImageFaults, ANanInOnePixelOrOneFilterWeightIsReportedWithItsIndex) {
     TensorMap inputs = healthy;
     inputs[name] = planted(copy_of(healthy.at(name)), {{index, kNan}});
     expect_trip(graph, path().options(), inputs, {FaultKind::nan, "input", name, index});
+  }
+}
+
+TEST_P(ImageFaults, AComputedMinusInfinityDoesNotPassForAPoolsPadding) {
+  for (const bool has_mask : {false, true}) {
+    Graph graph;
+    const Value logs = log(graph.input("x", f32, {1, 1, 4})).named("logs");
+    const Value mask = graph.input("mask", f32, {4});
+    graph.output("y", max_pool(has_mask ? logs + mask : logs, {2}, {.padding = {1}}));
+    TensorMap inputs{{"x", Tensor::full(f32, {1, 1, 4}, 1)},
+                     {"mask", Tensor::from({0, -kInf, -kInf, 0}, {4})}};
+    expect_silent(graph, path().options(), inputs);
+    for (const std::int64_t edge : {0, 3}) {
+      inputs["x"] = planted(Tensor::full(f32, {1, 1, 4}, 1), {{{0, 0, edge}, 0}});
+      expect_trip(graph, path().options(), inputs,
+                  {FaultKind::negative_inf, "log", "logs", {0, 0, edge}});
+    }
   }
 }
 
