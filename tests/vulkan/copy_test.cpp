@@ -1,6 +1,7 @@
 // Copies to and from strided tensors on a device.
 #include <thread>
 
+#include "andon/memory.hpp"
 #include "tests/vulkan/fixture.hpp"
 
 namespace andon::test {
@@ -20,6 +21,22 @@ TEST_P(StridedCopy, UploadsOnlyItsOwnElements) {
   const Tensor expected = Tensor::full(f32, {5000, 80}, 0);
   expected.view({5000}, {80}, 3).copy_from(values);
   EXPECT_TRUE(same_bits(matrix.to("cpu"), expected));
+}
+
+TEST_P(StridedCopy, OfAReinterpretedBlockIsCounted) {
+  reset_peak_memory("vulkan");
+  const MemoryUse before = memory_use("vulkan");
+  const Tensor block = Tensor::empty(u8, {4096}, "vulkan");
+  reinterpret(block, f32).view({2}, {}, 64).copy_from(Tensor::from({1, -2}, {2}));
+  EXPECT_EQ(reinterpret(block.view({8}, {}, 256), i32).to_integers(),
+            (std::vector<std::int64_t>{0x3f800000, -0x40000000}));
+  const MemoryUse after = memory_use("vulkan");
+  EXPECT_EQ(after.uploaded_bytes - before.uploaded_bytes, 8);
+  EXPECT_EQ(after.downloaded_bytes - before.downloaded_bytes, 8);
+  EXPECT_GE(after.peak_bytes, before.bytes + 4096);
+  EXPECT_TRUE(fails([&] { reinterpret(block.view({8}, {}, 2), f32); }, ErrorKind::input,
+                    {"multiples of 4"}));
+  EXPECT_TRUE(fails([] { memory_use("cpu"); }, ErrorKind::input, {"Vulkan"}));
 }
 
 TEST_P(StridedCopy, OfRowsStaysOnTheDevice) {
