@@ -1,7 +1,11 @@
 #include "codegen/lowering/buffers.hpp"
 
+#include <algorithm>
+
 #include "codegen/fusion/storage.hpp"
+#include "codegen/passes/patterns.hpp"
 #include "ir/types/size_algebra.hpp"
+#include "support/checked.hpp"
 #include "support/strings.hpp"
 
 namespace andon::codegen {
@@ -17,6 +21,28 @@ Size stride_of(StrideClass stride, int port, int axis) {
     case StrideClass::other: return Size::named(stride_name(port, axis));
   }
   unhandled_enumerator();
+}
+
+/// The shape whose dense strides a node's scratch buffer has. Long rows that a product reads, such
+/// as those of a vocabulary's logits, are padded so that each starts where a wide load can.
+Shape padded_shape(const ir::Graph& graph, const Assignment& assignment, ir::NodeId id) {
+  constexpr std::int64_t kLongRow = 1024;
+  constexpr std::int64_t kAlignedBytes = 16;
+  Shape shape = graph[id].shape;
+  const std::int64_t unit = kAlignedBytes / size_of(graph[id].dtype);
+  if (shape.size() < 2 || !shape.back().is_constant() || shape.back().value() < kLongRow ||
+      shape.back().value() % unit == 0 || scratch_strides(shape, assignment).back() != 1) {
+    return shape;
+  }
+  const bool is_read_by_rows = std::ranges::any_of(graph.nodes, [&](const ir::Node& node) {
+    return node.kind == ir::NodeKind::contract &&
+           std::ranges::any_of(node.operands, [&](ir::NodeId x) {
+             return (x == id || behind_views(graph, x) == id) &&
+                    std::ranges::count(graph[x].shape, shape.back()) > 0;
+           });
+  });
+  if (is_read_by_rows) shape.back() = round_up(shape.back().value(), unit);
+  return shape;
 }
 
 }  // namespace
@@ -76,10 +102,11 @@ int BufferTable::of_output(int output) const {
 int BufferTable::of_node(ir::NodeId node) {
   if (of_node_[node] < 0) {
     const bool is_constant = graph_[node].kind == ir::NodeKind::constant;
-    of_node_[node] =
-        add({.kind = is_constant ? BufferKind::constant : BufferKind::scratch,
-             .node = node,
-             .strides = scratch_strides(graph_[node].shape, fusion_.assignments[node])});
+    const Assignment& assignment = fusion_.assignments[node];
+    const Shape shape = is_constant ? graph_[node].shape : padded_shape(graph_, assignment, node);
+    of_node_[node] = add({.kind = is_constant ? BufferKind::constant : BufferKind::scratch,
+                          .node = node,
+                          .strides = scratch_strides(shape, assignment)});
   }
   return of_node_[node];
 }

@@ -12,6 +12,12 @@ std::int64_t buffer_bytes(const ir::Graph& graph, const ir::Buffer& buffer,
   if (buffer.kind == ir::BufferKind::weight && node.packed) return node.packed->bytes();
   std::int64_t count = 1;
   for (const Size& size : node.shape) count = checked_mul(count, size.evaluate(sizes));
+  if (buffer.kind == ir::BufferKind::scratch && count > 0) {  // Its rows may be padded.
+    for (std::size_t axis = 0; axis < node.shape.size(); ++axis) {
+      const std::int64_t size = node.shape[axis].evaluate(sizes);
+      count = std::max(count, checked_mul(size, buffer.strides[axis].evaluate(sizes)));
+    }
+  }
   const std::int64_t bytes = checked_mul(count, size_of(node.dtype));
   if (bytes > kMaxTensorBytes) {
     ir::refuse(graph, node.source,

@@ -70,8 +70,11 @@ SizeClasses::SizeClasses(const ir::Plan& plan) {
   Classifier<std::pair<DType, bool>> by_type;
   for (int i = 0; const ir::Buffer& buffer : plan.buffers) {
     const ir::Node& node = plan.graph[buffer.node];
-    of_buffer.push_back(
-        by_type.class_of(i++, {node.dtype, buffer.kind == ir::BufferKind::scratch}, node.shape));
+    const bool is_scratch = buffer.kind == ir::BufferKind::scratch;
+    Shape sizes = node.shape;
+    // Padded rows take more room.
+    if (is_scratch) sizes.insert(sizes.end(), buffer.strides.begin(), buffer.strides.end());
+    of_buffer.push_back(by_type.class_of(i++, {node.dtype, is_scratch}, sizes));
   }
   buffers = std::move(by_type.first_items);
 }

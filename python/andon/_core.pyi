@@ -194,8 +194,22 @@ def open_storages(device: str) -> str:
     """Gives the device's full name. The first call decides where PyTorch's tensors are kept."""
 
 def empty_on_device(dtype: DType, shape: Sequence[int], strides: Sequence[int]) -> Any: ...
-def exchange_storages(first: int, second: int, size: int) -> bool:
-    """Swaps the memory behind two data pointers, if each starts a storage of `size` bytes."""
+def exchange_storages(targets: Sequence[Any], values: Sequence[Any]) -> list[int]:
+    """Swaps the memory of each pair that allows it, and gives the positions of the others."""
+
+def describe_tensors(tensors: Sequence[Any]) -> bytes:
+    """Their devices, types, shapes and strides, as a key."""
+
+class DeviceOutputs:
+    """Each layout is a type, a shape, dense strides, and the shape that the graph gives.
+
+    `size_axes` has an input and an axis for each named size.
+    """
+
+    def __init__(
+        self, layouts: list[tuple[Any, ...]], size_axes: dict[str, tuple[int, int]]
+    ) -> None: ...
+    def run(self, executable: Executable, inputs: Sequence[Any]) -> list[Any]: ...
 
 def restrided(tensor: Any, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
     """Another view, from the same first element. No strides means row-major."""

@@ -45,7 +45,7 @@ Pool::Gap Pool::add_segment(std::int64_t bytes, bool small) {
   try {
     memory = reserve(roomy);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::out_of_memory && error.kind() != ErrorKind::limit) throw;
+    if (error.kind() != ErrorKind::out_of_memory) throw;
     drop_empty_segments();
     memory = reserve(bytes);
   }
@@ -63,7 +63,12 @@ Tensor Pool::reserve(std::int64_t bytes) {
                                               " bytes for a tensor would pass the limit of " +
                                               std::to_string(limit_) + " that was set");
   }
-  return Tensor::empty(u8, {bytes}, device_);
+  try {
+    return Tensor::empty(u8, {bytes}, device_);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::limit) throw;
+    throw Error(ErrorKind::out_of_memory, error.what());
+  }
 }
 
 void Pool::add_gap(std::int64_t segment, std::int64_t offset, std::int64_t length) {

@@ -60,10 +60,13 @@ class Storages {
 
   Pool& pool() { return pool_; }
 
-  nb::object empty(DType dtype, Dims shape, Dims strides) {
+  /// A new tensor of PyTorch's. If there is an `elements`, it becomes a flat view of the storage.
+  nb::object empty(DType dtype, Dims shape, Dims strides, Tensor* elements = nullptr) {
     const std::int64_t bytes = spanned_bytes(dtype, shape, strides);
+    std::shared_ptr<const Tensor> block = pool_.allocate(bytes);
+    if (elements != nullptr) *elements = reinterpret(*block, dtype, block);
     auto held = std::make_unique<Handover>(this, std::move(shape), std::move(strides));
-    held->number = add({pool_.allocate(bytes), bytes});
+    held->number = add({std::move(block), bytes});
     held->managed = {
         .version = {DLPACK_MAJOR_VERSION, 0},
         .manager_ctx = held.get(),
@@ -102,9 +105,22 @@ class Storages {
         .view(std::move(shape), std::move(strides), offset / size_of(dtype));
   }
 
-  /// Swaps the memory of two storages, if each has `bytes` from the address given, and nothing
-  /// outside PyTorch views either.
-  bool exchange(std::uint64_t first, std::uint64_t second, std::int64_t bytes) {
+  /// Swaps the memory of two tensors, if they have one layout, each is all of its storage, and
+  /// nothing outside PyTorch views either.
+  bool exchange(const DLTensor& a, const DLTensor& b) {
+    if (a.device.device_type != kDLExtDev || b.device.device_type != kDLExtDev ||
+        type_of(a.dtype) != type_of(b.dtype) || a.ndim != b.ndim) {
+      return false;
+    }
+    std::int64_t bytes = size_of(type_of(a.dtype));
+    for (int axis = 0; axis < a.ndim; ++axis) {
+      if (a.shape[axis] != b.shape[axis]) return false;
+      if (a.shape[axis] > 1 && (a.strides[axis] != b.strides[axis] || a.strides[axis] == 0))
+        return false;
+      bytes *= a.shape[axis];
+    }
+    const std::uint64_t first = address_of(a);
+    const std::uint64_t second = address_of(b);
     const std::scoped_lock lock(mutex_);
     const auto is_whole = [&](std::uint64_t address) {
       const Storage& storage = at(address);
@@ -196,6 +212,115 @@ std::string open_storages(const std::string& device) {
   return name;
 }
 
+/// A tensor of PyTorch's as DLPack describes it, for as long as this lives.
+class Described {
+ public:
+  explicit Described(nb::handle tensor) {
+    if (library_of(tensor) != Library::torch)
+      fail_type("expected a tensor, not " + class_of(tensor));
+    if (torch_exchange_api().managed_tensor_from_py_object_no_sync(tensor.ptr(), &managed_) != 0) {
+      throw nb::python_error();
+    }
+  }
+  Described(const Described&) = delete;
+  Described& operator=(const Described&) = delete;
+  ~Described() { managed_->deleter(managed_); }
+  const DLTensor& operator*() const { return managed_->dl_tensor; }
+
+ private:
+  DLManagedTensorVersioned* managed_ = nullptr;
+};
+
+// The rest works on whole lists, since a training step has a thousand tensors.
+
+nb::list exchange_storages(nb::handle targets, nb::handle values) {
+  nb::list refused;
+  for (std::size_t i = 0; i < nb::len(targets); ++i) {
+    const nb::object target = targets[i];
+    const bool is_negated = nb::cast<bool>(target.attr("is_neg")());
+    if (is_negated || !the_storages().exchange(*Described(target), *Described(values[i]))) {
+      refused.append(i);
+    }
+  }
+  return refused;
+}
+
+nb::bytes describe_tensors(nb::handle tensors) {
+  Dims words;
+  for (const nb::handle tensor : tensors) {
+    const Described described(tensor);
+    const DLTensor& view = *described;
+    words.insert(words.end(),
+                 {view.device.device_type, view.dtype.code, view.dtype.bits, view.ndim});
+    words.insert(words.end(), view.shape, view.shape + view.ndim);
+    words.insert(words.end(), view.strides, view.strides + view.ndim);
+  }
+  return nb::bytes(words.data(), words.size() * sizeof(std::int64_t));
+}
+
+/// The outputs of one graph, which each call allocates.
+class DeviceOutputs {
+ public:
+  DeviceOutputs(const nb::list& layouts, const nb::dict& size_axes) {
+    const auto to_shape = [](nb::handle sizes) {
+      Shape shape;
+      for (const nb::handle size : sizes) {
+        shape.push_back(nb::isinstance<Size>(size) ? nb::cast<Size>(size)
+                                                   : nb::cast<std::int64_t>(size));
+      }
+      return shape;
+    };
+    for (const nb::handle each : layouts) {
+      layouts_.push_back(
+          {nb::cast<DType>(each[0]), to_shape(each[1]), to_shape(each[2]), to_shape(each[3])});
+    }
+    for (const auto& [name, place] : size_axes) {
+      axes_.push_back(
+          {nb::cast<std::string>(name), nb::cast<std::size_t>(place[0]), nb::cast<int>(place[1])});
+    }
+  }
+
+  nb::list run(nb::handle executable, nb::handle inputs) const {
+    SizeValues sizes;
+    for (const SizeAxis& each : axes_) {
+      const Described input(inputs[each.input]);
+      if (each.axis >= (*input).ndim) throw Error(ErrorKind::input, "an input has too few axes");
+      sizes[each.name] = (*input).shape[each.axis];
+    }
+    const auto evaluate = [&](const Shape& shape) {
+      Dims dims;
+      dims.reserve(shape.size());
+      for (const Size& size : shape) dims.push_back(size.evaluate(sizes));
+      return dims;
+    };
+    nb::list tensors;
+    nb::list outputs;
+    for (const Layout& each : layouts_) {
+      Tensor elements;
+      tensors.append(the_storages().empty(each.dtype, evaluate(each.shape), evaluate(each.strides),
+                                          &elements));
+      outputs.append(PyTensor{elements.view(evaluate(each.stored_shape))});
+    }
+    executable.attr("run")(inputs, outputs);
+    return tensors;
+  }
+
+ private:
+  struct Layout {
+    DType dtype;
+    Shape shape;
+    Shape strides;
+    Shape stored_shape;  ///< The graph gives the storage's elements in this shape, row-major.
+  };
+  struct SizeAxis {
+    std::string name;
+    std::size_t input = 0;
+    int axis = 0;
+  };
+  std::vector<Layout> layouts_;
+  std::vector<SizeAxis> axes_;
+};
+
 nb::dict memory_counts() {
   Pool& pool = the_storages().pool();
   const Pool::Use use = pool.use();
@@ -220,12 +345,14 @@ void bind_torch_storage(nb::module_& module) {
   module.def("empty_on_device", [](DType dtype, Dims shape, Dims strides) {
     return the_storages().empty(dtype, std::move(shape), std::move(strides));
   });
-  module.def("exchange_storages",
-             [](std::uint64_t first, std::uint64_t second, std::int64_t bytes) {
-               return the_storages().exchange(first, second, bytes);
-             });
+  module.def("exchange_storages", exchange_storages);
+  module.def("describe_tensors", describe_tensors);
+  nb::class_<DeviceOutputs>(module, "DeviceOutputs")
+      .def(nb::init<const nb::list&, const nb::dict&>())
+      .def("run", &DeviceOutputs::run);
   module.def("restrided", [](nb::handle tensor, Dims shape, Dims strides) {
-    return PyTensor{import_tensor(tensor, {"tensor"}).tensor.view(std::move(shape), std::move(strides))};
+    return PyTensor{
+        import_tensor(tensor, {"tensor"}).tensor.view(std::move(shape), std::move(strides))};
   });
   module.def("memory_counts", memory_counts);
   module.def("reset_memory_peaks", [] {

@@ -85,6 +85,16 @@ TEST_P(RecomputedScores, ScoresThatAreWantedOrSmallAreStored) {
   }
 }
 
+TEST_P(RecomputedScores, ThoseOverAVocabularyAreStoredInPaddedRows) {
+  Trial trial = start();
+  const Value logits = trial.input({2, "rows", 1027});
+  const Value gradient = reshape(softmax(logits), {Size::named("rows") * 2, 1027});
+  trial.check(matmul(gradient, trial.input({1027, 5})), tolerance());
+  trial.check(matmul(transpose(gradient), trial.input({Size::named("rows") * 2, 5})), tolerance());
+  trial.check(take_along_axis(log_softmax(logits), trial.input({2, "rows", 1}, i64, 0, 1026), -1));
+  trial.run({{"rows", 9}});
+}
+
 TEST_P(RecomputedScores, ANanIsTracedThroughThemToItsInput) {
   Trial trial = start();
   std::vector<float> keys(std::size_t{40} * kDepth, 0.5F);

@@ -211,12 +211,6 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
       keys /= 2;
     }
 
-    // A second product's queries and keys take the registers of half a block.
-    if (body_.has_second_product() && rows > 1) keys = std::max(keys / 2, least_keys);
-    if (const char* e = std::getenv("XATT"); e != nullptr && !body_.is_softmax()) {  // EXPERIMENT
-      subgroups = e[0] - '0', rows = e[1] - '0', keys = 16 * (e[2] - '0');           // EXPERIMENT
-    }  // EXPERIMENT
-
     for (; subgroups > 0; subgroups /= 2) {
       const auto attempt = [&](int block_keys, bool separate_v) {
         return if_it_fits(matrix_candidate(shape, subgroups, rows, block_keys, separate_v));

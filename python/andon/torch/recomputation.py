@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils.checkpoint import CheckpointPolicy
 
@@ -75,4 +76,6 @@ def split_passes(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
         again = {node} if node.target in _ALWAYS else set()
         for each in _attention_scores(node) if node.target in _SOFTMAXES else again:
             each.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
-    return min_cut_rematerialization_partition(joint, inputs, **options)
+    # Saving a view, and not its base, would only add an op to each call.
+    with config.patch(recompute_views=True):
+        return min_cut_rematerialization_partition(joint, inputs, **options)

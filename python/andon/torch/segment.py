@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from andon import ops
-from andon._core import Size, Tensor, restrided
+from andon._core import DeviceOutputs, Size, Tensor, restrided
 from andon.errors import GuardError, OutOfMemoryError
 from andon.executable import Executable
 from andon.options import Options
@@ -110,6 +110,11 @@ class Segment:
             for axis, size in enumerate(port.shape)
             if isinstance(size, Size) and size == Size.named(size.names[0])
         }
+        self._device_outputs: DeviceOutputs | None = None
+        if self._on_device and all(each.on_device and each.dense for each in self._placements):
+            pairs = zip(self._placements, self._graph.outputs, strict=True)
+            described = [(port.dtype, x.shape, x.strides, port.shape) for x, port in pairs]
+            self._device_outputs = DeviceOutputs(described, self._size_axes)
         # Dynamo reuses a program for every module of the same class, so the key holds the weights.
         self._executables: dict[tuple[int, ...], tuple[Fingerprint, Executable]] = {}
 
@@ -184,6 +189,15 @@ class Segment:
         return order
 
     def _execute(self, executable: Executable, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        if self._device_outputs is None:
+            results = self._place_and_run(executable, inputs)
+        else:
+            results = self._device_outputs.run(executable._handle, inputs)
+        for position, source in self._updates:
+            results.insert(position, inputs[source])
+        return results
+
+    def _place_and_run(self, executable: Executable, inputs: Sequence[Any]) -> list[torch.Tensor]:
         outputs: list[Any] = [None] * self._output_count
         placed, copies = [], []
         for placement in self._sized_placements(inputs):
@@ -207,8 +221,6 @@ class Segment:
         for position, axes in self._permutations:
             # Autograd would refuse to update the result in place if it knew it for a view.
             results[position] = results[position].permute(axes).detach()
-        for position, source in self._updates:
-            results.insert(position, inputs[source])
         return results
 
     def _sized_placements(self, inputs: Sequence[Any]) -> Sequence[_Placement]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 
 from andon import _core
-from andon.errors import LimitError, OutOfMemoryError
+from andon.errors import OutOfMemoryError
 from andon.torch.lowerings.registry import DTYPES
 
 #: The device's type in PyTorch.
@@ -53,7 +53,7 @@ def empty(shape: Sequence[Any], strides: Sequence[Any], dtype: torch.dtype) -> t
     except KeyError:
         names = ", ".join(str(each).removeprefix("torch.") for each in DTYPES)
         raise TypeError(f"the device {NAME} has no {dtype}; its types are {names}") from None
-    except (OutOfMemoryError, LimitError) as error:
+    except OutOfMemoryError as error:
         raise out_of_memory(error) from None
 
 

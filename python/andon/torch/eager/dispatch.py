@@ -178,8 +178,7 @@ def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *setti
     *results, new_mean, new_variance = aten._native_batch_norm_legit_functional(
         *operands, *settings
     )
-    tensors.take_value(mean, new_mean)
-    tensors.take_value(variance, new_variance)
+    tensors.take_values((mean, variance), (new_mean, new_variance))
     return tuple(results)
 
 

@@ -76,7 +76,7 @@ def _tensors(values: list[Any]) -> list[Any]:
 
 def _are_apart(targets: Tensors) -> bool:
     """A tensor that is listed twice is written twice, one write after the other."""
-    return len({x.data_ptr() for x in targets}) == len(targets)
+    return len(set(map(torch.Tensor.data_ptr, targets))) == len(targets)
 
 
 def _adam(

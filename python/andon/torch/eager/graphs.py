@@ -7,11 +7,15 @@ from typing import Any
 
 import torch
 
+from andon._core import describe_tensors
 from andon.torch.eager.tracing import Freedom, Parameter, Variant, axis_order, trace_call
 from andon.torch.guards.checks import Call
 
 #: A function forgets the sizes that it has seen when there are this many. Its graphs stay.
 _MOST_SIGNATURES = 1024
+
+#: Longer than any list of indices, which may hold None.
+_LONG_LIST = 16
 
 _Tensor = torch.Tensor
 _all: "weakref.WeakSet[Graphs]" = weakref.WeakSet()
@@ -39,6 +43,10 @@ def _flatten(values: Any, signature: list[Any], leaves: list[Any]) -> bool:
             leaves.append(value)
         elif kind is list or kind is tuple:
             signature.append((len(value),))
+            if len(value) > _LONG_LIST and isinstance(value[0], _Tensor):
+                signature.append(describe_tensors(value))
+                leaves += value
+                continue
             has_floats |= _flatten(value, signature, leaves)
         else:
             signature.append((kind, value))

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from andon import _core
 from andon.errors import GuardError
 from andon.records import GuardReport
 from andon.torch import storage
@@ -38,7 +39,9 @@ class Step:
         ]
         self._storages: set[int] = set()
         self._state_count = -1
-        self._replaced: dict[Any, tuple[torch.Tensor, torch.Tensor]] = {}
+        #: The targets of each write, with what they held before it.
+        self._replaced: list[tuple[Sequence[torch.Tensor], Sequence[torch.Tensor]]] = []
+        self._swapped: set[int] = set()
 
     def _parameters(self) -> list[tuple[int, int, torch.Tensor]]:
         groups = enumerate(self.optimiser.param_groups)
@@ -53,20 +56,26 @@ class Step:
             self._state_count = len(states)
         return storage.storage_number(tensor) in self._storages
 
-    def write(self, target: torch.Tensor, value: torch.Tensor) -> None:
-        place = target.data_ptr(), target.shape, target.stride()
-        if place in self._replaced or not self.watches(target):
-            tensors.take_value(target, value)
-        elif tensors.swap(target, value):
-            self._replaced[place] = target, value
-        else:
-            self._replaced[place] = target, target.detach().clone()
-            tensors.copy(value, target)
+    def write(self, targets: Sequence[torch.Tensor], values: Sequence[torch.Tensor]) -> None:
+        addresses = set(map(torch.Tensor.data_ptr, targets))
+        if addresses <= self._swapped:  # What they held before the step is kept already.
+            tensors.take_values(targets, values)
+            return
+        old, refused = list(values), _core.exchange_storages(targets, values)
+        for i in refused:  # Until it has been copied, which may run out of memory.
+            old[i] = targets[i]
+        self._replaced.append((targets, old))
+        if not refused:
+            self._swapped |= addresses
+        for i in refused:
+            old[i] = targets[i].detach().clone()
+        for i in refused:
+            tensors.copy(values[i], targets[i])
 
     def undo(self) -> None:
         current.step = None
-        for target, old in reversed(self._replaced.values()):
-            tensors.take_value(target, old)
+        for targets, old in reversed(self._replaced):
+            tensors.take_values(targets, old)
         for counter, count in self._counters:
             counter.fill_(count)
         self.optimiser.state.clear()

@@ -146,20 +146,7 @@ def _copy_on_device(source: torch.Tensor, target: torch.Tensor) -> None:
     copier.run([_core.restrided(source, shape, reads)], [_core.restrided(target, shape, writes)])
 
 
-def swap(target: torch.Tensor, value: torch.Tensor) -> bool:
-    """Exchanges the tensors' memory, if they have one layout and each is all of its storage."""
-    return (
-        value.dtype == target.dtype
-        and value.shape == target.shape
-        and not target.is_cpu
-        and (
-            value.stride() == target.stride() or (value.is_contiguous() and target.is_contiguous())
-        )
-        and _core.exchange_storages(target.data_ptr(), value.data_ptr(), value.nbytes)
-    )
-
-
-def take_value(target: torch.Tensor, value: torch.Tensor) -> None:
-    """Stores `value` in `target`, and may leave anything in `value`."""
-    if not swap(target, value):
-        copy(value, target)
+def take_values(targets: Sequence[torch.Tensor], values: Sequence[torch.Tensor]) -> None:
+    """Stores each new tensor in its target, by a swap of their memory where that can be done."""
+    for i in _core.exchange_storages(targets, values):
+        copy(values[i], targets[i])

@@ -42,8 +42,7 @@ class Writer:
             values = self._plain.run(args, kwargs)
             if values is NotImplemented:
                 return False
-            for target, value in zip(targets, values, strict=True):
-                tensors.take_value(target, value)
+            tensors.take_values(targets, values)
             return True
         try:
             call = Call()
@@ -52,8 +51,7 @@ class Writer:
                 return False
             for _, report in call.alarms:
                 step.examine(targets, values, report, leaves_of(args, kwargs))
-            for target, value in zip(targets, values, strict=True):
-                step.write(target, value)
+            step.write(targets, values)
         except BaseException:
             step.undo()
             raise
