@@ -1,6 +1,7 @@
 // Attention's gradients, whose score matrices every kernel computes again.
 #include <limits>
 
+#include "tests/support/environment.hpp"
 #include "tests/support/trial.hpp"
 
 namespace andon::test {
@@ -24,7 +25,17 @@ class RecomputedScores : public OnPath {
     return le(trial.graph.arange(scores.size(-1)), queries + offset);
   }
 };
-ANDON_ON_PATHS(RecomputedScores, all_paths());
+
+/// Each case compiles several large kernels, so only a full run takes every path.
+std::vector<Path> recomputing_paths() {
+  std::vector<Path> paths = all_paths();
+  std::erase_if(paths, [](const Path& each) {
+    return !full_run() && each.name != "cpu_host" && each.name != "vulkan_plain" &&
+           each.name != "vulkan_coopmat";
+  });
+  return paths;
+}
+ANDON_ON_PATHS(RecomputedScores, recomputing_paths());
 
 TEST_P(RecomputedScores, TheGradientsOfAttentionStoreNoScores) {
   Trial trial = start();
@@ -38,9 +49,10 @@ TEST_P(RecomputedScores, TheGradientsOfAttentionStoreNoScores) {
   trial.check(matmul(d_scores, k), tolerance());
   trial.check(matmul(transpose(q), d_scores), tolerance());
   trial.check(matmul(transpose(weights), gradient), tolerance());
-  for (const auto& [queries, keys] : {std::pair(5, 0), {0, 5}, {3, 700}, {131, 67}}) {
-    trial.run({{"queries", queries}, {"keys", keys}});
+  for (const auto& [queries, keys] : {std::pair(5, 0), {0, 5}, {3, 700}}) {
+    if (full_run()) trial.run({{"queries", queries}, {"keys", keys}});
   }
+  trial.run({{"queries", 131}, {"keys", 67}});
   EXPECT_EQ(trial.kernels(), "attention attention attention attention attention attention");
 }
 
@@ -62,6 +74,7 @@ TEST_P(RecomputedScores, ACausalMaskSkipsKeysInEitherDirection) {
 }
 
 TEST_P(RecomputedScores, LongRowsAreSummedAccurately) {
+  ANDON_FULL_ONLY();
   Trial trial = start();
   const Value k = trial.input({20'000, 4});
   const Value scores = matmul(trial.input({3, 4}), transpose(k));
@@ -72,7 +85,10 @@ TEST_P(RecomputedScores, LongRowsAreSummedAccurately) {
   EXPECT_EQ(trial.kernels().find("matmul"), std::string::npos);
 }
 
-TEST_P(RecomputedScores, ScoresThatAreWantedOrSmallAreStored) {
+class ScoresOrNot : public RecomputedScores {};
+ANDON_ON_PATHS(ScoresOrNot, one_path_a_backend());
+
+TEST_P(ScoresOrNot, ScoresThatAreWantedOrSmallAreStored) {
   for (const int length : {2 * kDepth, 50}) {
     Trial trial = start();
     const Value q = trial.input({length, kDepth});
@@ -85,7 +101,7 @@ TEST_P(RecomputedScores, ScoresThatAreWantedOrSmallAreStored) {
   }
 }
 
-TEST_P(RecomputedScores, ThoseOverAVocabularyAreStoredInPaddedRows) {
+TEST_P(ScoresOrNot, ThoseOverAVocabularyAreStoredInPaddedRows) {
   Trial trial = start();
   const Value logits = trial.input({2, "rows", 1027});
   const Value gradient = reshape(softmax(logits), {Size::named("rows") * 2, 1027});
@@ -95,7 +111,7 @@ TEST_P(RecomputedScores, ThoseOverAVocabularyAreStoredInPaddedRows) {
   trial.run({{"rows", 9}});
 }
 
-TEST_P(RecomputedScores, ANanIsTracedThroughThemToItsInput) {
+TEST_P(ScoresOrNot, ANanIsTracedThroughThemToItsInput) {
   Trial trial = start();
   std::vector<float> keys(std::size_t{40} * kDepth, 0.5F);
   keys[33 * kDepth + 2] = std::numeric_limits<float>::quiet_NaN();

@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from andon._core import Size, Tensor
-from andon.dtypes import boolean, f32
+from andon.dtypes import boolean, f32, i64
 from andon.graph import Graph, Value
 from andon.sizes import Dim
 from andon.torch import storage
@@ -43,8 +43,11 @@ def _check_tensor(traced: Any) -> None:
 
 def _as_scalar(dtype: torch.dtype) -> Callable[..., Any]:
     def as_scalar(number: Any) -> Any:
-        if type(number) is float and dtype == torch.float32:  # The usual case, and much quicker so.
+        # The usual cases are much quicker this way, which holds the number in a double.
+        if type(number) is float and dtype == torch.float32:
             return Tensor.full(f32, (), number)
+        if type(number) is int and dtype == torch.int64 and abs(number) < 2**53:
+            return Tensor.full(i64, (), number)
         wide = torch.float64 if isinstance(number, float) else None
         return torch.as_tensor(number, dtype=wide).to(dtype)
 

@@ -1,6 +1,7 @@
 """Splits a training graph into its two passes, and decides what the backward one computes again."""
 
-from collections.abc import Callable, Iterable
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -60,6 +61,24 @@ def _attention_scores(softmax: fx.Node) -> set[fx.Node]:
     return {softmax, *before, *(each for each in after if each.target not in _PRODUCTS)}
 
 
+def _views_behind(node: Any) -> Iterator[fx.Node]:
+    """Attention's heads are views of one product. Saving those would add ops to each call."""
+    while isinstance(node, fx.Node) and node.op == "call_function":
+        base = node.args[0] if node.target is operator.getitem else node
+        if not getattr(base.target, "is_view", False):
+            return
+        yield from {node, base}
+        node = base.args[0]
+
+
+def _recomputed_for(node: fx.Node) -> Iterable[fx.Node]:
+    if node.target in _SOFTMAXES:
+        return _attention_scores(node)
+    if node.target is andon_ops.attention.default:
+        return [view for operand in node.args for view in _views_behind(operand)]
+    return [node] if node.target in _ALWAYS else []
+
+
 def _remove_aliases(graph: fx.Graph) -> None:
     """Autograd saves a result through one, and the partitioner would take it for a kernel."""
     for target in (aten.alias.default, aten.detach.default):
@@ -73,8 +92,7 @@ def split_passes(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
     """PyTorch's minimum cut, which recomputes cheap ops. It is also told what else fuses here."""
     _remove_aliases(joint.graph)
     for node in joint.graph.nodes:
-        again = {node} if node.target in _ALWAYS else set()
-        for each in _attention_scores(node) if node.target in _SOFTMAXES else again:
+        for each in _recomputed_for(node):
             each.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
     # Saving a view, and not its base, would only add an op to each call.
     with config.patch(recompute_views=True):

@@ -5,6 +5,7 @@ what it replaces is kept. That seldom takes a copy, since a write swaps memory w
 """
 
 import dataclasses
+import itertools
 import re
 import sys
 import threading
@@ -29,15 +30,17 @@ class Step:
     def __init__(self, optimiser: torch.optim.Optimizer, frame: FrameType) -> None:
         self.optimiser = optimiser
         self.frame = frame
-        self._states = {key: dict(state) for key, state in optimiser.state.items()}
+        self._states = [(key, dict(state)) for key, state in optimiser.state.items()]
         # PyTorch counts the steps on the host, unless the optimiser is fused.
         self._counters = [
             (value, value.item())
-            for state in self._states.values()
+            for _, state in self._states
             for value in state.values()
             if isinstance(value, torch.Tensor) and value.is_cpu and value.ndim == 0
         ]
-        self._storages: set[int] = set()
+        self._held: list[Any] = []
+        self._objects: set[int] = set()
+        self._storages: set[int] | None = None
         self._state_count = -1
         #: The targets of each write, with what they held before it.
         self._replaced: list[tuple[Sequence[torch.Tensor], Sequence[torch.Tensor]]] = []
@@ -50,10 +53,14 @@ class Step:
     def watches(self, tensor: torch.Tensor) -> bool:
         states = self.optimiser.state
         if len(states) != self._state_count:  # The first step makes the state as it goes.
-            held = [x for _, _, x in self._parameters()]
-            held += (x for state in states.values() for x in state.values() if torch.is_tensor(x))
-            self._storages = {storage.storage_number(x) for x in held if not x.is_cpu}
+            self._held = [x for group in self.optimiser.param_groups for x in group["params"]]
+            self._held += itertools.chain.from_iterable(map(dict.values, states.values()))
+            self._objects, self._storages = set(map(id, self._held)), None
             self._state_count = len(states)
+        if id(tensor) in self._objects:
+            return True
+        if self._storages is None:
+            self._storages = set(map(storage.storage_number, filter(storage.is_on_device, self._held)))
         return storage.storage_number(tensor) in self._storages
 
     def write(self, targets: Sequence[torch.Tensor], values: Sequence[torch.Tensor]) -> None:

@@ -214,6 +214,8 @@ def _trace(
     module.graph.eliminate_dead_code()
     if structures[0].is_leaf():
         return module, lambda results: results[0]
+    if structures[0] == _pytree.tree_structure([0] * structures[0].num_leaves):
+        return module, list  # Far quicker for a long one.
     return module, structures[0].unflatten
 
 
