@@ -146,6 +146,14 @@ Reg ExprEmitter::address(ExprId access) {
   return first_address(access, 0);
 }
 
+Reg ExprEmitter::addresses(ExprId load, const Reg& otherwise) {
+  for (const ExprId id : {expr_[load].offset(), expr_[load].predicate()}) {
+    if (id != kNoExpr) compute({{id, shape_of(id)}});
+  }
+  const Reg all = lane_addresses(load, 0);
+  return select(access_mask(load, 0).value_or(1), all, otherwise);
+}
+
 ExprEmitter::Shape ExprEmitter::shape_of(ExprId id) const {
   const bool stores_each_lane = expr_[id].form == Form::store && strides_.of_access(id) != 0;
   return strides_.of_value(id) == 0 && !stores_each_lane ? Shape::scalar : Shape::vector;

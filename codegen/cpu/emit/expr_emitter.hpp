@@ -32,6 +32,8 @@ class ExprEmitter {
   Unrolled run(const ir::Hook& hook);
   /// The address that a load or a store accesses in the first lane.
   Reg address(ir::ExprId access);
+  /// The address that a load reads in each lane, or `otherwise` where its predicate is false.
+  Reg addresses(ir::ExprId load, const Reg& otherwise);
 
  private:
   /// An instruction may be needed in both shapes. The scalar is the vector's first lane.

@@ -8,6 +8,7 @@
 #include "codegen/cpu/emit/products.hpp"
 #include "codegen/cpu/emit/skeletons.hpp"
 #include "ir/module/cpu_abi.hpp"
+#include "support/checked.hpp"
 
 namespace andon::codegen::cpu {
 namespace {
@@ -238,8 +239,40 @@ class Matmul {
     }
   }
 
-  /// The same for these rows of A.
+  bool is_indirect() const {
+    return choices_.a_run > 0 && choices_.a_source == OperandSource::in_place;
+  }
+
+  /// Fills the table of an indirect A, for a vector of rows at a time.
+  void point_to_runs(TileProduct& product, const Task& task, const Range& rows,
+                     const Range& depth) {
+    const int run = choices_.a_run;
+    const ir::Dim& extent = kernel_.extents[view_.depth];
+    const bool starts_on_a_run =
+        depth.alignment % run == 0 || (extent.is_constant() && extent.value <= depth.alignment);
+    const IndirectRows indirect{run, round_up(choices_.midi_rows.value, fn_.lanes),
+                                starts_on_a_run ? 0 : depth.begin % run};
+    product.indirect = indirect;
+    product.a = fn_.local(choices_.a_pointers);
+    product.a_row = 2;  // A pointer is two words.
+    b_.loop(0, rows.size(), fn_.lanes, [&](const Reg& row) {
+      b_.loop(0, ceil_div(product.depth + indirect.skipped, run), 1, [&](const Reg& number) {
+        const Reg start = number * run - indirect.skipped;
+        ExprEmitter emitter(fn_, with_coordinate(task.origin, view_.depth, depth.begin + start),
+                            {.axis = rows.axis, .start = rows.begin + row, .aligned = false});
+        const Reg zeros = fn_.matrix(choices_.a).at(0, start);
+        store(gep(product.a, Kind::ptr, number * indirect.pitch + row),
+              gep(emitter.addresses(view_.a->value, zeros), Kind::f32, negate(start)));
+      });
+    });
+  }
+
+  /// As `locate_b`, for these rows of A.
   void locate_a(TileProduct& product, const Task& task, const Range& rows, const Range& depth) {
+    if (is_indirect()) {
+      point_to_runs(product, task, rows, depth);
+      return;
+    }
     if (choices_.a_source == OperandSource::in_place) {
       const Regs corner = with_coordinate(with_coordinate(task.origin, view_.rows, rows.begin),
                                           view_.depth, depth.begin);
@@ -249,7 +282,7 @@ class Matmul {
       return;
     }
     const Matrix packed = fn_.matrix(choices_.a);
-    (choices_.packs_a_by_runs ? pack_runs : pack_block)(fn_, *view_.a, task.origin, rows, depth,
+    (choices_.a_run > 0 ? pack_runs : pack_block)(fn_, *view_.a, task.origin, rows, depth,
                                                         packed);
     if (choices_.bf16_pairs) pair_columns(packed, rows.size(), depth.size());
     product.a = packed.data;
@@ -346,6 +379,11 @@ class Matmul {
     const Range& all_rows = task.ranges[view_.rows];
     const Range& all_depth = task.ranges[view_.depth];
     const Matrix all_sums = sums(task.index);
+    if (is_indirect()) {
+      b_.loop(0, block_depth_, fn_.lanes, [&](const Reg& k) {
+        store(fn_.matrix(choices_.a).at(0, k), b_.real(0, b_.vector()));
+      });
+    }
     for_k_blocks(all_depth, [&](const Range& depth) {
       TileProduct product{.tile = choices_.tile,
                           .bf16_pairs = choices_.bf16_pairs,

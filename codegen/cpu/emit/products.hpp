@@ -35,6 +35,15 @@ struct FusedStore {
 void add_compensated(const Reg& total_address, const Reg& remainder_address, const Reg& term,
                      const std::optional<Reg>& scale = {});
 
+/// An A whose rows are runs of consecutive words that lie anywhere in memory. TileProduct::a is then
+/// a table of pointers, with `pitch` of them for each run. Each is offset so that adding a position
+/// along the depth gives that element.
+struct IndirectRows {
+  int run = 0;
+  std::int64_t pitch = 0;
+  Reg skipped{};  ///< How much of the first run lies before the depth's start.
+};
+
 /// c = a * b by register tiles. All three are 32-bit words in memory, and strides count words.
 struct TileProduct {
   RegisterTile tile{};
@@ -46,6 +55,7 @@ struct TileProduct {
   Reg a{};
   Reg a_row{};
   Reg a_step = 1;  ///< The stride along the depth, as is `b_step`.
+  std::optional<IndirectRows> indirect{};
   Reg b{};
   Reg b_step{};
   Reg b_panel{};               ///< The stride from one panel to the next.

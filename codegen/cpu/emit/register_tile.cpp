@@ -113,10 +113,29 @@ void multiply_compensated(IrBuilder& b, const TileProduct& p, const Microkernel&
   });
 }
 
+/// Calls `multiply` for each run of an indirect A, with `a_rows` pointing to that run. They come in
+/// pointing to each row's first entry of the table.
+void multiply_runs(IrBuilder& b, const TileProduct& p, const IndirectRows& indirect, Regs& a_rows,
+                   const DepthLoop& multiply) {
+  const Regs entries = a_rows;
+  b.loop(0, ceil_div(p.depth + indirect.skipped, indirect.run), 1, [&](const Reg& run) {
+    for (std::size_t row = 0; row < entries.size(); ++row) {
+      a_rows[row] = load(gep(entries[row], Kind::ptr, run * indirect.pitch), {Kind::ptr});
+    }
+    const Reg start = run * indirect.run - indirect.skipped;
+    const bool is_whole = indirect.skipped.is(0) && (p.depth % indirect.run).is(0);
+    if (is_whole) {
+      multiply(start, start + indirect.run);
+    } else {
+      multiply(max(start, 0), min(start + indirect.run, p.depth));
+    }
+  });
+}
+
 /// The microkernel itself: one strip of A times the panel of B numbered `index`. With a fused
 /// store, `fn` is the builder of the outlined function that this is part of.
 void multiply_panel(IrBuilder& b, const TileProduct& p, const Microkernel& shape,
-                    const Regs& a_rows, const Reg& index,
+                    Regs a_rows, const Reg& index,
                     const std::optional<PrefetchCursor>& ahead,
                     std::optional<FunctionBuilder>& fn) {
   const std::int64_t lanes = b.lanes();
@@ -158,7 +177,7 @@ void multiply_panel(IrBuilder& b, const TileProduct& p, const Microkernel& shape
     }
   }
   const auto multiply = [&](const Reg& begin, const Reg& end) {
-    const Reg unrolled = end - end % p.tile.unroll;
+    const Reg unrolled = end - (end - begin) % p.tile.unroll;
     b.loop(begin, unrolled, p.tile.unroll, [&](const Reg& first) {
       if (ahead) advance_prefetch(*p.b_prefetch, *ahead);
       if (p.prefetches_a) prefetch(gep(next_a, Kind::f32, first));
@@ -170,7 +189,11 @@ void multiply_panel(IrBuilder& b, const TileProduct& p, const Microkernel& shape
     multiply_compensated(b, p, shape, column, *p.remainders_at, sums, multiply);
     return;
   }
-  multiply(0, p.depth);
+  if (p.indirect) {
+    multiply_runs(b, p, *p.indirect, a_rows, multiply);
+  } else {
+    multiply(0, p.depth);
+  }
 
   if (fn) {
     store_from_registers(*fn, p, shape, column, sums);
@@ -215,6 +238,7 @@ void multiply_strip(IrBuilder& b, TileProduct p, const Microkernel& shape, const
   }
   for (Matrix& later : p.prefetched) passed.insert(passed.end(), {&later.data, &later.row});
   if (p.remainders_at) passed.push_back(&*p.remainders_at);
+  if (p.indirect) passed.push_back(&p.indirect->skipped);
   if (p.scales) passed.push_back(&*p.scales);
   if (p.b_prefetch)
     passed.insert(passed.end(), {&p.b_prefetch->start, &p.b_prefetch->row, &p.b_prefetch->bytes,

@@ -109,7 +109,10 @@ struct MatmulChoices {
   bool prefetches_a = false;     ///< The next strip of A.
   bool prefetches_b = false;     ///< The next K block of B.
   bool prefetches_c = false;     ///< What the store hook will read and write.
-  bool packs_a_by_runs = false;  ///< A is an ir::RunLoad, and is copied one run at a time.
+  /// When not 0, A is an ir::RunLoad with runs this long. If it is packed, it is copied a run at a
+  /// time. In place, the microkernel reads each run through a pointer in `a_pointers`, and `a` is
+  /// the row of zeros that padding points to.
+  int a_run = 0;
   OperandSource a_source = OperandSource::packed;
   OperandSource b_source = OperandSource::packed;
   RegisterTile tile{};
@@ -117,6 +120,7 @@ struct MatmulChoices {
   ir::Dim midi_rows{};
   ir::Dim midi_columns{};  ///< 0 when a midi tile is as wide as the macro tile.
   ScratchMatrix a{};
+  ir::Dim a_pointers{};  ///< The offset of a table with a pointer for each run and each row.
   ScratchMatrix b{};  ///< Its `row_stride` is from one panel to the next.
   ScratchMatrix sums{};
   /// The words of `sums` to skip for each row of the macro tile above the current midi tile. It is

@@ -74,7 +74,7 @@ void choose_prefetches(const SizedKernel& sized, const Orientation& way, MatmulC
   const bool streams_b = way.streams_b(matmul.b_source);
   const bool b_is_plain = matrix_load(kernel, *view.b, view.depth, view.columns) != ir::kNoExpr;
   matmul.prefetches_a =
-      matmul.a_source == OperandSource::in_place && is_large(kernel.expr[view.a->value].axes);
+      matmul.a_source == OperandSource::in_place && matmul.a_run == 0 && is_large(kernel.expr[view.a->value].axes);
   matmul.prefetches_b = matmul.b_source == OperandSource::prepacked ||
                         (b_is_plain && !streams_b && is_large(kernel.expr[view.b->value].axes));
   matmul.prefetches_c = !streams_b && is_large(~(1U << view.depth));
@@ -104,8 +104,13 @@ void allocate_operands(const SizedKernel& sized, const Orientation& way,
   const bool depth_is_constant = sized.is_constant(way.view.depth) || sized.request.forced;
   matmul.block_depth = depth_is_constant ? ir::Dim{depth} : builder.argument(depth, kDepthMultiple);
   if (matmul.a_source == OperandSource::packed) {
-    const std::int64_t rows = tiling.midi.m + (matmul.packs_a_by_runs ? 1 : 0);
+    const std::int64_t rows = tiling.midi.m + (matmul.a_run > 0 ? 1 : 0);
     matmul.a = builder.matrix(rows, round_up(depth, kDepthMultiple), depth_is_constant);
+  } else if (matmul.a_run > 0) {
+    // A K block may begin and end within a run.
+    const std::int64_t runs = depth / matmul.a_run + 2;
+    matmul.a = builder.matrix(1, round_up(depth, kDepthMultiple), depth_is_constant);
+    matmul.a_pointers = builder.allocate(8 * runs * round_up(tiling.midi.m, sized.lanes));
   }
   switch (matmul.b_source) {
     case OperandSource::in_place: break;
@@ -173,7 +178,7 @@ Schedule realize_tiled_matmul(const SizedKernel& sized, const Orientation& way,
                        .compensated = is_long_sum(way.problem.k),
                        .transposes_store = way.transposes_store,
                        .stores_from_registers = candidate.stores_from_registers,
-                       .packs_a_by_runs = way.packs_a_by_runs,
+                       .a_run = way.a_run,
                        .a_source = way.a_source,
                        .b_source = candidate.b_source,
                        .tile = microkernel(sized, way, tiles),
@@ -204,7 +209,7 @@ Schedule realize_tiled_matmul(const SizedKernel& sized, const Orientation& way,
   builder.choices.code.body = matmul;
 
   std::string method = packing_name(matmul.b_source);
-  if (matmul.packs_a_by_runs) method += ", A by runs";
+  if (matmul.a_run > 0) method += ", A by runs";
   if (matmul.bf16_pairs) method += ", bf16 dot product";
   if (matmul.split) method += ", split K";
   if (matmul.swapped) method += ", as the transposed product";

@@ -5,6 +5,7 @@
 
 #include "codegen/cpu/schedule/lane_strides.hpp"
 #include "codegen/cpu/schedule/tiling.hpp"
+#include "codegen/long_sums.hpp"
 #include "support/checked.hpp"
 
 namespace andon::codegen::cpu {
@@ -12,6 +13,8 @@ namespace {
 
 /// With at most this many strips of A, packing B takes longer than rereading it in place.
 constexpr std::int64_t kFewStrips = 4;
+/// For a shorter run of A, changing the microkernel's pointers costs more than packing does.
+constexpr int kShortestRunInPlace = 8;
 
 bool can_read_a_in_place(const ir::Kernel& kernel, const ProductView& view, bool bf16_pairs) {
   if (!is_dense_matrix(kernel, *view.a, view.rows, view.depth, bf16_pairs ? bf16 : f32)) {
@@ -77,7 +80,7 @@ double estimate_cycles(const SizedKernel& sized, const Orientation& way) {
     const double times = std::max(1.0, static_cast<double>(way.problem.n) / 128);
     cycles += m * k / sized.lanes * times *
               (pairing + (way.transposes_a ? 4 : 2) +
-               (way.packs_a_by_runs ? 0 : gathering(*view.a, view.rows)));
+               (way.a_run > 0 ? 0 : gathering(*view.a, view.rows)));
   }
   if (way.transposes_store) cycles += m * vectors * 6;
   return cycles;
@@ -110,9 +113,16 @@ Orientation::Orientation(const SizedKernel& sized, bool swapped, const TileProbl
   transposes_store = prefers_axis(kernel, store, view.rows, view.columns, lanes);
   a_source = can_read_a_in_place(kernel, view, bf16_pairs) ? OperandSource::in_place
                                                            : OperandSource::packed;
-  packs_a_by_runs = a_source == OperandSource::packed &&
-                    ir::load_in_runs(kernel, *view.a, view.depth).has_value();
-  transposes_a = !packs_a_by_runs && prefers_axis(kernel, *view.a, view.rows, view.depth, lanes);
+  if (const auto runs = ir::load_in_runs(kernel, *view.a, view.depth);
+      runs && a_source == OperandSource::packed) {
+    a_run = runs->length;
+    const bool is_plain = runs->load == view.a->value && view.a->effects.empty() &&
+                          kernel.buffer(runs->load).dtype == f32;
+    if (is_plain && a_run >= kShortestRunInPlace && !bf16_pairs && !is_long_sum(problem.k)) {
+      a_source = OperandSource::in_place;
+    }
+  }
+  transposes_a = a_run == 0 && prefers_axis(kernel, *view.a, view.rows, view.depth, lanes);
 
   // In place, B's last columns need masked loads, which 128-bit vectors lack.
   can_read_b_in_place = is_dense_matrix(kernel, *view.b, view.depth, view.columns, f32) &&
