@@ -26,8 +26,8 @@ Seeds seeds_for(const Path& path, Repertoire repertoire) {
   }
   std::uint64_t first = 0;
   for (const char letter : path.name) first = (first * 31 + letter) % 1000;
-  const std::uint64_t count =
-      (path.is_vulkan() ? 15 : 90) / (repertoire == Repertoire::basic ? 1 : 4);
+  std::uint64_t count = (path.is_vulkan() ? 15 : 90) / (repertoire == Repertoire::basic ? 1 : 4);
+  if (repertoire == Repertoire::images && !full_run()) count -= count / 2;  // They compile slowly.
   return {first * 1000, full_run() ? 2 * count : count};
 }
 

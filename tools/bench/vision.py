@@ -79,13 +79,24 @@ def onnx_rows(arguments: argparse.Namespace) -> Iterator[Row]:
             # Its threads still spin within a call, but not on into Andon's turn.
             options.add_session_config_entry("session.force_spinning_stop", "1")
             peer = onnxruntime.InferenceSession(file.getvalue(), options, ["CPUExecutionProvider"])
-            calls: dict[str, Callable[[], Any]] = {"andon": partial(ours, inputs), "peer": partial(peer.run, None, inputs)}
+            calls: dict[str, Callable[[], Any]] = {
+                "andon": partial(ours, inputs),
+                "peer": partial(peer.run, None, inputs),
+            }
             check(name, calls["andon"]()[graph.outputs[0].name], calls["peer"]()[0], 1e-4)
             times = milliseconds(calls, arguments.seconds, threads)
             if arguments.kernels:
                 print(ours.profile(inputs, ceiling=False))
             label, goal = f"{name}, {threads_text(threads)}", times["peer"]
-            yield Row("From ONNX, batch 1", label, "ms", times["andon"], times["peer"], "ONNX Runtime", goal=goal)
+            yield Row(
+                "From ONNX, batch 1",
+                label,
+                "ms",
+                times["andon"],
+                times["peer"],
+                "ONNX Runtime",
+                goal=goal,
+            )
 
 
 def channels_last_graph(case: Convolution, dtype: andon.DType, w: torch.Tensor) -> andon.Graph:

@@ -282,8 +282,7 @@ class Matmul {
       return;
     }
     const Matrix packed = fn_.matrix(choices_.a);
-    (choices_.a_run > 0 ? pack_runs : pack_block)(fn_, *view_.a, task.origin, rows, depth,
-                                                        packed);
+    (choices_.a_run > 0 ? pack_runs : pack_block)(fn_, *view_.a, task.origin, rows, depth, packed);
     if (choices_.bf16_pairs) pair_columns(packed, rows.size(), depth.size());
     product.a = packed.data;
     product.a_row = packed.row;

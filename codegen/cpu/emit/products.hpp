@@ -35,9 +35,9 @@ struct FusedStore {
 void add_compensated(const Reg& total_address, const Reg& remainder_address, const Reg& term,
                      const std::optional<Reg>& scale = {});
 
-/// An A whose rows are runs of consecutive words that lie anywhere in memory. TileProduct::a is then
-/// a table of pointers, with `pitch` of them for each run. Each is offset so that adding a position
-/// along the depth gives that element.
+/// An A whose rows are runs of consecutive words that lie anywhere in memory. TileProduct::a is
+/// then a table of pointers, with `pitch` of them for each run. Each is offset so that adding a
+/// position along the depth gives that element.
 struct IndirectRows {
   int run = 0;
   std::int64_t pitch = 0;

@@ -134,9 +134,8 @@ void multiply_runs(IrBuilder& b, const TileProduct& p, const IndirectRows& indir
 
 /// The microkernel itself: one strip of A times the panel of B numbered `index`. With a fused
 /// store, `fn` is the builder of the outlined function that this is part of.
-void multiply_panel(IrBuilder& b, const TileProduct& p, const Microkernel& shape,
-                    Regs a_rows, const Reg& index,
-                    const std::optional<PrefetchCursor>& ahead,
+void multiply_panel(IrBuilder& b, const TileProduct& p, const Microkernel& shape, Regs a_rows,
+                    const Reg& index, const std::optional<PrefetchCursor>& ahead,
                     std::optional<FunctionBuilder>& fn) {
   const std::int64_t lanes = b.lanes();
   const Reg panel = gep(p.b, Kind::f32, index * p.b_panel);

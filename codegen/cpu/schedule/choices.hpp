@@ -106,9 +106,9 @@ struct MatmulChoices {
   bool transposes_store = false;
   /// The store hook runs inside the microkernel, so the sums never pass through memory.
   bool stores_from_registers = false;
-  bool prefetches_a = false;     ///< The next strip of A.
-  bool prefetches_b = false;     ///< The next K block of B.
-  bool prefetches_c = false;     ///< What the store hook will read and write.
+  bool prefetches_a = false;  ///< The next strip of A.
+  bool prefetches_b = false;  ///< The next K block of B.
+  bool prefetches_c = false;  ///< What the store hook will read and write.
   /// When not 0, A is an ir::RunLoad with runs this long. If it is packed, it is copied a run at a
   /// time. In place, the microkernel reads each run through a pointer in `a_pointers`, and `a` is
   /// the row of zeros that padding points to.
@@ -121,7 +121,7 @@ struct MatmulChoices {
   ir::Dim midi_columns{};  ///< 0 when a midi tile is as wide as the macro tile.
   ScratchMatrix a{};
   ir::Dim a_pointers{};  ///< The offset of a table with a pointer for each run and each row.
-  ScratchMatrix b{};  ///< Its `row_stride` is from one panel to the next.
+  ScratchMatrix b{};     ///< Its `row_stride` is from one panel to the next.
   ScratchMatrix sums{};
   /// The words of `sums` to skip for each row of the macro tile above the current midi tile. It is
   /// 0 when there is one K block, since every midi tile can then reuse the same memory.

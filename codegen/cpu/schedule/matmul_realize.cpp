@@ -73,8 +73,8 @@ void choose_prefetches(const SizedKernel& sized, const Orientation& way, MatmulC
   };
   const bool streams_b = way.streams_b(matmul.b_source);
   const bool b_is_plain = matrix_load(kernel, *view.b, view.depth, view.columns) != ir::kNoExpr;
-  matmul.prefetches_a =
-      matmul.a_source == OperandSource::in_place && matmul.a_run == 0 && is_large(kernel.expr[view.a->value].axes);
+  matmul.prefetches_a = matmul.a_source == OperandSource::in_place && matmul.a_run == 0 &&
+                        is_large(kernel.expr[view.a->value].axes);
   matmul.prefetches_b = matmul.b_source == OperandSource::prepacked ||
                         (b_is_plain && !streams_b && is_large(kernel.expr[view.b->value].axes));
   matmul.prefetches_c = !streams_b && is_large(~(1U << view.depth));

@@ -32,7 +32,7 @@ struct Orientation {
   TileProblem problem;
   bool bf16_pairs;
   RegisterTile tile;
-  int a_run = 0;  ///< As MatmulChoices::a_run.
+  int a_run = 0;          ///< As MatmulChoices::a_run.
   bool transposes_a;      ///< Packing A needs a transposition.
   bool transposes_store;  ///< So does running the store hook.
   bool can_read_b_in_place;
