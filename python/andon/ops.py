@@ -15,6 +15,7 @@ __all__ = [
     "argmax",
     "argsort",
     "attention",
+    "bitcast",
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",
@@ -191,8 +192,8 @@ def shift_left(a: Operand, b: Operand, /) -> Value:
 
 
 def shift_right(a: Operand, b: Operand, /) -> Value:
-    """a >> b, keeping the sign. A count that is negative or too large leaves only that. Takes only
-    integers.
+    """a >> b, keeping the sign if the type has one. A count that is negative or too large leaves
+    only that. Takes only integers.
     """
     return apply_op("shift_right", a, b)
 
@@ -348,6 +349,13 @@ def attention(
     )
 
 
+def bitcast(x: Value, dtype: Any) -> Value:
+    """The same bytes read as `dtype`, as NumPy's `view`: between f32, i32, i64, i8 and u8. Where
+    the types differ in size, the last axis grows or shrinks. A NaN keeps its bits.
+    """
+    return apply_op("bitcast", x, dtype=dtype)
+
+
 def broadcast_to(x: Value, shape: Sequence[Dimension]) -> Value:
     """Repeats `x` to fill `shape`."""
     return apply_op("broadcast_to", x, shape=shape)
@@ -371,7 +379,7 @@ def concat(parts: Sequence[Value], axis: int = 0) -> Value:
 
 
 def cumsum(x: Value, axis: int | None = None) -> Value:
-    """The running sum along `axis`. With no axis, `x` is flattened."""
+    """The running sum along `axis`, typed as `sum` is. With no axis, `x` is flattened."""
     return apply_op("cumsum", x, axis=axis)
 
 
@@ -544,7 +552,7 @@ def sort(x: Value, axis: int = -1, descending: bool = False) -> Value:
 
 
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """The sum over `axis`. The sum of bools is i64."""
+    """The sum over `axis`. That of bool, i8 or u8 is i64."""
     return apply_op("sum", x, axis=axis, keepdims=keepdims)
 
 

@@ -12,8 +12,6 @@
 namespace andon::codegen::vulkan {
 namespace {
 
-int knob(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
-
 class MatvecScheduler final : public Scheduler<MatvecCandidate> {
  public:
   explicit MatvecScheduler(const ScheduleRequest& request)
@@ -62,16 +60,18 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
     const bool compact = wants_compact_code(target_);
     int threads =
         std::min(compact ? 64 : machine_model(target_).default_threads, largest_workgroup(target_));
-    if (is_quantized_ && !compact) threads = knob("KTHREADS", threads);
     for (;; threads /= 2) {
       // Four loads measured quickest, if that leaves two columns to share each piece of the row.
       MatvecCandidate candidate{threads, group_size_for(threads),
                                 compact ? 4 : std::max(4, 2 * most_products_)};
-      if (is_quantized_ && !compact) candidate.loads = knob("KLOADS", byte_operand_ == ir::ByteOperand::none ? candidate.loads : 8);
+      // Integer dot products hold the row in few registers, which leaves room for more loads. That
+      // measured quicker only where a row is short enough for a workgroup to have several groups.
+      if (byte_operand_ != ir::ByteOperand::none && !compact && candidate.group_size < threads) {
+        candidate.loads = std::max(candidate.loads, 8);
+      }
       // With too few workgroups for the device, each takes fewer columns.
       while (candidate.loads > 2 && !compact &&
-             workgroups(lay_out(candidate)) <
-                 target_.compute_units * (is_quantized_ ? knob("KWAVES", 1) : 1)) {
+             workgroups(lay_out(candidate)) < target_.compute_units) {
         candidate.loads /= 2;
       }
       if (is_quantized_) add_rounds(candidate);
@@ -112,7 +112,7 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
 
   /// How many positions along k one access of the matrices can read.
   int widest_run(std::span<const ir::ExprId> loads) const {
-    int run = is_quantized_ ? (wants_compact_code(target_) ? 8 : knob("KLANES", 16))
+    int run = is_quantized_ ? (wants_compact_code(target_) ? 8 : 16)
                             : kWidestAccess / size_of(f16);
     for (const ir::ExprId id : loads) {
       if (const ir::PackedBlocksPtr& packed = kernel_.buffer(id).packed) {
@@ -141,15 +141,15 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
     constexpr int kMostSerialSums = 32;
     int size = shuffles(threads) ? threads : std::min(threads, kMostSerialSums);
     while (size > 1 && 4 * round_up(chunks_in_row(), size) > 5 * chunks_in_row()) size /= 2;
-    return is_quantized_ ? std::min(size, knob("KGROUP", 1024)) : size;
+    return size;
   }
 
   /// Takes as many rounds as leave one wave of workgroups, within the limits of the device.
   void add_rounds(MatvecCandidate& candidate) const {
     constexpr int kMostRounds = 16;
-    const int resident_threads = knob("KRES", 1024);
+    const std::int64_t resident_threads = machine_model(target_).row_threads;
     const std::int64_t wave =
-        std::int64_t{target_.compute_units} * std::max(resident_threads / candidate.threads, 1);
+        target_.compute_units * std::max<std::int64_t>(resident_threads / candidate.threads, 1);
     for (MatvecCandidate next = candidate;
          next.rounds < kMostRounds && workgroups(lay_out(candidate)) > wave; candidate = next) {
       ++next.rounds;
@@ -165,7 +165,7 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
     // A narrow load takes fewer registers, and more of them are needed to keep memory busy.
     const int in_flight = lanes_ <= 2 ? 2 * loads : loads;
     code.blocks = ceil_div(steps, std::clamp(in_flight / most_products_, 1,
-                                             is_quantized_ ? knob("KCHUNKS", 2) : kMostChunks));
+                                             is_quantized_ ? kMostChunks / 2 : kMostChunks));
     code.chunks = static_cast<int>(ceil_div(steps, code.blocks));
     code.shuffle_span = shuffles(threads) ? std::min(size, target_.subgroup_size) : 1;
     for (const ir::MatvecBody::Segment& segment : body_.segments) {
