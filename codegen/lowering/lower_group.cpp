@@ -6,6 +6,7 @@
 
 #include "codegen/lowering/causal.hpp"
 #include "codegen/lowering/group_results.hpp"
+#include "support/strings.hpp"
 
 namespace andon::codegen {
 namespace {
