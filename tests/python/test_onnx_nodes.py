@@ -16,7 +16,7 @@ import andon.onnx
 def test_node_tests_pass_or_are_refused(device, every):
     outcomes = run_node_tests(device, every)
     assert outcomes.failed == {}
-    assert len(outcomes.passed) * every >= 900
+    assert len(outcomes.passed) * every >= (1180 if every == 1 else 900)
 
 
 def test_the_documented_ops_are_those_that_are_supported():
