@@ -26,9 +26,14 @@ int saturate_i32(float x) {
   return x >= 2147483648.0 ? 0x7fffffff : int(max(x, -2147483648.0));
 }
 
+// This works on the bits, since NVIDIA's driver 580 can miscompile the use of `int64_t(x)`.
 int64_t saturate_i64(float x) {
   if (is_nan(x)) return 0l;
-  return x >= 9223372036854775808.0 ? 0x7fffffffffffffffl : int64_t(max(x, -9223372036854775808.0));
+  // |x| is its significand of 24 bits, times 2^shift.
+  int bits = floatBitsToInt(x), shift = (bits >> 23 & 0xff) - 150;
+  if (shift >= 40) return bits < 0 ? -0x7fffffffffffffffl - 1l : 0x7fffffffffffffffl;
+  int64_t magnitude = int64_t(((bits & 0x7fffff) | 0x800000) >> clamp(-shift, 0, 31)) << max(shift, 0);
+  return bits < 0 ? -magnitude : magnitude;
 }
 
 uint magnitude_bits(float x) { return floatBitsToUint(x) & 0x7fffffffu; }

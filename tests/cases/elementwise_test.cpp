@@ -132,6 +132,10 @@ TEST_P(Elementwise, CastsToIntegersTruncateAndSaturate) {
   trial.expect(cast(x, i32),
                {1, -1, 0, INT32_MAX, INT32_MIN, INT32_MAX, INT32_MIN, INT32_MAX, INT32_MIN});
   trial.check(cast(x, i64));
+  const Tensor of_each_exponent = tabulate(f32, {600}, [](std::int64_t i) {
+    return std::ldexp(i % 2 == 0 ? 1.9999999 : -1.2345678, static_cast<int>(i / 2) - 160);
+  });
+  trial.check(cast(trial.given(of_each_exponent), i64));
   trial.expect(cast(integers(trial, {(std::int64_t{1} << 32) + 5, -1}, i64), i32), {5, -1});
   trial.run();
 }

@@ -14,6 +14,12 @@ import andon.onnx
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"
 OPENING, CLOSING = "<!-- generated -->", "<!-- /generated -->"
+# In onnx 1.21 these expect a result to wrap around, where the standard has it saturate.
+EXPECT_WRAPPING = {
+    f"test_qlinearmatmul_{rank}_int8_{scales}"
+    for rank in ("2D", "3D")
+    for scales in ("float16", "float32")
+}
 
 
 @dataclasses.dataclass

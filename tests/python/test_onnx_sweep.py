@@ -24,7 +24,8 @@ def expect_agreement(samples, device):
 @pytest.mark.parametrize("op", OPS)
 def test_each_op_agrees_with_a_peer_at_each_opset(op):
     samples = [draw(op, opset, seed) for opset in opsets(op) for seed in range(2)]
-    assert any(expect_agreement(samples, "reference"))
+    # Which way a tie goes depends on a scale's rounding to f32, and the reference works in double.
+    assert any(expect_agreement(samples, "cpu" if op == "DynamicQuantizeLinear" else "reference"))
 
 
 def test_compiled_ops_agree_with_a_peer():

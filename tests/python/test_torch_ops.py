@@ -53,7 +53,7 @@ BYTES = {
     "division": lambda i, j: (i // j, i % j, i.fmod(j), i.div(j, rounding_mode="trunc"), i / j),
     "shifts": lambda i, j: (i << 3, i >> 3, i >> (j & 15), i << (j & 15)),
     "comparisons": lambda i, j: (i > j, i == -1, i < 300, i > 0.5, i.maximum(j)),
-    "casts": lambda i, j: (i.float(), i.char(), i.byte(), (i * -0.9).byte(), i.char() + j.byte()),
+    "casts": lambda i, j: (i.float(), i.char(), i.byte(), (i * -0.9).byte(), i.int() + j.byte()),
     "reductions": lambda i, j: (i.sum(1), i.amax(0), i.argmin(1), i.cumsum(0), i.sort(1)),
     "narrow sums": lambda i, j: (i.sum(dtype=i.dtype), i @ j.mT),
 }

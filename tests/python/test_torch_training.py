@@ -32,7 +32,7 @@ def test_fifty_steps_match_eager(model):
 
     with andon.torch.explaining() as explanation:
         run(*training.batch(0)).backward()
-    assert explanation.fallbacks == ["aten.embedding_dense_backward"]
+    assert explanation.fallbacks == []
     assert explanation.plans[0].skeletons.count("attention") == len(model.layers)
 
 

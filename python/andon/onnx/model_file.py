@@ -1,5 +1,6 @@
 """Reading a model, and the tensors that it keeps in other files."""
 
+import copy
 import math
 import os
 from pathlib import Path, PureWindowsPath
@@ -18,6 +19,14 @@ def unpacked(data: Array, bits: int) -> Array:
     fields = data[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)
     fields &= 2**bits - 1
     return fields.reshape(*data.shape[:-1], data.shape[-1] * 8 // bits)
+
+
+def _to_array(tensor: Any) -> Array:
+    if tensor.dims:
+        return onnx.numpy_helper.to_array(tensor)
+    vector = copy.deepcopy(tensor)  # onnx 1.21 can't unpack a scalar of 2 bits.
+    vector.dims.append(1)
+    return onnx.numpy_helper.to_array(vector).reshape(())
 
 
 class ModelFile:
@@ -52,7 +61,7 @@ class ModelFile:
             if any(size < 0 for size in tensor.dims):
                 raise ValueError("its shape has a negative size")
             if tensor.data_location != onnx.TensorProto.EXTERNAL:
-                return onnx.numpy_helper.to_array(tensor)
+                return _to_array(tensor)
             return self._external(tensor)
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise InputError(f"tensor {tensor.name!r}: {error}") from None

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnx.reference
 import onnxruntime
+from onnx.reference.op_run import OpRun
 
 import andon
 import andon.onnx
@@ -48,9 +49,19 @@ def _onnx_runtime(model, feeds):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
+class QLinearMatMul(OpRun):
+    """As the standard has it. The evaluator's own wraps around where it should saturate."""
+
+    def _run(self, a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero):
+        product = (a.astype(np.int64) - a_zero) @ (b.astype(np.int64) - b_zero)
+        codes = np.rint(product * (a_scale * b_scale / y_scale)) + y_zero
+        limits = np.iinfo(y_zero.dtype)
+        return (np.clip(codes, limits.min, limits.max).astype(y_zero.dtype).reshape(product.shape),)
+
+
 def _reference_evaluator(model, feeds):
     with warnings.catch_warnings(action="ignore"):
-        return onnx.reference.ReferenceEvaluator(model).run(None, feeds)
+        return onnx.reference.ReferenceEvaluator(model, new_ops=[QLinearMatMul]).run(None, feeds)
 
 
 _PEERS = {"ONNX Runtime": _onnx_runtime, "the reference evaluator": _reference_evaluator}
