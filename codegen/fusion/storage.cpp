@@ -5,6 +5,7 @@
 
 #include "codegen/fusion/axis_runs.hpp"
 #include "codegen/fusion/inline_cost.hpp"
+#include "ir/types/dtype.hpp"
 #include "ir/types/size_algebra.hpp"
 
 namespace andon::codegen {
@@ -50,6 +51,16 @@ void reshape_stride_order(const Shape& from, const StrideOrder& before, const Sh
   }
 }
 
+/// Whether the node casts back to f32 what its own kernel has rounded to 16 bits. The rounded value
+/// holds the same in half of the memory.
+bool widens_a_rounding(const ir::Graph& graph, const std::vector<Assignment>& assignments,
+                       NodeId id) {
+  if (!is_map(graph[id], ir::ScalarOp::cast) || graph[id].dtype != f32) return false;
+  const NodeId narrow = graph[id].operands[0];
+  return is_map(graph[narrow], ir::ScalarOp::cast) && ir::is_narrow_float(graph[narrow].dtype) &&
+         assignments[narrow].fused && assignments[narrow].group == assignments[id].group;
+}
+
 }  // namespace
 
 void choose_storage(const ir::Graph& graph, std::vector<Assignment>& assignments, NodeId id) {
@@ -85,6 +96,7 @@ void choose_storage(const ir::Graph& graph, std::vector<Assignment>& assignments
     case NodeKind::scatter:
     case NodeKind::argsort:
     case NodeKind::concat:
+    case NodeKind::window:
     case NodeKind::reduce:
     case NodeKind::scan:
     case NodeKind::contract:
@@ -95,7 +107,7 @@ void choose_storage(const ir::Graph& graph, std::vector<Assignment>& assignments
 void choose_rematerialised(const ir::Graph& graph, Fusion& fusion) {
   std::vector<Assignment>& assignments = fusion.assignments;
   std::vector<bool> loaded(graph.nodes.size());  // Whether another kernel reads the node.
-  // Outputs are in memory anyway, and a product's operands should stay plain loads.
+  // Outputs are in memory anyway, and what a product or a window reads should stay a plain load.
   std::vector<bool> must_store(graph.nodes.size());
   for (const ir::Output& output : graph.outputs) must_store[output.node] = true;
   for (NodeId id = graph.size(); id-- > 0;) {
@@ -107,7 +119,8 @@ void choose_rematerialised(const ir::Graph& graph, Fusion& fusion) {
           (assignments[id].rematerialised && loaded[id])) {
         loaded[operand] = true;
       }
-      if (node.kind == NodeKind::contract || (is_view && must_store[id])) {
+      if (node.kind == NodeKind::contract || node.kind == NodeKind::window ||
+          (is_view && must_store[id])) {
         must_store[operand] = true;
       }
     }
@@ -130,8 +143,10 @@ void choose_rematerialised(const ir::Graph& graph, Fusion& fusion) {
         fusion.groups[assignment.group].anchor() == id || ir::info(node.op).cost > 1) {
       continue;
     }
-    assignment.rematerialised = std::ranges::all_of(
-        node.operands, [&](NodeId operand) { return is_available(operand, assignment.group); });
+    assignment.rematerialised = widens_a_rounding(graph, assignments, id) ||
+                                std::ranges::all_of(node.operands, [&](NodeId operand) {
+                                  return is_available(operand, assignment.group);
+                                });
   }
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/types/size_algebra.hpp"
+
 namespace andon::codegen {
 
 using ir::ExprId;
@@ -45,7 +47,12 @@ void IndexEmitter::add_term(ExprId& sum, ExprId term, const Size& coefficient) {
     sum = builder_.scalar(ScalarOp::sub, sum, term);
     return;
   }
-  term = builder_.scalar(ScalarOp::mul, term, builder_.size(coefficient));
+  // A parameter would hide a constant factor, from which a backend learns an access's alignment.
+  const std::int64_t factor = coefficient.is_constant() || ir::known_multiple(coefficient) % 4 != 0
+                                  ? 1
+                                  : ir::known_multiple(coefficient);
+  term = builder_.scalar(ScalarOp::mul, term, builder_.size(floor_div(coefficient, factor)));
+  term = builder_.scalar(ScalarOp::mul, term, builder_.size(factor));
   sum = sum == kNoExpr ? term : builder_.scalar(ScalarOp::add, sum, term);
 }
 

@@ -20,7 +20,7 @@ import andon.onnx
 def test_node_tests_pass_or_are_refused(device, every):
     outcomes = run_node_tests(device, every)
     assert {name: why for name, why in outcomes.failed.items() if name not in EXPECT_WRAPPING} == {}
-    assert len(outcomes.passed) * every >= 900
+    assert len(outcomes.passed) * every >= (1180 if every == 1 else 900)
 
 
 @pytest.mark.parametrize("name", sorted(EXPECT_WRAPPING))

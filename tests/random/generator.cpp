@@ -176,7 +176,8 @@ Value reduction(Builder& b, const Value& x) {
   if (x.dtype() == boolean) return b.pick({any, all, sum})(x, axes, keep);
   if (empty && keep && axes.size() == 1) {
     const char* op = axes[0] % 2 == 0 ? "max_or_lowest" : "min_or_highest";
-    return andon::apply(b.graph(), op, std::vector<Operand>{x}, Attributes{{"axis", Size(axes[0])}});
+    return andon::apply(b.graph(), op, std::vector<Operand>{x},
+                        Attributes{{"axis", Size(axes[0])}});
   }
   if (empty) return sum(x, axes, keep);
   if (b.chance(0.15)) return argmax(x, axes[0], keep);
@@ -436,7 +437,9 @@ Sample generate(std::uint64_t seed, Repertoire repertoire) {
   for (const Step& step : kSteps) {
     if (step.grow == binary || builder.chance(0.7)) urn.insert(urn.end(), step.weight, &step);
   }
-  if (repertoire != Repertoire::basic) {
+  if (repertoire == Repertoire::images) {
+    for (const Step& step : image_steps()) urn.insert(urn.end(), step.weight, &step);
+  } else if (repertoire != Repertoire::basic) {
     for (const Step& step : decoding_steps()) {
       if (builder.chance(0.8)) urn.insert(urn.end(), step.weight, &step);
     }

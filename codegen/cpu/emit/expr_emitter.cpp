@@ -68,7 +68,7 @@ ExprEmitter::ExprEmitter(FunctionBuilder& fn, Regs coordinates, const VectorRun&
     : fn_(fn),
       b_(fn.b),
       expr_(fn.kernel.expr),
-      strides_(fn.lane_strides(run.axis, run.aligned)),
+      strides_(fn.lane_strides(run)),
       coordinates_(with_coordinate(std::move(coordinates), run.axis, run.start)),
       run_(run) {
   values_.scalar.resize(expr_.instrs.size());
@@ -144,6 +144,14 @@ void ExprEmitter::run_guards_if_nonfinite(const std::vector<Demand>& guards) {
 Reg ExprEmitter::address(ExprId access) {
   if (expr_[access].offset() != kNoExpr) compute({{expr_[access].offset(), Shape::scalar}});
   return first_address(access, 0);
+}
+
+Reg ExprEmitter::addresses(ExprId load, const Reg& otherwise) {
+  for (const ExprId id : {expr_[load].offset(), expr_[load].predicate()}) {
+    if (id != kNoExpr) compute({{id, shape_of(id)}});
+  }
+  const Reg all = lane_addresses(load, 0);
+  return select(access_mask(load, 0).value_or(1), all, otherwise);
 }
 
 ExprEmitter::Shape ExprEmitter::shape_of(ExprId id) const {

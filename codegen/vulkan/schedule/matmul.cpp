@@ -20,6 +20,7 @@ struct Input {
   int outer_axis = 0;  ///< m for A, and n for B.
   int other_axis = 0;  ///< The axis of the result that it doesn't vary along.
   int run_axis = 0;    ///< Whichever of k and its outer axis it is contiguous along.
+  bool overlaps = false;
 };
 
 // Over any range of sizes a kernel takes the skinny tiling or one of five others, and with wide
@@ -38,8 +39,10 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
                  .k = extent_at(request, axes_.k),
                  .operand = body_.operand,
                  .batch = count_before(request, axes_.m)},
-        inputs_{{{body_.a, axes_.m, axes_.n, contiguous_axis(kernel_, body_.a, axes_.k, axes_.m)},
-                 {body_.b, axes_.n, axes_.m, contiguous_axis(kernel_, body_.b, axes_.k, axes_.n)}}},
+        inputs_{{{body_.a, axes_.m, axes_.n, contiguous_axis(kernel_, body_.a, axes_.k, axes_.m),
+                  body_.overlaps[0]},
+                 {body_.b, axes_.n, axes_.m, contiguous_axis(kernel_, body_.b, axes_.k, axes_.n),
+                  body_.overlaps[1]}}},
         constant_extents_(has_constant_extents(kernel_)) {}
 
   std::vector<MatmulCandidate> candidates() const override {
@@ -248,6 +251,11 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     if (request_.wide_offsets || !fragment_of(gpu_, body_.operand, tiling)) return false;
     // A quantised weight is as quick to decode as its values would be to write and read again.
     if (ir::quantized_operand(kernel_, input.hook, axes_.k) != ir::kNoExpr) return false;
+    // Windows are read where they lie.
+    if (input.overlaps || chunked_load(kernel_, input.hook, body_.operand, input.run_axis,
+                                       kOperandsInChunk) != ir::kNoExpr) {
+      return false;
+    }
     // Smaller tiles mean a smaller problem, in which the extra pass only pays for a long sum.
     const bool long_sum = extent(axes_.k).is_constant() && problem_.k >= 1024;
     if (tiling.macro.m * tiling.macro.n < (long_sum ? kLargeTile / 4 : kLargeTile)) return false;

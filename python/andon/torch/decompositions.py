@@ -27,14 +27,12 @@ _BEYOND_THE_CORE = [
 # These run in PyTorch as they are. Their decompositions draw other random numbers, or end in a slow
 # scatter by a large tensor of indices.
 _KEPT_WHOLE = {
-    aten.avg_pool2d_backward,
     aten.bernoulli,
     aten.col2im,
     aten._embedding_bag,
     aten.max_unpool2d,
     aten.max_unpool3d,
     aten.unfold_backward,
-    aten.upsample_nearest2d_backward,
 }
 
 
