@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(andon VERSION 0.1.0 LANGUAGES C CXX)
+file(STRINGS include/andon/version.h version REGEX "define ANDON_VERSION_STRING")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/andon/version.h)
+project(andon VERSION ${version} LANGUAGES C CXX)
 
 option(ANDON_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(ANDON_BUILD_EXAMPLES "Build the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
@@ -20,6 +23,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Werror=switch;-Wno
 include(cmake/Dependencies.cmake)
 include(cmake/Unity.cmake)
 include(cmake/Library.cmake)
+include(cmake/Bundle.cmake)
 
 add_subdirectory(tools/andon)
 if(NOT SKBUILD)

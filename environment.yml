@@ -60,3 +60,6 @@ dependencies:
       - expecttest
       # llama.cpp's own reader and writer, which judges the block formats.
       - gguf
+      # An install renames the symbols of the libraries that it bundles, and the wheel is audited.
+      - patchelf>=0.19
+      - auditwheel

@@ -26,23 +26,37 @@ target_sources(andon_runtime PRIVATE ${VOLK_DIR}/volk.c)
 
 set(runtime_layers andon_support andon_types andon_module andon_runtime)
 set(layers ${runtime_layers} andon_ir andon_codegen andon_engine)
-add_library(andon SHARED)
-add_library(andon::andon ALIAS andon)
-target_compile_features(andon PUBLIC cxx_std_20)
-target_include_directories(andon
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_libraries(andon PRIVATE ${layers})
 
 # glslang is built without the type information that this sanitizer check would link against.
 target_compile_options(andon_codegen PRIVATE -fno-sanitize=vptr)
 
-# Drivers and Python packages load LLVMs of their own, so ours is static and hidden. The build ID
-# keys the kernel cache.
-set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
-target_link_options(andon PRIVATE
-  LINKER:--version-script=${exports} LINKER:--gc-sections LINKER:--as-needed LINKER:--build-id
-  LINKER:-Bsymbolic-functions LINKER:--no-undefined)
-set_target_properties(andon PROPERTIES LINK_DEPENDS ${exports})
+# Links the layers into the shared library `name`, which exports what the version script `exports`
+# lists. Drivers and Python packages load LLVMs of their own, so ours is static and hidden. The build
+# ID keys the kernel cache.
+function(andon_shared_library name exports)
+  add_library(${name} SHARED ${exports})
+  target_compile_features(${name} PUBLIC cxx_std_20)
+  target_include_directories(${name}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+  target_link_libraries(${name} PRIVATE ${layers})
+  target_link_options(${name} PRIVATE
+    LINKER:--version-script=${exports} LINKER:--gc-sections LINKER:--as-needed LINKER:--build-id
+    LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports})
+endfunction()
+
+list(TRANSFORM layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
+add_custom_command(OUTPUT exports.map
+  COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=${objects}" -DOUTPUT=exports.map
+          -P ${PROJECT_SOURCE_DIR}/cmake/Exports.cmake
+  DEPENDS ${layers} ${objects} cmake/Exports.cmake
+  COMMENT "Listing the public API" VERBATIM)
+andon_shared_library(andon ${PROJECT_BINARY_DIR}/exports.map)
+add_library(andon::andon ALIAS andon)
+# A minor version may change the layout of the C++ API's structures.
+set(abi_version ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set(soname libandon.so.${abi_version})
+set_target_properties(andon PROPERTIES SOVERSION ${abi_version})
 
 # Files that the library carries; support/embedded.hpp finds them by their path in the source tree.
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}

@@ -24,6 +24,10 @@ const Tensor& GrowingTensor::resized(DType dtype, const Dims& shape, int device)
   return tensor_;
 }
 
+bool CallFrame::tripped() const {
+  return std::ranges::any_of(status, [](std::uint32_t word) { return word != 0; });
+}
+
 void CallFrame::release(std::size_t user_inputs, std::size_t user_outputs) {
   const Tensor none;  // Copying it, unlike moving it, leaves a tensor's vectors their capacity.
   std::fill_n(outputs.begin(), std::min(user_outputs, outputs.size()), none);

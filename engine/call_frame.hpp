@@ -46,6 +46,7 @@ struct CallFrame {
   /// outputs.
   std::vector<Tensor> commit_inputs;
 
+  bool tripped() const;
   /// Lets go of the caller's tensors, and keeps the memory of their shapes for the next call's.
   void release(std::size_t user_inputs, std::size_t user_outputs);
 };

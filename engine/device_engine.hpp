@@ -29,6 +29,8 @@ class DeviceEngine final : public Engine {
   void warm_up();
 
  private:
+  friend class SubmittedCall;  // It takes the steps of `run`, with a pause after the launch.
+
   /// One call's tensors.
   struct Tensors {
     std::span<const Tensor> inputs;   ///< As the caller gave them.
@@ -41,6 +43,7 @@ class DeviceEngine final : public Engine {
   bool has_state() const { return !description_.updates.empty(); }
 
   void check_inputs(std::span<const Tensor> inputs) const;
+  void check_outputs(std::span<const Tensor> outputs) const;
   bool needs_dense_copy(const Tensor& tensor) const;
   std::span<const Tensor> readable(std::span<const Tensor> inputs, CallFrame& frame,
                                    std::vector<Tensor>& copies) const;
@@ -59,8 +62,9 @@ class DeviceEngine final : public Engine {
   void execute_with_state(CallFrame& frame, const Tensors& tensors, runtime::Timings* timings);
   bool launch(CallFrame& frame, std::span<const Tensor> inputs, std::span<const Tensor> outputs,
               runtime::Timings* timings, runtime::InPlaceWrites* writes);
+  /// An `obstacle` is why no diagnosis is possible. The tripped guards are then reported without.
   void examine(const CallFrame& frame, std::span<const Tensor> inputs,
-               std::span<const Tensor> outputs);
+               std::span<const Tensor> outputs, std::string_view obstacle = {});
   void commit(CallFrame& frame, std::span<const Tensor> inputs, runtime::Timings* timings) const;
   Trace trace(const Selection& selection, std::span<const Tensor> inputs,
               std::span<const ir::NodeId> also);

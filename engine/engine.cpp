@@ -15,10 +15,6 @@ namespace {
 using runtime::TensorAccess;
 using runtime::Timings;
 
-bool tripped(std::span<const std::uint32_t> status) {
-  return std::ranges::any_of(status, [](std::uint32_t word) { return word != 0; });
-}
-
 std::vector<ir::NodeId> tripped_guards(const ir::Plan& plan,
                                        std::span<const std::uint32_t> status) {
   std::vector<ir::NodeId> guards;
@@ -52,13 +48,9 @@ void DeviceEngine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs
                        const SizeValues& sizes) {
   const DefaultFloatState float_state;
   check_inputs(inputs);
-  check_count("outputs", outputs.size(), description_.outputs.size());
+  check_outputs(outputs);
   bool in_place = true;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].defined()) {
-      check_tensor("output", description_.outputs[i], outputs[i], device_);
-      check_distinct_elements("output", description_.outputs[i], outputs[i]);
-    }
     in_place = in_place && can_write(outputs, i, inputs);
   }
   const FrameLease lease(frames_);
@@ -66,6 +58,11 @@ void DeviceEngine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs
   if (has_state()) {
     if (!frame.aliases) frame.aliases.emplace(description_, modules_.weights());
     frame.aliases->check(inputs, outputs);
+    // A stopped call's writes are undone by a copy, which must not be refused then.
+    for (const ir::Update& update : description_.graph->updates) {
+      const runtime::DeviceMemory* memory = TensorAccess::memory(inputs[update.input]);
+      if (memory != nullptr) memory->check_takes_copies();
+    }
   }
   std::vector<Tensor> copies;
   const std::span<const Tensor> sources = readable(inputs, frame, copies);
@@ -101,6 +98,16 @@ void DeviceEngine::check_inputs(std::span<const Tensor> inputs) const {
   check_count("inputs", inputs.size(), description_.inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     check_tensor("input", description_.inputs[i], inputs[i], device_);
+  }
+}
+
+/// An output may be undefined.
+void DeviceEngine::check_outputs(std::span<const Tensor> outputs) const {
+  check_count("outputs", outputs.size(), description_.outputs.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].defined()) continue;
+    check_tensor("output", description_.outputs[i], outputs[i], device_);
+    check_distinct_elements("output", description_.outputs[i], outputs[i]);
   }
 }
 
@@ -227,11 +234,11 @@ bool DeviceEngine::launch(CallFrame& frame, std::span<const Tensor> inputs,
     if (error.kind() == ErrorKind::out_of_memory) modules_.forget_modules();
     throw;
   }
-  return !tripped(frame.status) && description_.options.guard != GuardMode::strict;
+  return !frame.tripped() && description_.options.guard != GuardMode::strict;
 }
 
 void DeviceEngine::examine(const CallFrame& frame, std::span<const Tensor> inputs,
-                           std::span<const Tensor> outputs) {
+                           std::span<const Tensor> outputs, std::string_view obstacle) {
   const Selection& kernels = frame.kernels;
   std::vector<ir::NodeId> guards;
   if (kernels.module) guards = tripped_guards(*kernels.plan->plan(), frame.status);
@@ -246,7 +253,11 @@ void DeviceEngine::examine(const CallFrame& frame, std::span<const Tensor> input
   if (kernels.module) {
     finished.trace = [&](std::span<const ir::NodeId> also) { return trace(kernels, inputs, also); };
   }
-  monitor_.examine(finished);
+  if (obstacle.empty()) {
+    monitor_.examine(finished);
+  } else {
+    monitor_.report_without_origin(finished, obstacle);
+  }
 }
 
 /// Makes the writes that waited for the call to pass.

@@ -44,6 +44,7 @@ class Engine {
 
 struct ExecutableAccess {
   static Engine& engine(const Executable& executable) { return *executable.engine_; }
+  static std::shared_ptr<Engine> share(const Executable& executable) { return executable.engine_; }
   static Executable wrap(std::shared_ptr<Engine> engine);
 };
 

@@ -12,10 +12,24 @@ foreach(example demo generate softmax)
   target_link_libraries(andon_${example} PRIVATE andon::andon)
 endforeach()
 
-# The C API passes tensors as DLPack.
-find_package(dlpack QUIET)
-if(dlpack_FOUND)
-  add_executable(andon_softmax_c softmax.c)
-  target_compile_features(andon_softmax_c PRIVATE c_std_11)
-  target_link_libraries(andon_softmax_c PRIVATE andon::andon dlpack::dlpack m)
+add_executable(andon_softmax_c softmax.c)
+target_compile_features(andon_softmax_c PRIVATE c_std_11)
+# The C API passes tensors as DLPack. An installed Andon brings that header along.
+target_link_libraries(andon_softmax_c PRIVATE andon::andon $<TARGET_NAME_IF_EXISTS:dlpack::dlpack> m)
+
+# This one has a Vulkan device and shaders of its own.
+find_package(Vulkan QUIET)
+if(Vulkan_FOUND AND Vulkan_GLSLANG_VALIDATOR_EXECUTABLE)
+  add_executable(andon_pipeline vulkan/pipeline.cpp)
+  foreach(shader fill reduce)
+    set(source ${CMAKE_CURRENT_SOURCE_DIR}/vulkan/${shader}.comp)
+    add_custom_command(OUTPUT ${shader}.spv.h DEPENDS ${source}
+      COMMAND ${Vulkan_GLSLANG_VALIDATOR_EXECUTABLE} --quiet --target-env vulkan1.2
+              --variable-name ${shader}_spirv -o ${shader}.spv.h ${source})
+    target_sources(andon_pipeline PRIVATE ${shader}.spv.h)
+  endforeach()
+  target_include_directories(andon_pipeline PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(andon_pipeline PRIVATE andon::andon Vulkan::Vulkan)
+else()
+  message(STATUS "andon_pipeline is left out: it needs Vulkan's headers and loader, and glslang")
 endif()

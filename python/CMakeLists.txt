@@ -10,7 +10,6 @@ file(GLOB binding CONFIGURE_DEPENDS binding/*.cpp)
 nanobind_add_module(andon_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN andon ${binding})
 andon_unity_build(andon_python)
 target_link_libraries(andon_python PRIVATE andon::andon dlpack::dlpack)
-target_compile_definitions(andon_python PRIVATE ANDON_VERSION="${PROJECT_VERSION}")
 set(package ${CMAKE_CURRENT_BINARY_DIR}/andon)
 set_target_properties(andon_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 
@@ -34,5 +33,5 @@ file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nandon = andon.
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
 
 if(SKBUILD)
-  include(wheel/Wheel.cmake)
+  include(Wheel.cmake)
 endif()

@@ -8,9 +8,14 @@
 #include <string>
 #include <vector>
 
+#include "andon/error.hpp"
 #include "andon/target.hpp"
 #include "andon/tensor.hpp"
 #include "ir/module/module.hpp"
+
+namespace andon {
+struct SubmitOptions;
+}  // namespace andon
 
 namespace andon::runtime {
 
@@ -47,6 +52,15 @@ struct Call {
   InPlaceWrites* writes = nullptr;
 };
 
+/// A run that was submitted to a device. It must not outlive its module, and its destructor waits.
+class PendingRun {
+ public:
+  virtual ~PendingRun() = default;
+  virtual bool done() const = 0;
+  /// Returns when the outputs are complete, and the call's status words hold their results.
+  virtual void wait() = 0;
+};
+
 /// A module that is ready to run. Many threads may run it at once. `run` returns when the outputs
 /// are complete, and a repeated one allocates nothing.
 class LoadedModule {
@@ -56,6 +70,12 @@ class LoadedModule {
   /// Allocates and records what a run would need, and runs nothing. It reads no tensor's elements,
   /// and an undefined tensor stands for one that is on the device.
   virtual void prepare(const Call& call) const = 0;
+  /// Starts a run whose outputs are all on the device, between the semaphores of `options`. The
+  /// tensors and the status words must outlive the result. Only Vulkan has it.
+  virtual std::unique_ptr<PendingRun> submit(const Call& /*call*/,
+                                             const SubmitOptions& /*options*/) const {
+    throw Error(ErrorKind::internal, "internal error: this device can't run without waiting");
+  }
 };
 
 /// What the modules of one executable share on a device: their loaded code, the weights and

@@ -27,6 +27,9 @@ class DeviceMemory {
   /// Copies from `source`, which is on the same device, and may be this allocation. No region may
   /// be empty, or write bytes that any other reads or writes.
   virtual void copy(const DeviceMemory& source, std::span<const CopyRegion> regions) = 0;
+  /// Throws an input error if `upload` and `copy` may not write it, as an application's buffer can
+  /// forbid.
+  virtual void check_takes_copies() const = 0;
 };
 
 std::shared_ptr<DeviceMemory> allocate_on_vulkan(int device, std::int64_t bytes);
@@ -44,6 +47,11 @@ struct TensorAccess {
   }
   static void set_quantization(Tensor& tensor, std::shared_ptr<const Quantization> quantization) {
     tensor.quantization_ = std::move(quantization);
+  }
+  /// Makes `tensor`, which owns no memory, a view of `memory` from `offset` bytes on.
+  static void place(Tensor& tensor, std::shared_ptr<DeviceMemory> memory, std::uintptr_t offset) {
+    tensor.memory_ = std::move(memory);
+    tensor.address_ = offset;
   }
   /// A new row-major tensor, uninitialised, on the Vulkan device of that number, or on the host if
   /// `device` is -1.

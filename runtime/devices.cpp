@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "runtime/backend.hpp"
+#include "runtime/vulkan/adoption/adopt.hpp"
 #include "support/strings.hpp"
 
 namespace andon::runtime {
@@ -23,6 +24,8 @@ int best_of(const std::vector<DeviceInfo>& devices, bool any) {
 }
 
 DeviceId find_vulkan(std::string_view name, int index) {
+  if (index >= kFirstAdoptedDevice)
+    return {Backend::vulkan, vulkan::adopted_device(index)->index()};
   std::string why_none;
   const auto devices = vulkan_devices(&why_none);
   if (devices.empty()) fail(ErrorKind::device, "device '", name, "' is not there: ", why_none);

@@ -8,6 +8,9 @@
 
 namespace andon::runtime {
 
+/// The Vulkan devices that applications give Andon are numbered from here, far past the loader's.
+inline constexpr int kFirstAdoptedDevice = 1000;
+
 struct DeviceId {
   Backend backend = Backend::cpu;
   int index = -1;  ///< Among the Vulkan devices; -1 for those that work in the host's memory.

@@ -1,12 +1,15 @@
 find_package(GTest REQUIRED)
 
+# The library exports only its public API, so the tests link a copy that also has its internals.
+andon_shared_library(andon_internal ${CMAKE_CURRENT_SOURCE_DIR}/internals.map)
+
 # What the tests share, main() included.
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(andon_test_support STATIC ${support})
 andon_unity_build(andon_test_support)
 target_include_directories(andon_test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(andon_test_support SYSTEM PUBLIC ${BOOST_INCLUDE_DIR} ${LLVM_INCLUDE_DIRS})
-target_link_libraries(andon_test_support PUBLIC andon::andon GTest::gtest Threads::Threads)
+target_link_libraries(andon_test_support PUBLIC andon_internal GTest::gtest Threads::Threads)
 
 # This links only if the runtime needs nothing of the graph, the compiler or the engine.
 add_executable(runtime_alone runtime_alone.cpp)
@@ -36,3 +39,7 @@ foreach(folder IN LISTS folders)
     set_tests_properties(${folder} PROPERTIES LABELS gtest)
   endif()
 endforeach()
+
+# These tests play an application that has its own Vulkan device.
+find_package(Vulkan REQUIRED)
+target_link_libraries(test_embedding PRIVATE Vulkan::Vulkan)

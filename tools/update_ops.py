@@ -39,7 +39,7 @@ class Parameter:
 
     @property
     def is_list(self) -> bool:
-        return self.annotation == "Sequence[Value]"
+        return self.annotation == "Sequence[Value]" or self.name.startswith("*")
 
     @property
     def is_operand(self) -> bool:
@@ -57,7 +57,7 @@ class Op:
         parameters = [
             Parameter(match[1], match[2], match[3])
             for text in listed.split(", ")
-            if (match := re.fullmatch(r"(\w+): (.+?)(?: = (.+))?", text))
+            if (match := re.fullmatch(r"(\*?\w+): (.+?)(?: = (.+))?", text))
         ]
         self.operands = [parameter for parameter in parameters if parameter.is_operand]
         self.attributes = [parameter for parameter in parameters if not parameter.is_operand]
@@ -69,7 +69,7 @@ def python_function(op: Op) -> str:
         if operand.default == "None":
             arguments.append(f"*([] if {operand.name} is None else [{operand.name}])")
         else:
-            arguments.append(f"*{operand.name}" if operand.is_list else operand.name)
+            arguments.append(f"*{operand.name.lstrip('*')}" if operand.is_list else operand.name)
     arguments += [f"{attribute.name}={attribute.name}" for attribute in op.attributes]
     # Python also takes NumPy's and PyTorch's types, and their names.
     signature = re.sub(r"DType(?: \| None)?", "Any", op.signature)

@@ -46,8 +46,12 @@ Shape parse_shape(std::string_view spelled) {
   return shape;
 }
 
-Attribute parse_attribute(std::string_view spelled) {
+Attribute parse_attribute(std::string_view name, std::string_view spelled) {
   const std::string_view text = trimmed(spelled);
+  if (name == "equation") {
+    const bool quoted = text.size() >= 2 && text.starts_with('"') && text.ends_with('"');
+    return Text{std::string(quoted ? text.substr(1, text.size() - 2) : text)};
+  }
   if (text == "true" || text == "false") return text == "true";
   if (const auto dtype = parse_dtype(text)) return *dtype;
   if (text.starts_with('[')) return parse_shape(text);
@@ -154,8 +158,8 @@ andon_status andon_graph_apply(andon_graph* graph, const char* op,
     }
     Attributes named;
     for (const andon_attribute& attribute : array(attributes, attribute_count, "attributes")) {
-      named[required(attribute.name, "attributes[i].name")] =
-          parse_attribute(required(attribute.value, "attributes[i].value"));
+      const char* name = required(attribute.name, "attributes[i].name");
+      named[name] = parse_attribute(name, required(attribute.value, "attributes[i].value"));
     }
     return apply(built, required(op, "op"), given, named);
   });

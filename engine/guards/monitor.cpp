@@ -194,6 +194,18 @@ void Monitor::examine(const FinishedCall& call) {
   if (state_->options.guard == GuardMode::strict) state_->check_strictly(replay);
 }
 
+void Monitor::report_without_origin(const FinishedCall& call, std::string_view why) {
+  for (const NodeId guard : call.tripped) {
+    if (call.prepared[guard].guard.reason != GuardReason::index) continue;
+    fail(ErrorKind::index, ir::describe(call.prepared.source_of(guard)),
+         ": an index was out of range, and can't be named: ", why);
+  }
+  const Replay replay(call, state_->probes);
+  for (const NodeId guard : guards_to_search(call)) {
+    state_->act(call, guard, report_undiagnosed(replay, guard, std::nullopt, why));
+  }
+}
+
 std::vector<GuardReport> Monitor::reports() const {
   const ForkGate gate;
   const std::scoped_lock lock(state_->mutex);

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "andon/guard.hpp"
@@ -49,6 +50,8 @@ class Monitor {
   /// device. A bad index throws an index error. Any other fault throws a GuardError or is logged,
   /// as the options say. After a false alarm it just returns.
   void examine(const FinishedCall& call);
+  /// Stops the call or logs as `examine` does, for guards whose fault can't be searched for.
+  void report_without_origin(const FinishedCall& call, std::string_view why);
   std::vector<GuardReport> reports() const;
 
  private:

@@ -1,4 +1,4 @@
-// The whole C++ API. The C API is in andon.h.
+// The C++ API. The C API is in andon.h, and what needs Vulkan's headers is in vulkan.hpp.
 #pragma once
 
 #include "andon/cache.hpp"
@@ -22,3 +22,4 @@
 #include "andon/target.hpp"
 #include "andon/tensor.hpp"
 #include "andon/tiles.hpp"
+#include "andon/version.h"

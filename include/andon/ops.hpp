@@ -4,6 +4,7 @@
 #include <concepts>
 #include <initializer_list>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "andon/graph.hpp"
@@ -113,6 +114,9 @@ Value any(const Operand& x, const Axes& axes = {}, bool keep = false);
 Value all(const Operand& x, const Axes& axes = {}, bool keep = false);
 /// The first index of the largest element, as i64. With no axis, `x` is flattened.
 Value argmax(const Operand& x, OptionalAxis axis = {}, bool keep = false);
+Value argmin(const Operand& x, OptionalAxis axis = {}, bool keep = false);
+/// The sum of squared deviations from the mean, divided by the count less `ddof`.
+Value var(const Operand& x, const Axes& axes = {}, bool keep = false, std::int64_t ddof = 0);
 Value cumsum(const Operand& x, std::optional<int> axis = {});
 
 struct GemmOptions {
@@ -124,6 +128,8 @@ struct GemmOptions {
 Value matmul(const Operand& a, const Operand& b, const GemmOptions& options = {});
 /// alpha * a @ b + beta * c.
 Value gemm(const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options = {});
+/// As NumPy's: `einsum("bij,bjk->bik", {a, b})`. The operands are multiplied from left to right.
+Value einsum(std::string_view equation, const std::vector<Operand>& operands);
 
 /// With no `axes`, swaps the last two.
 Value transpose(const Operand& x, const std::vector<int>& axes = {});
@@ -137,6 +143,16 @@ Value slice(const Operand& x, int axis, const std::optional<Size>& start,
 Value narrow(const Operand& x, int axis, const Size& start, const Size& size,
              std::int64_t step = 1);
 Value concat(const std::vector<Operand>& parts, int axis = 0);
+/// Joins parts of one shape along a new axis.
+Value stack(const std::vector<Operand>& parts, int axis = 0);
+/// Cuts `axis` into equal sections. It is an error when its size has none.
+std::vector<Value> split(const Operand& x, int sections, int axis = 0);
+/// The slices before, between and after `bounds`.
+std::vector<Value> split_at(const Operand& x, const Shape& bounds, int axis = 0);
+/// `x` with zeros above, or below, diagonal `k` of its last two axes. `k` is a size, or an integer
+/// tensor of rank 0.
+Value tril(const Operand& x, const Operand& k = 0);
+Value triu(const Operand& x, const Operand& k = 0);
 
 /// Whether a negative index counts from the end, or is out of range.
 enum class NegativeIndex : std::uint8_t { wrap, error };
@@ -145,6 +161,10 @@ Value take(const Operand& x, const Operand& indices, std::optional<int> axis = {
            NegativeIndex negative = NegativeIndex::wrap);
 Value take_along_axis(const Operand& x, const Operand& indices, int axis = -1,
                       NegativeIndex negative = NegativeIndex::wrap);
+/// As NumPy's x[i, j]: the indices broadcast, and each picks along one of `axes`, by default the
+/// first ones. Their shape takes the place of those axes if these are neighbours, else comes first.
+Value take_nd(const Operand& x, const std::vector<Operand>& indices,
+              const std::vector<int>& axes = {});
 
 /// `x`, with `values` in place of its elements from `start` on along `axis`. `start` is a size, or
 /// an integer tensor of rank 0. Like every op it gives a new value; see Graph::update.

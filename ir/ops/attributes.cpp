@@ -22,6 +22,10 @@ void Call::read(std::string_view name, const Attribute& from, DType& to) const {
   to = expect<DType>(op, name, from, "a type, such as f32");
 }
 
+void Call::read(std::string_view name, const Attribute& from, Text& to) const {
+  to = expect<Text>(op, name, from, "a string");
+}
+
 void Call::read(std::string_view name, const Attribute& from, Size& to) const {
   to = expect<Size>(op, name, from, "an integer");
 }

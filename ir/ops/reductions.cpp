@@ -177,6 +177,30 @@ const Registration kArgmax(
     argmax, "argmax(x: Value, axis: int | None = None, keepdims: bool = False)",
     "The first index of the largest element, as i64. With no axis, `x` is flattened.");
 
+Value argmin(const Operand& x, OptionalAxis axis, bool keep) {
+  const Op op("argmin", {x});
+  const Value value = as_term(op.tensor(x));
+  // The lowest integer has no negative, but it has a complement.
+  return argmax(is_float(value.dtype()) ? neg(value) : bitwise_xor(value, -1), axis, keep);
+}
+const Registration kArgmin(
+    argmin, "argmin(x: Value, axis: int | None = None, keepdims: bool = False)",
+    "The first index of the smallest element, as i64. With no axis, `x` is flattened.");
+
+Value var(const Operand& x, const Axes& axes, bool keep, std::int64_t ddof) {
+  const Op op("var", {x});
+  const Value value = op.float_tensor(x);
+  Size count = 1;
+  for (const int axis : resolve(op, value, axes)) count = count * value.size(axis);
+  const Value wide = cast(value, f32);
+  const Value centred = wide - mean(wide, axes, keepdims);
+  return cast(sum(centred * centred, axes, keep) / max(count - ddof, 0), value.dtype());
+}
+const Registration kVar(
+    var, "var(x: Value, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0)",
+    "The variance over `axis`: the sum of squared deviations from the mean, divided by the count "
+    "less `ddof`. Takes only floats.");
+
 Value cumsum(const Operand& x, std::optional<int> axis) {
   const Op op("cumsum", {x});
   Value value = as_term(op.tensor(x));

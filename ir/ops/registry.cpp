@@ -86,7 +86,7 @@ Entry parse(const Declaration& declaration) {
     const std::string_view type = take_until(text, " = ");
     const std::string_view default_value = text;
     entry.parameters.push_back(name);
-    if (type == "Sequence[Value]") {
+    if (type == "Sequence[Value]" || name.starts_with('*')) {
       ++info.min_operands;
       info.max_operands = -1;
     } else if (type.starts_with("Value") || type.starts_with("Operand")) {

@@ -67,6 +67,7 @@ struct Call {
   void read(std::string_view name, const Attribute& from, std::int64_t& to) const;
   void read(std::string_view name, const Attribute& from, double& to) const;
   void read(std::string_view name, const Attribute& from, DType& to) const;
+  void read(std::string_view name, const Attribute& from, Text& to) const;
   void read(std::string_view name, const Attribute& from, Size& to) const;
   void read(std::string_view name, const Attribute& from, Shape& to) const;
   void read(std::string_view name, const Attribute& from, std::vector<int>& to) const;

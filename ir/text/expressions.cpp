@@ -98,6 +98,7 @@ class ExpressionReader {
 
   Attribute attribute_value(std::string_view key) {
     if (key == "dtype") return read_dtype(line_);
+    if (key == "equation") return Text{line_.name("an equation in double quotes").name()};
     if (line_.at("[")) return read_shape(line_, any_size());
     if (line_.at("true") || line_.at("false")) return read_bool(line_);
     if (const auto number = accept_number(line_)) {

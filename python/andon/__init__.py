@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from andon import arrays, ops
 from andon._core import (
     DType,
     Size,
@@ -16,6 +17,7 @@ from andon._core import (
     set_log_level,
     statistics,
 )
+from andon.arrays import *  # noqa: F403 - It lists them in `__all__`.
 from andon.dtypes import as_dtype, bf16, boolean, f16, f32, i8, i32, i64, u8
 from andon.errors import (
     DeviceError,
@@ -46,7 +48,66 @@ from andon.records import (
     Source,
     Statistics,
 )
-from andon.tracing import JitFunction, jit
+from andon.tracing import GradientWarning, JitFunction, jit
+
+__all__ = [
+    "CacheInfo",
+    "DType",
+    "Device",
+    "DeviceError",
+    "Error",
+    "Executable",
+    "FaultStep",
+    "GgufFile",
+    "GradientWarning",
+    "Graph",
+    "GuardError",
+    "GuardReport",
+    "IndexRangeError",
+    "InputError",
+    "InputTypeError",
+    "InternalError",
+    "JitFunction",
+    "LimitError",
+    "OutOfMemoryError",
+    "Plan",
+    "Port",
+    "Profile",
+    "Size",
+    "Source",
+    "Statistics",
+    "SystemCallError",
+    "Tensor",
+    "Value",
+    "as_dtype",
+    "bf16",
+    "boolean",
+    "cache_info",
+    "clear_cache",
+    "compile",
+    "devices",
+    "f16",
+    "f32",
+    "from_blocks",
+    "from_codes",
+    "i8",
+    "i32",
+    "i64",
+    "jit",
+    "load_gguf",
+    "load_npy",
+    "load_safetensors",
+    "op_table",
+    "quantization_formats",
+    "quantize",
+    "save_npy",
+    "save_safetensors",
+    "set_log_level",
+    "statistics",
+    "u8",
+]
+__all__ += arrays.__all__
+__all__ += ops.__all__
 
 if TYPE_CHECKING:
     from andon import onnx, torch

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
+import math
 import numbers
 import os
 import sys
@@ -13,7 +15,7 @@ from typing import Any, TypeAlias, Unpack
 from andon import _core
 from andon._core import DType, Size, Tensor
 from andon.dtypes import as_dtype
-from andon.errors import InputError, InputTypeError
+from andon.errors import InputTypeError
 from andon.options import OptionArguments, parse_options
 from andon.records import Plan, Port, Source
 
@@ -23,6 +25,8 @@ Operand: TypeAlias = "Value | Size | float"
 Path: TypeAlias = str | os.PathLike[str]
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+#: By op, the attribute that becomes one more operand when it is a tensor.
+_MAY_BE_A_TENSOR = {"update_slice": "start", "tril": "k", "triu": "k"}
 
 
 def _caller() -> Source:
@@ -31,6 +35,15 @@ def _caller() -> Source:
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return Source(file=frame.f_code.co_filename, line=frame.f_lineno) if frame else Source()
+
+
+class LateOperand:
+    """A number that decides how it enters a graph once its op and the other operands are known."""
+
+    __slots__ = ()
+
+    def resolve(self, graph: Graph, op: str, operands: Sequence[Any]) -> Value | Size | float:
+        raise NotImplementedError
 
 
 class Graph:
@@ -71,10 +84,14 @@ class Graph:
         given = {name: value for name, value in attributes.items() if value is not None}
         if "dtype" in given:
             given["dtype"] = as_dtype(given["dtype"])
-        if op == "update_slice" and isinstance(given.get("start"), Value):
-            operands = (*operands, given.pop("start"))
-        handles = [self._operand(op, operand) for operand in operands]
-        return Value(self, self._at_source().apply(op, handles, given))
+        if isinstance(given.get(_MAY_BE_A_TENSOR.get(op, "")), Value):
+            operands = (*operands, given.pop(_MAY_BE_A_TENSOR[op]))
+        if any(isinstance(each, LateOperand) for each in operands):
+            operands = tuple(
+                each.resolve(self, op, operands) if isinstance(each, LateOperand) else each
+                for each in operands
+            )
+        return self._add(op, operands, given)
 
     def output(self, name: str, value: Value, guarded: bool = True) -> None:
         if not isinstance(value, Value):
@@ -156,6 +173,16 @@ class Graph:
         self._handle.set_source(source.op, source.name, source.file, source.line)
         return self._handle
 
+    def _add(self, op: str, operands: Sequence[Any], given: dict[str, Any]) -> Value:
+        handles = [self._operand(op, operand) for operand in operands]
+        return Value(self, self._at_source().apply(op, handles, given))
+
+    def _named(self, value: Value, name: str) -> Value:
+        return Value(self, value._handle.named(name))
+
+    def _split(self, x: Value, parts: Any, axis: int) -> list[Value]:
+        return [Value(self, part) for part in self._at_source().split(x._handle, parts, axis)]
+
     def _operand(self, op: str, operand: Any) -> _core.Value | Size | float:
         if isinstance(operand, Value):
             return operand._handle
@@ -187,8 +214,18 @@ def _operator(op: str, reflected: bool = False) -> Callable[[Value, Any], Value]
     return method
 
 
+def _method(name: str, module: str = "andon.ops") -> Callable[..., Value]:
+    """A function of `module` as a method. That module imports this one, so it is found late."""
+
+    def method(self: Value, *args: Any, **kwargs: Any) -> Value:
+        return getattr(importlib.import_module(module), name)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"`andon.{name}` of this value."
+    return method
+
+
 class Value:
-    """A tensor in a graph, with NumPy's operators and indexing."""
+    """A tensor in a graph, with NumPy's operators, methods and indexing."""
 
     __slots__ = ("_handle", "graph")
     __array_ufunc__ = None  # Makes NumPy leave `array + value` to `__radd__`, whole.
@@ -210,13 +247,23 @@ class Value:
         return len(self.shape)
 
     @property
+    def size(self) -> Size | int:
+        """The number of elements."""
+        return math.prod(self.shape)  # type: ignore[arg-type]
+
+    @property
+    def T(self) -> Value:  # noqa: N802 - NumPy's name.
+        """This value with its axes in reverse order."""
+        return self.transpose()
+
+    @property
     def mT(self) -> Value:  # noqa: N802 - NumPy's name.
         """This value with its last two axes swapped."""
         return self.graph.apply("transpose", self)
 
     def named(self, name: str) -> Value:
         """Names the op that made this value, for plans and guard reports."""
-        return Value(self.graph, self._handle.named(name))
+        return self.graph._named(self, name)
 
     def astype(self, dtype: Any) -> Value:
         if as_dtype(dtype) == self.dtype:
@@ -227,48 +274,36 @@ class Value:
         whole = len(shape) == 1 and isinstance(shape[0], tuple | list)
         return self.graph.apply("reshape", self, shape=shape[0] if whole else shape)
 
-    def __getitem__(self, key: Any) -> Value:
-        """Takes integers, sizes, slices, None, `...` and at most one Value of indices."""
-        parts = key if isinstance(key, tuple) else (key,)
-        used = sum(part is not None and part is not ... for part in parts)
-        if used > self.ndim or sum(part is ... for part in parts) > 1:
-            raise InputError(f"too many indices for {self!r}")
-        gathers = any(isinstance(part, Value) for part in parts)
-        picks = [
-            i for i, part in enumerate(parts) if isinstance(part, Value | Size | numbers.Integral)
-        ]
-        # NumPy moves the indexed axes to the front when they are not neighbours.
-        scattered = gathers and picks[-1] - picks[0] >= len(picks)
-        if scattered or sum(isinstance(part, Value) for part in parts) > 1:
-            raise InputError("index with one Value at a time, or use take or take_along_axis")
-        result, axis = self, 0
-        for part in parts:
-            if part is ...:
-                axis += self.ndim - used
-                continue
-            rank = result.ndim
-            result = result._index_axis(axis, part)
-            axis += result.ndim - rank + (part is not None)
-        return result
+    def transpose(self, *axes: int | Sequence[int]) -> Value:
+        """Permutes the axes. With none, it reverses them, where `andon.transpose` swaps two."""
+        order = axes[0] if len(axes) == 1 and isinstance(axes[0], Sequence) else axes
+        return self.graph.apply("transpose", self, axes=order or range(self.ndim)[::-1])
 
-    def _index_axis(self, axis: int, part: Any) -> Value:
-        apply, shape = self.graph.apply, self.shape
-        if part is None:
-            return self.reshape((*shape[:axis], 1, *shape[axis:]))
-        if isinstance(part, slice):
-            return apply("slice", self, axis=axis, start=part.start, stop=part.stop, step=part.step)
-        if isinstance(part, Value):
-            return apply("take", self, part, axis=axis)
-        if isinstance(part, bool) or not isinstance(part, int | Size | numbers.Integral):
-            raise InputTypeError(f"a Value can't be indexed by {type(part).__name__}")
-        start: Size | int = part if isinstance(part, Size) else int(part)
-        size = shape[axis]
-        if isinstance(start, int):
-            if isinstance(size, int) and not -size <= start < size:
-                raise IndexError(f"index {start} is out of range for axis {axis} of {self!r}")
-            start = start + size if start < 0 else start
-        picked = apply("narrow", self, axis=axis, start=start, size=1)
-        return picked.reshape((*shape[:axis], *shape[axis + 1 :]))
+    def flatten(self) -> Value:
+        return self.reshape([self.size])
+
+    ravel = flatten
+    all, any, sum, mean = map(_method, ("all", "any", "sum", "mean"))
+    max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
+    var, cumsum, argsort = map(_method, ("var", "cumsum", "argsort"))
+    clip, round, take = map(_method, ("clip", "round", "take"))
+    std = _method("std", "andon.arrays")
+    squeeze = _method("squeeze", "andon.arrays")
+    swapaxes = _method("swapaxes", "andon.arrays")
+
+    def __getitem__(self, key: Any) -> Value:
+        """Takes integers, sizes, slices, None, `...`, and Values, arrays or lists of indices."""
+        from andon.indexing import index  # It imports this module.
+
+        return index(self, key)
+
+    def __len__(self) -> int:
+        if not self.shape or not isinstance(self.shape[0], int):
+            raise InputTypeError(f"{self!r} has no constant length; use its shape")
+        return self.shape[0]
+
+    def __pos__(self) -> Value:
+        return self
 
     def __neg__(self) -> Value:
         return self.graph.apply("neg", self)

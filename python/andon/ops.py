@@ -13,8 +13,10 @@ __all__ = [
     "all",
     "any",
     "argmax",
+    "argmin",
     "argsort",
     "attention",
+    "bitcast",
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",
@@ -26,6 +28,7 @@ __all__ = [
     "cos",
     "cumsum",
     "div",
+    "einsum",
     "eq",
     "erf",
     "exp",
@@ -82,15 +85,20 @@ __all__ = [
     "softplus",
     "sort",
     "sqrt",
+    "stack",
     "sub",
     "sum",
     "take",
     "take_along_axis",
+    "take_nd",
     "tanh",
     "top_k",
     "transpose",
+    "tril",
+    "triu",
     "trunc",
     "update_slice",
+    "var",
     "where",
 ]
 
@@ -191,8 +199,8 @@ def shift_left(a: Operand, b: Operand, /) -> Value:
 
 
 def shift_right(a: Operand, b: Operand, /) -> Value:
-    """a >> b, keeping the sign. A count that is negative or too large leaves only that. Takes only
-    integers.
+    """a >> b, keeping the sign if the type has one. A count that is negative or too large leaves
+    only that. Takes only integers.
     """
     return apply_op("shift_right", a, b)
 
@@ -312,6 +320,11 @@ def argmax(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
     return apply_op("argmax", x, axis=axis, keepdims=keepdims)
 
 
+def argmin(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
+    """The first index of the smallest element, as i64. With no axis, `x` is flattened."""
+    return apply_op("argmin", x, axis=axis, keepdims=keepdims)
+
+
 def argsort(
     x: Value, axis: int = -1, descending: bool = False, count: Dimension | None = None
 ) -> Value:
@@ -348,6 +361,13 @@ def attention(
     )
 
 
+def bitcast(x: Value, dtype: Any) -> Value:
+    """The same bytes read as `dtype`, as NumPy's `view`: between f32, i32, i64, i8 and u8. Where
+    the types differ in size, the last axis grows or shrinks. A NaN keeps its bits.
+    """
+    return apply_op("bitcast", x, dtype=dtype)
+
+
 def broadcast_to(x: Value, shape: Sequence[Dimension]) -> Value:
     """Repeats `x` to fill `shape`."""
     return apply_op("broadcast_to", x, shape=shape)
@@ -371,8 +391,15 @@ def concat(parts: Sequence[Value], axis: int = 0) -> Value:
 
 
 def cumsum(x: Value, axis: int | None = None) -> Value:
-    """The running sum along `axis`. With no axis, `x` is flattened."""
+    """The running sum along `axis`, typed as `sum` is. With no axis, `x` is flattened."""
     return apply_op("cumsum", x, axis=axis)
+
+
+def einsum(equation: str, *operands: Value) -> Value:
+    """As NumPy's, with an equation such as `"bij,bjk->bik"`. The operands are multiplied from left
+    to right.
+    """
+    return apply_op("einsum", *operands, equation=equation)
 
 
 def exp_sub(a: Operand, b: Operand, /) -> Value:
@@ -543,8 +570,13 @@ def sort(x: Value, axis: int = -1, descending: bool = False) -> Value:
     return apply_op("sort", x, axis=axis, descending=descending)
 
 
+def stack(parts: Sequence[Value], axis: int = 0) -> Value:
+    """Joins parts of one shape along a new axis."""
+    return apply_op("stack", *parts, axis=axis)
+
+
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """The sum over `axis`. The sum of bools is i64."""
+    """The sum over `axis`. That of bool, i8 or u8 is i64."""
     return apply_op("sum", x, axis=axis, keepdims=keepdims)
 
 
@@ -560,6 +592,14 @@ def take_along_axis(x: Value, indices: Value, axis: int = -1, *, wrap: bool = Tr
     return apply_op("take_along_axis", x, indices, axis=axis, wrap=wrap)
 
 
+def take_nd(x: Value, *indices: Value, axes: Sequence[int] | None = None) -> Value:
+    """As NumPy's `x[i, j]`: the indices broadcast, and each picks along one of `axes`, by default
+    the first ones. Their shape takes the place of those axes if these are neighbours, and else
+    comes first.
+    """
+    return apply_op("take_nd", x, *indices, axes=axes)
+
+
 def top_k(x: Value, k: Dimension, axis: int = -1) -> Value:
     """The `k` largest elements along `axis`, largest first. Their indices are `argsort` with
     `descending` and a `count` of `k`, and asking for both sorts once.
@@ -572,9 +612,28 @@ def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
     return apply_op("transpose", x, axes=axes)
 
 
+def tril(x: Value, k: Dimension | Value = 0) -> Value:
+    """`x` with zeros above diagonal `k` of its last two axes. A positive `k` lies above the main
+    diagonal.
+    """
+    return apply_op("tril", x, k=k)
+
+
+def triu(x: Value, k: Dimension | Value = 0) -> Value:
+    """`x` with zeros below diagonal `k` of its last two axes."""
+    return apply_op("triu", x, k=k)
+
+
 def update_slice(x: Value, values: Value, axis: int, start: Dimension | Value) -> Value:
     """`x`, with `values` in place of its elements from `start` on along `axis`. `start` is a size,
     or an integer tensor of rank 0, which C passes as a third operand. A write past the end is an
     error.
     """
     return apply_op("update_slice", x, values, axis=axis, start=start)
+
+
+def var(x: Value, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0) -> Value:
+    """The variance over `axis`: the sum of squared deviations from the mean, divided by the count
+    less `ddof`. Takes only floats.
+    """
+    return apply_op("var", x, axis=axis, keepdims=keepdims, ddof=ddof)

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "andon/op_table.hpp"
+#include "andon/ops.hpp"
 #include "binding.hpp"
 
 namespace andon::python {
@@ -53,7 +54,10 @@ Operand to_operand(nb::handle object, const std::string& op) {
 Attribute to_attribute(nb::handle object, const Role& role) {
   if (nb::isinstance<nb::bool_>(object)) return nb::cast<bool>(object);
   if (DType dtype{}; nb::try_cast(object, dtype, false)) return dtype;
-  if (nb::isinstance<nb::str>(object)) return to_size(object, role);
+  if (nb::isinstance<nb::str>(object)) {
+    if (role.name == "equation") return Text{nb::cast<std::string>(object)};
+    return to_size(object, role);
+  }
   if (auto size = try_size(object)) return *size;
   if (PySequence_Check(object.ptr()) != 0) return to_shape(object, role);
   if (double number = 0; nb::try_cast(object, number)) return number;
@@ -183,6 +187,15 @@ nb::class_<Graph> bind_graph(nb::module_& module) {
       .def("scalar", [](Graph& self, nb::handle number,
                         DType dtype) { return self.scalar(to_operand(number, "scalar"), dtype); })
       .def("apply", apply_op)
+      .def("split",
+           [](Graph& /*self*/, nb::handle x, nb::handle parts, int axis) {
+             const Operand whole = to_operand(x, "split");
+             int sections = 0;
+             return to_list(nb::try_cast(parts, sections)
+                                ? split(whole, sections, axis)
+                                : split_at(whole, to_shape(parts, {"split"}), axis),
+                            [](const Value& part) { return part; });
+           })
       .def("output",
            [](Graph& self, const std::string& name, const Value& value, bool is_guarded) {
              self.output(name, value, is_guarded ? guarded : unguarded);

@@ -5,6 +5,7 @@
 #include "andon/executable.hpp"
 #include "andon/log.hpp"
 #include "andon/target.hpp"
+#include "andon/version.h"
 #include "binding.hpp"
 
 namespace andon::python {
@@ -112,7 +113,7 @@ NB_MODULE(_core, module) {
   // Frameworks keep compiled code in globals that outlive the interpreter, which is no leak.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
-  module.attr("__version__") = ANDON_VERSION;
+  module.attr("__version__") = andon::version_string();
   bind_tensor(module);
   bind_files(module);
   auto graph = bind_graph(module);

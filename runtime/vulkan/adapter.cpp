@@ -6,6 +6,8 @@
 #include <thread>
 #include <tuple>
 
+#include "runtime/devices.hpp"
+#include "runtime/vulkan/adoption/features.hpp"
 #include "support/strings.hpp"
 
 namespace andon::runtime::vulkan {
@@ -43,16 +45,18 @@ std::int64_t clamped(VkDeviceSize size) {
 /// Reads one device, step by step, into an Adapter.
 class AdapterQuery {
  public:
-  AdapterQuery(VkInstance instance, Adapter& adapter)
-      : instance_(instance), adapter_(adapter), gpu_(adapter.info.target.gpu) {}
+  AdapterQuery(Adapter& adapter, const VkDeviceCreateInfo* created_with)
+      : api_(adapter.api),
+        adapter_(adapter),
+        created_with_(created_with),
+        gpu_(adapter.info.target.gpu) {}
 
   void run() {
     choose_extensions();
     read_properties();
-    vkGetPhysicalDeviceFeatures2(adapter_.handle, adapter_.link(offered_));
+    choose_features();
     describe_limits();
     describe_subgroups();
-    choose_features();
     describe_matrices();
     adapter_.info.unusable = choose_queue() ? missing_feature() : "it has no compute queue";
   }
@@ -70,10 +74,12 @@ class AdapterQuery {
 
   void choose_extensions() {
     extensions_ = enumerate<VkExtensionProperties>([&](std::uint32_t* count, auto items) {
-      vkEnumerateDeviceExtensionProperties(adapter_.handle, nullptr, count, items);
+      api_.vkEnumerateDeviceExtensionProperties(adapter_.handle, nullptr, count, items);
     });
     const auto use = [&](const char* name) {
-      if (offers(name)) adapter_.extensions.push_back(name);
+      if (created_with_ != nullptr ? is_enabled(*created_with_, name) : offers(name)) {
+        adapter_.extensions.push_back(name);
+      }
     };
     if (gpu_.vulkan_minor < 3) use(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
     use(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
@@ -91,7 +97,7 @@ class AdapterQuery {
     link_if(offers(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME), core, nvidia);
     link_if(offers(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME), core, amd);
     link_if(offers(VK_ARM_SHADER_CORE_BUILTINS_EXTENSION_NAME), core, arm);
-    vkGetPhysicalDeviceProperties2(adapter_.handle, &core);
+    api_.vkGetPhysicalDeviceProperties2(adapter_.handle, &core);
 
     adapter_.info.driver = cat(std::string_view(v12.driverName), ' ', v12.driverInfo);
     adapter_.identity =
@@ -132,8 +138,8 @@ class AdapterQuery {
     }
     gpu_.preserves_inf_nan = properties_.v12.shaderSignedZeroInfNanPreserveFloat32 != 0;
     gpu_.rounds_f16_to_even =
-        offered_.v12.shaderFloat16 != 0 && properties_.v12.shaderRoundingModeRTEFloat16 != 0;
-    gpu_.integer_dot = offered_.integer_dot.shaderIntegerDotProduct != 0;
+        features_.v12.shaderFloat16 != 0 && properties_.v12.shaderRoundingModeRTEFloat16 != 0;
+    gpu_.integer_dot = features_.integer_dot.shaderIntegerDotProduct != 0;
     adapter_.timestamp_seconds = limits.timestampPeriod * 1e-9;
   }
 
@@ -141,8 +147,8 @@ class AdapterQuery {
     const auto& control = properties_.size_control;
     gpu_.subgroup_size = static_cast<int>(properties_.v11.subgroupSize);
     gpu_.pins_subgroup_size =
-        offered_.size_control.subgroupSizeControl != 0 &&
-        offered_.size_control.computeFullSubgroups != 0 &&
+        features_.size_control.subgroupSizeControl != 0 &&
+        features_.size_control.computeFullSubgroups != 0 &&
         (control.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
     if (gpu_.pins_subgroup_size) {
       const std::int64_t most =
@@ -152,30 +158,17 @@ class AdapterQuery {
     }
   }
 
-  /// Only what kernels use: robust buffer access, for one, would slow them.
+  /// Those of the kernels' features that the device offers, or that an application has enabled.
   void choose_features() {
-    Features& wanted = adapter_.features;
-    wanted.core.features.shaderInt64 = offered_.core.features.shaderInt64;
-    wanted.core.features.shaderInt16 = offered_.core.features.shaderInt16;
-    wanted.v11.storageBuffer16BitAccess = offered_.v11.storageBuffer16BitAccess;
-    for (const auto feature : {&VkPhysicalDeviceVulkan12Features::bufferDeviceAddress,
-                               &VkPhysicalDeviceVulkan12Features::storageBuffer8BitAccess,
-                               &VkPhysicalDeviceVulkan12Features::shaderFloat16,
-                               &VkPhysicalDeviceVulkan12Features::shaderInt8,
-                               &VkPhysicalDeviceVulkan12Features::scalarBlockLayout,
-                               &VkPhysicalDeviceVulkan12Features::shaderSubgroupExtendedTypes,
-                               &VkPhysicalDeviceVulkan12Features::vulkanMemoryModel,
-                               &VkPhysicalDeviceVulkan12Features::vulkanMemoryModelDeviceScope}) {
-      wanted.v12.*feature = offered_.v12.*feature;
+    Features all;
+    api_.vkGetPhysicalDeviceFeatures2(adapter_.handle, adapter_.link(all));
+    const void* const chosen = adapter_.link(adapter_.features);
+    for (const Feature& feature : kernel_features()) {
+      if (is_set(&all.core, feature) &&
+          (created_with_ == nullptr || is_enabled(*created_with_, feature))) {
+        *find_field(chosen, feature) = VK_TRUE;
+      }
     }
-    wanted.maintenance4 = offered_.maintenance4;
-    wanted.integer_dot = offered_.integer_dot;
-    wanted.size_control = offered_.size_control;
-    wanted.matrix.cooperativeMatrix = offered_.matrix.cooperativeMatrix;
-    wanted.matrix2.cooperativeMatrixReductions = offered_.matrix2.cooperativeMatrixReductions;
-    wanted.matrix2.cooperativeMatrixConversions = offered_.matrix2.cooperativeMatrixConversions;
-    wanted.bfloat16 = offered_.bfloat16;
-    wanted.statistics = offered_.statistics;
   }
 
   /// The operand type of a listed product, if it is one that kernels use.
@@ -187,17 +180,15 @@ class AdapterQuery {
     }
     if (product.AType == VK_COMPONENT_TYPE_FLOAT16_KHR) return f16;
     if (product.AType == VK_COMPONENT_TYPE_BFLOAT16_KHR &&
-        offered_.bfloat16.shaderBFloat16Type != 0 &&
-        offered_.bfloat16.shaderBFloat16CooperativeMatrix != 0) {
+        features_.bfloat16.shaderBFloat16Type != 0 &&
+        features_.bfloat16.shaderBFloat16CooperativeMatrix != 0) {
       return bf16;
     }
     return {};
   }
 
   std::vector<VkCooperativeMatrixPropertiesKHR> products() const {
-    // The entry point is newer than some releases of volk.
-    const auto entry = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
-        vkGetInstanceProcAddr(instance_, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
+    const auto entry = api_.vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR;
     if (entry == nullptr) return {};
     return enumerate<VkCooperativeMatrixPropertiesKHR>(
         [&](std::uint32_t* count, auto items) { entry(adapter_.handle, count, items); },
@@ -205,8 +196,8 @@ class AdapterQuery {
   }
 
   void describe_matrices() {
-    if (offered_.matrix.cooperativeMatrix == 0 || offered_.v12.shaderFloat16 == 0 ||
-        offered_.v12.vulkanMemoryModel == 0 || !gpu_.pins_subgroup_size) {
+    if (features_.matrix.cooperativeMatrix == 0 || features_.v12.shaderFloat16 == 0 ||
+        features_.v12.vulkanMemoryModel == 0 || !gpu_.pins_subgroup_size) {
       return;
     }
     for (const auto& product : products()) {
@@ -217,14 +208,12 @@ class AdapterQuery {
       }
     }
     gpu_.matrix2 = !gpu_.matrix_shapes.empty() &&
-                   offered_.matrix2.cooperativeMatrixReductions != 0 &&
-                   offered_.matrix2.cooperativeMatrixConversions != 0;
+                   features_.matrix2.cooperativeMatrixReductions != 0 &&
+                   features_.matrix2.cooperativeMatrixConversions != 0;
   }
 
   bool choose_queue() {
-    const auto families = enumerate<VkQueueFamilyProperties>([&](std::uint32_t* count, auto items) {
-      vkGetPhysicalDeviceQueueFamilyProperties(adapter_.handle, count, items);
-    });
+    const std::vector<VkQueueFamilyProperties> families = adapter_.queue_families();
     // A queue without graphics answers a little sooner, and doesn't hold up a desktop's drawing.
     const auto merit = [](const VkQueueFamilyProperties& each) {
       return std::tuple((each.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0, each.timestampValidBits > 0,
@@ -239,29 +228,42 @@ class AdapterQuery {
 
   std::string missing_feature() const {
     const VkSubgroupFeatureFlags operations = properties_.v11.subgroupSupportedOperations;
-    const std::pair<std::uint32_t, std::string_view> needs[] = {
-        {offered_.v12.bufferDeviceAddress, "bufferDeviceAddress"},
-        {offered_.core.features.shaderInt64, "shaderInt64"},
-        {offered_.v11.storageBuffer16BitAccess, "storageBuffer16BitAccess"},
-        {offered_.v12.storageBuffer8BitAccess, "storageBuffer8BitAccess"},
-        {operations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT, "subgroup arithmetic"},
-        {operations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT, "subgroup shuffles"}};
     std::string missing;
-    for (const auto& [present, name] : needs) {
-      if (present == 0) missing += cat(missing.empty() ? "it lacks " : ", ", name);
+    const auto lacks = [&](std::string_view name) {
+      missing += cat(missing.empty() ? "it lacks " : ", ", name);
+    };
+    for (const Feature& feature : kernel_features()) {
+      if (adapter_.needs(feature.name) && !is_set(&features_.core, feature)) lacks(feature.name);
     }
+    if ((operations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT) == 0) lacks("subgroup arithmetic");
+    if ((operations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) == 0) lacks("subgroup shuffles");
     return missing;
   }
 
-  VkInstance instance_;
+  const InstanceApi& api_;
   Adapter& adapter_;
+  const VkDeviceCreateInfo* created_with_;
   GpuTarget& gpu_;
   std::vector<VkExtensionProperties> extensions_;
   Properties properties_;
-  Features offered_;
+  const Features& features_ = adapter_.features;
 };
 
 }  // namespace
+
+bool Adapter::needs(std::string_view feature) const {
+  // Every device of its version has these two, but an application must also enable them.
+  if (feature == "timelineSemaphore") return adopted;
+  if (feature == "maintenance4") return adopted && info.target.gpu.vulkan_minor >= 3;
+  return feature == "bufferDeviceAddress" || feature == "shaderInt64" ||
+         feature == "storageBuffer16BitAccess" || feature == "storageBuffer8BitAccess";
+}
+
+std::vector<VkQueueFamilyProperties> Adapter::queue_families() const {
+  return enumerate<VkQueueFamilyProperties>([&](std::uint32_t* count, auto items) {
+    api.vkGetPhysicalDeviceQueueFamilyProperties(handle, count, items);
+  });
+}
 
 bool Adapter::uses(std::string_view extension) const {
   return std::ranges::any_of(extensions, [&](const char* name) { return extension == name; });
@@ -283,11 +285,14 @@ VkPhysicalDeviceFeatures2* Adapter::link(Features& chain) const {
   return &chain.core;
 }
 
-Adapter describe(VkInstance instance, VkPhysicalDevice handle, int index) {
+Adapter describe(const InstanceApi& api, VkPhysicalDevice handle, int index,
+                 const VkDeviceCreateInfo* created_with) {
   VkPhysicalDeviceProperties properties{};
-  vkGetPhysicalDeviceProperties(handle, &properties);
+  api.vkGetPhysicalDeviceProperties(handle, &properties);
   Adapter adapter;
+  adapter.api = api;
   adapter.handle = handle;
+  adapter.adopted = index >= kFirstAdoptedDevice;
   DeviceInfo& info = adapter.info;
   info.id = cat("vulkan:", index);
   info.name = properties.deviceName;
@@ -296,11 +301,12 @@ Adapter describe(VkInstance instance, VkPhysicalDevice handle, int index) {
   info.target.name = info.name;
   info.target.backend = Backend::vulkan;
   const int minor = static_cast<int>(VK_API_VERSION_MINOR(properties.apiVersion));
-  info.target.gpu.vulkan_minor = std::min(minor, 3);  // The version that the instance asks for.
+  info.target.gpu.vulkan_minor =
+      std::min({minor, static_cast<int>(VK_API_VERSION_MINOR(api.version)), 3});
   if (properties.apiVersion < VK_API_VERSION_1_2) {
     info.unusable = cat("it has Vulkan 1.", minor, ", and 1.2 is needed");
   } else {
-    AdapterQuery(instance, adapter).run();
+    AdapterQuery(adapter, created_with).run();
   }
   return adapter;
 }

@@ -32,6 +32,7 @@ struct Features {
 };
 
 struct Adapter {
+  InstanceApi api;
   VkPhysicalDevice handle = VK_NULL_HANDLE;
   DeviceInfo info;
   /// Changes with the hardware or its driver; a part of cache keys.
@@ -43,13 +44,19 @@ struct Adapter {
   std::uint32_t timestamp_bits = 0;
   /// The duration of one timestamp tick.
   double timestamp_seconds = 0;
+  bool adopted = false;  ///< Whether it belongs to an application's instance.
 
+  /// Whether Andon can't run on it without the feature of that name.
+  bool needs(std::string_view feature) const;
+  std::vector<VkQueueFamilyProperties> queue_families() const;
   bool uses(std::string_view extension) const;
   /// Links, through `pNext`, those structures of `chain` that this device supports, and returns the
   /// head of the list.
   VkPhysicalDeviceFeatures2* link(Features& chain) const;
 };
 
-Adapter describe(VkInstance instance, VkPhysicalDevice handle, int index);
+/// If `created_with` is not null, only the extensions and features that it enables count.
+Adapter describe(const InstanceApi& api, VkPhysicalDevice handle, int index,
+                 const VkDeviceCreateInfo* created_with = nullptr);
 
 }  // namespace andon::runtime::vulkan

@@ -39,10 +39,84 @@ std::vector<Item> enumerate(const Query& query, const Item& blank = {}) {
   return items;
 }
 
-/// A logical device with its own entry points, so that several drivers can be in use at once.
-struct Driver : VolkDeviceTable {
-  VkDevice device = VK_NULL_HANDLE;
+// Entry points are kept with their instance or device, and not in volk's globals, so that several
+// drivers, and an application's instance beside Andon's own, can be in use at once.
+#define ANDON_ENTRY(name) PFN_##name name = reinterpret_cast<PFN_##name>(find(#name))
+
+struct InstanceApi {
+  InstanceApi() = default;
+  InstanceApi(PFN_vkGetInstanceProcAddr loader, VkInstance handle, std::uint32_t api_version)
+      : vkGetInstanceProcAddr(loader), instance(handle), version(api_version) {}
+  PFN_vkVoidFunction find(const char* name) const {
+    return instance != VK_NULL_HANDLE ? vkGetInstanceProcAddr(instance, name) : nullptr;
+  }
+
+  PFN_vkGetInstanceProcAddr vkGetInstanceProcAddr = nullptr;
+  VkInstance instance = VK_NULL_HANDLE;
+  std::uint32_t version = 0;  ///< The one that the instance asked for.
+  ANDON_ENTRY(vkCreateDevice);
+  ANDON_ENTRY(vkEnumerateDeviceExtensionProperties);
+  ANDON_ENTRY(vkGetDeviceProcAddr);
+  ANDON_ENTRY(vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR);
+  ANDON_ENTRY(vkGetPhysicalDeviceFeatures2);
+  ANDON_ENTRY(vkGetPhysicalDeviceMemoryProperties);
+  ANDON_ENTRY(vkGetPhysicalDeviceProperties);
+  ANDON_ENTRY(vkGetPhysicalDeviceProperties2);
+  ANDON_ENTRY(vkGetPhysicalDeviceQueueFamilyProperties);
 };
+
+/// A logical device with its entry points.
+struct Driver {
+  Driver() = default;
+  Driver(PFN_vkGetDeviceProcAddr loader, VkDevice handle)
+      : vkGetDeviceProcAddr(loader), device(handle) {}
+  PFN_vkVoidFunction find(const char* name) const {
+    return device != VK_NULL_HANDLE ? vkGetDeviceProcAddr(device, name) : nullptr;
+  }
+
+  PFN_vkGetDeviceProcAddr vkGetDeviceProcAddr = nullptr;
+  VkDevice device = VK_NULL_HANDLE;
+  ANDON_ENTRY(vkAllocateCommandBuffers);
+  ANDON_ENTRY(vkBeginCommandBuffer);
+  ANDON_ENTRY(vkCmdBindPipeline);
+  ANDON_ENTRY(vkCmdCopyBuffer);
+  ANDON_ENTRY(vkCmdDispatch);
+  ANDON_ENTRY(vkCmdDispatchIndirect);
+  ANDON_ENTRY(vkCmdPipelineBarrier);
+  ANDON_ENTRY(vkCmdPushConstants);
+  ANDON_ENTRY(vkCmdResetQueryPool);
+  ANDON_ENTRY(vkCmdWriteTimestamp);
+  ANDON_ENTRY(vkCreateCommandPool);
+  ANDON_ENTRY(vkCreateComputePipelines);
+  ANDON_ENTRY(vkCreateFence);
+  ANDON_ENTRY(vkCreatePipelineCache);
+  ANDON_ENTRY(vkCreatePipelineLayout);
+  ANDON_ENTRY(vkCreateQueryPool);
+  ANDON_ENTRY(vkCreateShaderModule);
+  ANDON_ENTRY(vkDestroyCommandPool);
+  ANDON_ENTRY(vkDestroyDevice);
+  ANDON_ENTRY(vkDestroyFence);
+  ANDON_ENTRY(vkDestroyPipeline);
+  ANDON_ENTRY(vkDestroyPipelineCache);
+  ANDON_ENTRY(vkDestroyPipelineLayout);
+  ANDON_ENTRY(vkDestroyQueryPool);
+  ANDON_ENTRY(vkDestroyShaderModule);
+  ANDON_ENTRY(vkEndCommandBuffer);
+  ANDON_ENTRY(vkFreeCommandBuffers);
+  ANDON_ENTRY(vkGetBufferDeviceAddress);
+  ANDON_ENTRY(vkGetBufferMemoryRequirements);
+  ANDON_ENTRY(vkGetDeviceQueue);
+  ANDON_ENTRY(vkGetFenceStatus);
+  ANDON_ENTRY(vkGetPipelineCacheData);
+  ANDON_ENTRY(vkGetPipelineExecutableStatisticsKHR);
+  ANDON_ENTRY(vkGetQueryPoolResults);
+  ANDON_ENTRY(vkQueueSubmit);
+  ANDON_ENTRY(vkResetCommandBuffer);
+  ANDON_ENTRY(vkResetFences);
+  ANDON_ENTRY(vkWaitForFences);
+};
+
+#undef ANDON_ENTRY
 
 /// Owns one Vulkan object, and destroys it with `kDestroy`. The device must outlive it.
 template <typename Handle, auto kDestroy>

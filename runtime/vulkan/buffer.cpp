@@ -9,8 +9,6 @@
 namespace andon::runtime::vulkan {
 namespace {
 
-constexpr VkDeviceSize kAlignment = 256;
-
 VmaAllocationCreateInfo request_for(Placement placement) {
   constexpr VkMemoryPropertyFlags kMappable =
       VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
@@ -56,7 +54,7 @@ Buffer::Buffer(Device& device, std::int64_t bytes, Placement placement, std::str
   const VkResult result =
       device.should_fail(Fault::out_of_memory)
           ? VK_ERROR_OUT_OF_DEVICE_MEMORY
-          : vmaCreateBufferWithAlignment(device.allocator(), &info, &request, kAlignment,
+          : vmaCreateBufferWithAlignment(device.allocator(), &info, &request, kBufferAlignment,
                                          &state_.handle, &state_.allocation, &granted);
   if (result != VK_SUCCESS) check(result, cat("allocating ", bytes, " bytes for ", what));
 

@@ -19,12 +19,17 @@ enum class Placement : std::uint8_t {
   host,  ///< Mapped, coherent, and quick for the host to read.
 };
 
-/// Owns a Vulkan buffer and its memory. Its device address is a multiple of 256.
+inline constexpr VkDeviceSize kBufferAlignment = 256;
+
+/// A Vulkan buffer and its memory.
 class Buffer {
  public:
   Buffer() = default;
-  /// `what` names it in errors.
+  /// Allocates one, at a multiple of `kBufferAlignment`. `what` names it in errors.
   Buffer(Device& device, std::int64_t bytes, Placement placement, std::string_view what);
+  /// Borrows an application's, and never destroys it.
+  Buffer(VkBuffer handle, std::uint64_t address, std::int64_t bytes)
+      : state_{.handle = handle, .bytes = bytes, .address = address} {}
   Buffer(Buffer&& other) noexcept : state_(std::exchange(other.state_, {})) {}
   Buffer& operator=(Buffer&& other) noexcept {
     std::swap(state_, other.state_);
@@ -40,7 +45,7 @@ class Buffer {
 
  private:
   struct State {
-    Device* device = nullptr;
+    Device* device = nullptr;  ///< Null unless the buffer is owned.
     VkBuffer handle = VK_NULL_HANDLE;
     VmaAllocation_T* allocation = nullptr;
     std::int64_t bytes = 0;

@@ -13,6 +13,10 @@ constexpr Side kKernel{VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_ACCESS_SHADER_WR
 constexpr Side kCopy{VK_PIPELINE_STAGE_TRANSFER_BIT, VK_ACCESS_TRANSFER_WRITE_BIT,
                      VK_ACCESS_TRANSFER_READ_BIT};
 constexpr Side kHost{VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_WRITE_BIT, VK_ACCESS_HOST_READ_BIT};
+constexpr Side kAnything{VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, VK_ACCESS_MEMORY_WRITE_BIT,
+                         VK_ACCESS_MEMORY_READ_BIT};
+constexpr Side kKernelOrCopy{kKernel.stage | kCopy.stage, kKernel.writes | kCopy.writes,
+                             kKernel.reads | kCopy.reads};
 
 std::pair<Side, Side> sides(Hazard hazard) {
   switch (hazard) {
@@ -20,6 +24,7 @@ std::pair<Side, Side> sides(Hazard hazard) {
     case Hazard::kernel_to_copy: return {kKernel, kCopy};
     case Hazard::kernel_to_host: return {kKernel, kHost};
     case Hazard::copy_to_host: return {kCopy, kHost};
+    case Hazard::anything_to_andon: return {kAnything, kKernelOrCopy};
     case Hazard::kernel_to_kernel: break;
   }
   return {kKernel, kKernel};
@@ -96,6 +101,9 @@ void CommandBuffer::begin() {
   const VkCommandBufferBeginInfo info{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
   check(driver.vkBeginCommandBuffer(handle_, &info), "vkBeginCommandBuffer");
   recording_ = true;
+  // On Andon's own queue the host has waited for all that this work depends on. An application's
+  // may still hold its commands, or calls that were submitted without waiting.
+  if (device_.adapter().adopted) Recorder(driver, handle_).barrier(Hazard::anything_to_andon);
 }
 
 void CommandBuffer::end() {

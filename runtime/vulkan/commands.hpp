@@ -18,7 +18,8 @@ enum class Hazard : std::uint8_t {
   copy_to_kernel,
   kernel_to_copy,
   kernel_to_host,
-  copy_to_host
+  copy_to_host,
+  anything_to_andon  ///< From all that came earlier on the queue to kernels and copies.
 };
 
 struct Copy {

@@ -19,8 +19,7 @@ class VulkanContext final : public Context {
       : device_(std::move(device)),
         max_allocation_bytes_(limits.max_allocation_bytes),
         weights_(std::move(weights)),
-        slots_{SubmissionSlot(*device_, max_allocation_bytes_),
-               SubmissionSlot(*device_, max_allocation_bytes_)} {}
+        slots_(*device_, max_allocation_bytes_) {}
 
   std::unique_ptr<LoadedModule> load(std::shared_ptr<const ir::Module> module) override {
     device_->require_usable();

@@ -5,6 +5,7 @@
 #include <limits>
 #include <map>
 
+#include "runtime/vulkan/adoption/adopt.hpp"
 #include "runtime/vulkan/allocator.hpp"
 #include "runtime/vulkan/instance.hpp"
 #include "runtime/vulkan/pipelines.hpp"
@@ -34,14 +35,15 @@ const Adapter& usable_adapter(int index) {
 
 /// The allocator keeps one empty block, and gives anything over half a block to the driver, which
 /// is slow. Large blocks therefore let a call's outputs reuse the memory of the last call's.
-VkDeviceSize block_bytes(VkPhysicalDevice handle) {
+VkDeviceSize block_bytes(const Adapter& adapter) {
   VkPhysicalDeviceMemoryProperties memory{};
-  vkGetPhysicalDeviceMemoryProperties(handle, &memory);
+  adapter.api.vkGetPhysicalDeviceMemoryProperties(adapter.handle, &memory);
   VkDeviceSize largest = 0;
   for (const VkMemoryHeap& heap : std::span(memory.memoryHeaps, memory.memoryHeapCount)) {
     if ((heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0) largest = std::max(largest, heap.size);
   }
-  return std::clamp<VkDeviceSize>(largest / 32, 64 << 20, 1 << 30);
+  // An application's device has other uses for its memory.
+  return std::clamp<VkDeviceSize>(largest / 32, 64 << 20, adapter.adopted ? 256 << 20 : 1 << 30);
 }
 
 }  // namespace
@@ -49,13 +51,24 @@ VkDeviceSize block_bytes(VkPhysicalDevice handle) {
 Device::Connection::~Connection() {
   if (!driver_callable()) return;
   if (allocator != nullptr) vmaDestroyAllocator(allocator);
-  if (driver.device != VK_NULL_HANDLE) driver.vkDestroyDevice(driver.device, nullptr);
+  if (owned) driver.vkDestroyDevice(driver.device, nullptr);
 }
 
 Device::Device(int index) : index_(index), adapter_(usable_adapter(index)) {
   connect();
-  create_allocator();
   driver().vkGetDeviceQueue(handle(), adapter_.queue_family, 0, &queue_);
+  create_shared_objects();
+}
+
+Device::Device(int index, Adapter adapter, VkDevice device, const VulkanQueue& queue)
+    : index_(index), adapter_(std::move(adapter)), queue_(queue.handle) {
+  connection_.driver = Driver(adapter_.api.vkGetDeviceProcAddr, device);
+  if (queue.mutex != nullptr) queue_mutex_ = queue.mutex;
+  create_shared_objects();
+}
+
+void Device::create_shared_objects() {
+  create_allocator();
   const VkCommandPoolCreateInfo info{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                      .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                      .queueFamilyIndex = adapter_.queue_family};
@@ -83,20 +96,20 @@ void Device::connect() {
       .enabledExtensionCount = static_cast<std::uint32_t>(adapter_.extensions.size()),
       .ppEnabledExtensionNames = adapter_.extensions.data()};
   VkDevice device = VK_NULL_HANDLE;
-  check(vkCreateDevice(adapter_.handle, &info, nullptr, &device), "vkCreateDevice");
-  volkLoadDeviceTable(&connection_.driver, device);
-  connection_.driver.device = device;
+  check(adapter_.api.vkCreateDevice(adapter_.handle, &info, nullptr, &device), "vkCreateDevice");
+  connection_.driver = Driver(adapter_.api.vkGetDeviceProcAddr, device);
+  connection_.owned = true;
 }
 
 void Device::create_allocator() {
-  const VmaVulkanFunctions functions{.vkGetInstanceProcAddr = vkGetInstanceProcAddr,
-                                     .vkGetDeviceProcAddr = vkGetDeviceProcAddr};
+  const VmaVulkanFunctions functions{.vkGetInstanceProcAddr = adapter_.api.vkGetInstanceProcAddr,
+                                     .vkGetDeviceProcAddr = adapter_.api.vkGetDeviceProcAddr};
   const VmaAllocatorCreateInfo info{.flags = VMA_ALLOCATOR_CREATE_BUFFER_DEVICE_ADDRESS_BIT,
                                     .physicalDevice = adapter_.handle,
                                     .device = handle(),
-                                    .preferredLargeHeapBlockSize = block_bytes(adapter_.handle),
+                                    .preferredLargeHeapBlockSize = block_bytes(adapter_),
                                     .pVulkanFunctions = &functions,
-                                    .instance = instance().handle,
+                                    .instance = adapter_.api.instance,
                                     .vulkanApiVersion = VK_API_VERSION_1_2};
   check(vmaCreateAllocator(&info, &connection_.allocator), "vmaCreateAllocator");
 }
@@ -127,16 +140,44 @@ OwnedFence Device::make_fence() const {
   return {driver(), fence};
 }
 
-void Device::submit(std::span<const VkCommandBuffer> commands, VkFence fence) {
-  const VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                          .commandBufferCount = static_cast<std::uint32_t>(commands.size()),
-                          .pCommandBuffers = commands.data()};
+void Device::Timelines::assign(std::span<const TimelineValue> given) {
+  semaphores.resize(given.size());
+  values.resize(given.size());
+  std::ranges::transform(given, semaphores.begin(), &TimelineValue::semaphore);
+  std::ranges::transform(given, values.begin(), &TimelineValue::value);
+}
+
+void Device::submit(std::span<const VkCommandBuffer> commands, VkFence fence,
+                    const SubmitOptions* options) {
+  VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                    .commandBufferCount = static_cast<std::uint32_t>(commands.size()),
+                    .pCommandBuffers = commands.data()};
+  VkTimelineSemaphoreSubmitInfo timelines{VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO};
   note(driver().vkResetFences(handle(), 1, &fence), "vkResetFences");
-  const std::scoped_lock lock(queue_mutex_);
+  const std::scoped_lock lock(*queue_mutex_);
+  if (options != nullptr) {
+    waits_.assign(options->wait);
+    signals_.assign(options->signal);
+    wait_stages_.resize(options->wait.size(), VK_PIPELINE_STAGE_ALL_COMMANDS_BIT);
+    info.pNext = &timelines;
+    info.waitSemaphoreCount = static_cast<std::uint32_t>(options->wait.size());
+    info.pWaitSemaphores = waits_.semaphores.data();
+    info.pWaitDstStageMask = wait_stages_.data();
+    info.signalSemaphoreCount = static_cast<std::uint32_t>(options->signal.size());
+    info.pSignalSemaphores = signals_.semaphores.data();
+    timelines.waitSemaphoreValueCount = info.waitSemaphoreCount;
+    timelines.pWaitSemaphoreValues = waits_.values.data();
+    timelines.signalSemaphoreValueCount = info.signalSemaphoreCount;
+    timelines.pSignalSemaphoreValues = signals_.values.data();
+  }
   note(should_fail(Fault::lost_at_submit) ? VK_ERROR_DEVICE_LOST
                                           : driver().vkQueueSubmit(queue_, 1, &info, fence),
        "vkQueueSubmit");
   ++counts_.submits;
+}
+
+bool Device::is_over(VkFence fence) const {
+  return driver().vkGetFenceStatus(handle(), fence) != VK_NOT_READY;
 }
 
 void Device::wait(VkFence fence) {
@@ -169,6 +210,7 @@ bool Device::should_fail(Fault fault) {
 }
 
 std::shared_ptr<Device> open_device(int index) {
+  if (index >= kFirstAdoptedDevice) return adopted_device(index);
   claim_driver();
   require_driver();
   struct Registry {

@@ -2,11 +2,14 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 
+#include "andon/vulkan.hpp"
+#include "runtime/devices.hpp"
 #include "runtime/vulkan/adapter.hpp"
 #include "runtime/vulkan/probes.hpp"
 
@@ -21,7 +24,10 @@ class Stager;
 /// alive.
 class Device {
  public:
+  /// Creates a logical device of Andon's own.
   explicit Device(int index);
+  /// Uses an application's, and never destroys it.
+  Device(int index, Adapter adapter, VkDevice device, const VulkanQueue& queue);
   ~Device();
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
@@ -44,8 +50,11 @@ class Device {
   Target target(Target (*decide)(Device&));
 
   OwnedFence make_fence() const;
-  /// `fence` must not be pending.
-  void submit(std::span<const VkCommandBuffer> commands, VkFence fence);
+  /// `fence` must not be pending. Only the semaphores are read from `options`.
+  void submit(std::span<const VkCommandBuffer> commands, VkFence fence,
+              const SubmitOptions* options = nullptr);
+  /// Whether `wait` would return, or throw, at once.
+  bool is_over(VkFence fence) const;
   void wait(VkFence fence);
 
   /// The pool of all command buffers, and the lock that any use of it needs, recording included.
@@ -62,6 +71,13 @@ class Device {
   };
   Counts& counts() { return counts_; }
 
+  /// The application's buffers that tensors view.
+  struct Borrowed {
+    std::mutex mutex;
+    std::map<VkBuffer, std::weak_ptr<DeviceMemory>> memories;
+  };
+  Borrowed& borrowed() { return borrowed_; }
+
  private:
   /// The logical device and its allocator. The other members need these in their destructors, so
   /// the Connection is declared before them.
@@ -70,24 +86,38 @@ class Device {
     ~Connection();
     Connection(const Connection&) = delete;
     Connection& operator=(const Connection&) = delete;
-    Driver driver{};
+    Driver driver;
+    bool owned = false;
     VmaAllocator_T* allocator = nullptr;
   };
 
+  /// Semaphores and their values, in the separate arrays that Vulkan takes.
+  struct Timelines {
+    void assign(std::span<const TimelineValue> given);
+    std::vector<VkSemaphore> semaphores;
+    std::vector<std::uint64_t> values;
+  };
+
   void connect();
+  void create_shared_objects();
   void create_allocator();
   /// Throws as `check` does, and also records it if the device was lost.
   void note(VkResult result, std::string_view call);
 
   int index_;
-  const Adapter& adapter_;
+  Adapter adapter_;
   Connection connection_;
   Counts counts_{};
   std::atomic<bool> lost_{false};
   std::atomic<Fault> fault_{Fault::none};
   std::atomic<int> chances_to_skip_{0};
+  Borrowed borrowed_;
   VkQueue queue_ = VK_NULL_HANDLE;
-  std::mutex queue_mutex_;
+  std::mutex own_queue_mutex_;
+  std::mutex* queue_mutex_ = &own_queue_mutex_;  ///< It also guards the next three.
+  Timelines waits_;
+  Timelines signals_;
+  std::vector<VkPipelineStageFlags> wait_stages_;
   std::mutex command_mutex_;
   std::mutex target_mutex_;
   std::optional<Target> target_;
@@ -96,7 +126,7 @@ class Device {
   std::unique_ptr<Stager> stager_;
 };
 
-/// The device of that number, which stays open. One that was lost is opened afresh.
+/// The device of that number, which stays open. One of Andon's own that was lost is opened afresh.
 std::shared_ptr<Device> open_device(int index);
 
 }  // namespace andon::runtime::vulkan

@@ -17,6 +17,7 @@ namespace andon::runtime::vulkan {
 namespace {
 
 constexpr const char* kValidationLayer = "VK_LAYER_KHRONOS_validation";
+constexpr std::uint32_t kApiVersion = VK_API_VERSION_1_3;
 
 std::atomic<std::int64_t> message_count{0};
 
@@ -79,7 +80,7 @@ void listen_to_validation(VkInstance handle) {
 VkResult create_instance(Instance& made) {
   const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                       .pEngineName = "Andon",
-                                      .apiVersion = VK_API_VERSION_1_3};
+                                      .apiVersion = kApiVersion};
   const char* const extension = VK_EXT_DEBUG_UTILS_EXTENSION_NAME;
   const std::uint32_t extras = made.validating ? 1 : 0;
   const VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
@@ -108,8 +109,9 @@ Instance load() {
   const auto devices = enumerate<VkPhysicalDevice>([&](std::uint32_t* count, auto items) {
     if (vkEnumeratePhysicalDevices(made.handle, count, items) < VK_SUCCESS) *count = 0;
   });
+  const InstanceApi api(vkGetInstanceProcAddr, made.handle, kApiVersion);
   for (VkPhysicalDevice device : devices) {
-    made.adapters.push_back(describe(made.handle, device, static_cast<int>(made.adapters.size())));
+    made.adapters.push_back(describe(api, device, static_cast<int>(made.adapters.size())));
   }
   if (devices.empty()) made.why_none = "no Vulkan driver found a device";
   return made;

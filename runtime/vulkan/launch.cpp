@@ -1,7 +1,7 @@
 #include "runtime/vulkan/launch.hpp"
 
 #include <algorithm>
-#include <atomic>
+#include <array>
 #include <cstring>
 #include <limits>
 #include <optional>
@@ -49,13 +49,62 @@ struct Binding {
   std::array<std::unique_ptr<Recording>, 3> indirect;
 };
 
+class VulkanPendingRun final : public PendingRun {
+ public:
+  VulkanPendingRun(const Device& device, SubmissionSlot& slot) : device_(device), slot_(slot) {}
+
+  ~VulkanPendingRun() override {
+    if (!started_ || !driver_callable()) return;
+    try {
+      collect();
+    } catch (
+        const Error&) {  // NOLINT(bugprone-empty-catch): the device is lost, as later uses say.
+    }
+  }
+
+  /// The caller must hold the slot's mutex.
+  void start(VkCommandBuffer kernels, const SubmitOptions& options, const Buffer& on_device,
+             std::span<std::byte> on_host) {
+    status_.on_device = on_device.mapped();
+    status_.on_host = on_host;
+    slot_.start(kernels, options, status_);
+    started_ = true;
+  }
+
+  bool done() const override {
+    if (status_.collected) return true;
+    require_driver();
+    const std::unique_lock lock(slot_.mutex(), std::try_to_lock);
+    return lock.owns_lock() && !(slot_.holds(status_) && slot_.is_running());
+  }
+
+  void wait() override {
+    require_driver();
+    collect();
+    if (!status_.collected) device_.require_usable();  // Another thread's wait for it has failed.
+  }
+
+ private:
+  void collect() {
+    if (status_.collected) return;
+    const std::scoped_lock lock(slot_.mutex());
+    if (slot_.holds(status_)) slot_.collect();
+  }
+
+  const Device& device_;
+  SubmissionSlot& slot_;
+  PendingStatus status_;
+  bool started_ = false;
+};
+
 class VulkanLaunch final : public LoadedModule {
  public:
-  explicit VulkanLaunch(LaunchSetup setup) : setup_(std::move(setup)) {}
+  explicit VulkanLaunch(LaunchSetup setup)
+      : setup_(std::move(setup)), bindings_(setup_.slots.size()) {}
 
   void run(const Call& call) const override {
     setup_.device.require_usable();
-    const auto [index, lock] = take_slot();
+    const auto [index, lock] = setup_.slots.take();
     SubmissionSlot& slot = setup_.slots[index];
     Recording& recording = set_up(call, index);
     Binding& binding = *bindings_[index];
@@ -75,9 +124,22 @@ class VulkanLaunch final : public LoadedModule {
     if (recording.timer) report(*recording.timer, *call.timings);
   }
 
+  std::unique_ptr<PendingRun> submit(const Call& call,
+                                     const SubmitOptions& options) const override {
+    setup_.device.require_usable();
+    const auto [index, lock] = setup_.slots.take();
+    const Recording& recording = set_up(call, index);
+    const Buffer& on_device = bindings_[index]->status;
+    const auto status = std::as_writable_bytes(call.status);
+    std::copy(status.begin(), status.end(), on_device.mapped());
+    auto pending = std::make_unique<VulkanPendingRun>(setup_.device, setup_.slots[index]);
+    pending->start(recording.commands.handle(), options, on_device, status);
+    return pending;
+  }
+
   void prepare(const Call& call) const override {
     setup_.device.require_usable();
-    const auto [index, lock] = take_slot();
+    const auto [index, lock] = setup_.slots.take();
     set_up(call, index);
   }
 
@@ -102,15 +164,6 @@ class VulkanLaunch final : public LoadedModule {
                             slot.arena(setup_.module->arena_bytes).address());
     slot.record_transfers();
     return *recording;
-  }
-
-  std::pair<std::size_t, std::unique_lock<std::mutex>> take_slot() const {
-    for (std::size_t i = 0; i < setup_.slots.size(); ++i) {
-      std::unique_lock lock(setup_.slots[i].mutex(), std::try_to_lock);
-      if (lock.owns_lock()) return {i, std::move(lock)};
-    }
-    const std::size_t turn = next_turn_++ % setup_.slots.size();
-    return {turn, std::unique_lock(setup_.slots[turn].mutex())};
   }
 
   void bind_ports(const Call& call, SubmissionSlot& slot, ArgumentTables& tables) const {
@@ -148,7 +201,10 @@ class VulkanLaunch final : public LoadedModule {
         if (timer && per_step) timer->mark(recorder, i + 1);
       }
       if (timer && !per_step) timer->mark(recorder, 1);
-      if (setup_.module->status_words > 0) recorder.barrier(Hazard::kernel_to_host);
+      // An application's buffer may be mapped.
+      if (setup_.module->status_words > 0 || setup_.device.adapter().adopted) {
+        recorder.barrier(Hazard::kernel_to_host);
+      }
     });
     return recording;
   }
@@ -183,8 +239,7 @@ class VulkanLaunch final : public LoadedModule {
 
   LaunchSetup setup_;
   /// Each is made on first use, and is guarded by its slot's mutex.
-  mutable std::array<std::unique_ptr<Binding>, std::tuple_size_v<SubmissionSlots>> bindings_;
-  mutable std::atomic<std::size_t> next_turn_{0};
+  mutable std::vector<std::unique_ptr<Binding>> bindings_;
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 // Runs a module on Vulkan, as a command buffer that is recorded once.
 #pragma once
 
-#include <array>
 #include <memory>
 #include <vector>
 
@@ -10,10 +9,6 @@
 #include "runtime/vulkan/submission_slot.hpp"
 
 namespace andon::runtime::vulkan {
-
-/// The queue runs one call at a time, so two slots keep it busy: one caller stages and submits
-/// while the other's kernels run. More would only hold more arenas; further callers wait.
-using SubmissionSlots = std::array<SubmissionSlot, 2>;
 
 /// What a context gives each of its loaded modules, and keeps alive for it.
 struct LaunchSetup {

@@ -18,6 +18,11 @@ constexpr std::int64_t kStagingAlignment = 256;
 /// A copy of up to this much takes hardly longer than an empty one. So a port's buffer of this size
 /// is copied whole, and the same commands serve a tensor of any length that fits it.
 constexpr std::int64_t kMostBytesCopiedWhole = 16 << 10;
+/// The queue runs one call at a time, so two slots keep it busy: one caller stages and submits
+/// while the other's kernels run. More would only hold more arenas; further callers wait.
+constexpr std::size_t kSlots = 2;
+/// An application that doesn't wait may be several frames ahead of its device.
+constexpr std::size_t kSlotsWhenAdopted = 8;
 
 }  // namespace
 
@@ -113,7 +118,7 @@ void SubmissionSlot::record_transfers() {
   });
 }
 
-void SubmissionSlot::execute(VkCommandBuffer kernels) {
+void SubmissionSlot::submit(VkCommandBuffer kernels, const SubmitOptions* options) {
   for (const auto& [port, host, staged_at] : uploads_.tensors) {
     if (staged_at < 0) {
       device_.stager().upload(port_copies_[port], 0, host);
@@ -127,8 +132,26 @@ void SubmissionSlot::execute(VkCommandBuffer kernels) {
   if (!uploads_.copies.empty()) batch[count++] = uploads_.commands.handle();
   batch[count++] = kernels;
   if (!downloads_.copies.empty()) batch[count++] = downloads_.commands.handle();
-  device_.submit({batch.data(), count}, fence_.get());
+  device_.submit({batch.data(), count}, fence_.get(), options);
+}
+
+void SubmissionSlot::execute(VkCommandBuffer kernels) {
+  submit(kernels, nullptr);
   device_.wait(fence_.get());
+}
+
+void SubmissionSlot::start(VkCommandBuffer kernels, const SubmitOptions& options,
+                           PendingStatus& status) {
+  submit(kernels, &options);
+  pending_ = &status;
+}
+
+void SubmissionSlot::collect() {
+  PendingStatus* const status = std::exchange(pending_, nullptr);
+  if (status == nullptr) return;
+  device_.wait(fence_.get());
+  std::copy_n(status->on_device, status->on_host.size(), status->on_host.begin());
+  status->collected = true;
 }
 
 void SubmissionSlot::finish_downloads() {
@@ -139,6 +162,30 @@ void SubmissionSlot::finish_downloads() {
       std::memcpy(host.data(), staging_.mapped() + staged_at, host.size());
     }
   }
+}
+
+SubmissionSlots::SubmissionSlots(Device& device, std::int64_t max_allocation_bytes)
+    : taken_at_(device.adapter().adopted ? kSlotsWhenAdopted : kSlots) {
+  while (slots_.size() < taken_at_.size()) slots_.emplace_back(device, max_allocation_bytes);
+}
+
+std::pair<std::size_t, std::unique_lock<std::mutex>> SubmissionSlots::take() {
+  std::unique_lock<std::mutex> lock;
+  std::size_t index = 0;
+  for (; index < slots_.size(); ++index) {
+    std::unique_lock attempt(slots_[index].mutex(), std::try_to_lock);
+    if (!attempt.owns_lock() || slots_[index].is_running()) continue;
+    lock = std::move(attempt);
+    break;
+  }
+  if (!lock.owns_lock()) {
+    const auto oldest = std::ranges::min_element(taken_at_, {}, [](auto& at) { return at.load(); });
+    index = static_cast<std::size_t>(oldest - taken_at_.begin());
+  }
+  taken_at_[index] = ++takings_;
+  if (!lock.owns_lock()) lock = std::unique_lock(slots_[index].mutex());
+  slots_[index].collect();
+  return {index, std::move(lock)};
 }
 
 }  // namespace andon::runtime::vulkan

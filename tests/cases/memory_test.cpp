@@ -47,6 +47,7 @@ Value apply_to_inputs(Trial& trial, const OpInfo& op) {
       {"update_slice", {{"axis", Size(0)}, {"start", Size(0)}}},
       {"scatter", {{"axis", Size(0)}}},
       {"scatter_add", {{"axis", Size(1)}}},
+      {"einsum", {{"equation", Text{"ij->ji"}}}},
       {"top_k", {{"k", Size(5)}}},
       {"random_uniform", {{"shape", Shape{16, 16}}}},
       {"random_normal", {{"shape", Shape{16, 16}}}}};

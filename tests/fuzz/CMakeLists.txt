@@ -1,5 +1,5 @@
 # A project of its own, since libFuzzer needs Clang. The parsers and what they build are compiled
-# again with coverage and sanitizers; the rest comes from the ordinary library, ANDON_LIBRARY.
+# again with coverage and sanitizers; the rest comes from the tests' library, ANDON_LIBRARY.
 cmake_minimum_required(VERSION 3.25)
 project(andon_fuzz LANGUAGES CXX)
 

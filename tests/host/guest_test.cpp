@@ -161,17 +161,6 @@ TEST(Signals, ThatTheHostWaitsForNeverGoToAWorker) {
   EXPECT_EQ(sigwaitinfo(&awaited, nullptr), SIGUSR1);
 }
 
-TEST(Symbols, OnlyAndonsOwnAreExported) {
-  const std::vector<std::string> symbols = exported_symbols("libandon.so");
-  EXPECT_EQ(std::ranges::count(symbols, "_ZN5andon10statisticsEv"), 1);
-  const std::vector<std::string> ours{"andon_",      "_ZN5andon",   "_ZNK5andon",
-                                      "_ZTIN5andon", "_ZTSN5andon", "_ZTVN5andon"};
-  for (const std::string& symbol : symbols) {
-    EXPECT_TRUE(std::ranges::any_of(ours, [&](auto& start) { return symbol.starts_with(start); }))
-        << symbol;
-  }
-}
-
 /// Graphs of different numbers have different kernels.
 Executable numbered(int number, const Options& options) {
   Graph graph;

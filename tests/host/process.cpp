@@ -1,6 +1,5 @@
 #include "tests/host/process.hpp"
 
-#include <elf.h>
 #include <malloc.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -71,36 +70,6 @@ std::int64_t generated_code_bytes() {
     if (permissions.at(2) == 'x' && !on_disk) bytes += static_cast<std::int64_t>(end - start);
   }
   return bytes;
-}
-
-std::vector<std::string> exported_symbols(const std::string& library) {
-  std::ifstream maps("/proc/self/maps");
-  std::string line;
-  while (std::getline(maps, line) && line.find("/" + library) == std::string::npos) {
-  }
-  std::ifstream file(line.substr(line.find('/')), std::ios::binary);
-  const auto read = [&]<typename T>(std::uint64_t offset, std::uint64_t count, T) {
-    std::vector<T> items(count);
-    file.seekg(static_cast<std::streamoff>(offset));
-    file.read(reinterpret_cast<char*>(items.data()),
-              static_cast<std::streamsize>(count * sizeof(T)));
-    return items;
-  };
-  const Elf64_Ehdr header = read(0, 1, Elf64_Ehdr{})[0];
-  const std::vector sections = read(header.e_shoff, header.e_shnum, Elf64_Shdr{});
-  std::vector<std::string> symbols;
-  for (const Elf64_Shdr& table : sections) {
-    if (table.sh_type != SHT_DYNSYM) continue;
-    const Elf64_Shdr& strings = sections.at(table.sh_link);
-    const std::vector names = read(strings.sh_offset, strings.sh_size, char{});
-    for (const Elf64_Sym& symbol :
-         read(table.sh_offset, table.sh_size / sizeof(Elf64_Sym), Elf64_Sym{})) {
-      if (symbol.st_shndx != SHN_UNDEF && ELF64_ST_BIND(symbol.st_info) != STB_LOCAL) {
-        symbols.emplace_back(&names.at(symbol.st_name));
-      }
-    }
-  }
-  return symbols;
 }
 
 bool holds_in_a_child(const std::function<bool()>& work) {

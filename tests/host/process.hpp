@@ -3,8 +3,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <string>
-#include <vector>
 
 namespace andon::test {
 
@@ -13,8 +11,6 @@ std::int64_t allocations();
 std::int64_t resident_bytes();
 /// Executable memory that no file on disk backs.
 std::int64_t generated_code_bytes();
-/// The symbols that a loaded shared library defines for others.
-std::vector<std::string> exported_symbols(const std::string& library);
 /// Whether `work` returns true in a forked child, which is stopped if it hangs.
 bool holds_in_a_child(const std::function<bool()>& work);
 

@@ -58,10 +58,10 @@ def test_operators_and_indexing_agree_with_numpy(expression):
 
 
 @pytest.mark.parametrize("zero", [0, np.int64(0)])
-def test_an_integer_apart_from_a_value_of_indices_is_refused(zero):
-    # NumPy would move both axes to the front.
-    with pytest.raises(andon.InputError, match="one Value at a time"):
-        evaluate(lambda x, i: x[zero, :, i], X, np.array([0, 1]))
+def test_an_integer_apart_from_a_value_of_indices_moves_their_axis_to_the_front(zero):
+    picks = np.array([0, 1])
+    result = evaluate(lambda x, i: x[zero, :, i], X, picks)
+    np.testing.assert_array_equal(result, X[zero, :, picks], strict=True)
 
 
 def test_functions_pass_their_attributes_on():

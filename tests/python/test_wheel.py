@@ -1,6 +1,7 @@
 """Installing the package as a user does. These tests build it, and download from PyPI."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -65,6 +66,12 @@ def venv(wheel, tmp_path_factory):
 
 def test_the_wheel_gives_the_package_and_the_command(venv):
     venv.check_andon()
+
+
+def test_auditwheel_confirms_the_wheels_tag(wheel):
+    assert wheel.name.endswith("-manylinux_2_28_x86_64.whl")
+    verdict = " ".join(run("auditwheel", "show", wheel).split())
+    assert int(re.search(r'platform tag: "manylinux_2_(\d+)_x86_64"', verdict)[1]) <= 28
 
 
 def test_the_wheel_loads_no_library_of_the_toolchain(venv):

@@ -4,5 +4,4 @@ add_executable(andon_command arguments.cpp commands.cpp job.cpp main.cpp status_
 target_link_libraries(andon_command PRIVATE andon::andon CLI11::CLI11 Threads::Threads)
 set_target_properties(andon_command PROPERTIES OUTPUT_NAME andon EXPORT_NAME command)
 # CLI11 takes far longer to optimise than to run.
-set_source_files_properties(arguments.cpp PROPERTIES
-  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS ANDON_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "andon/error.hpp"
+#include "andon/version.h"
 
 namespace andon::command {
 namespace {
@@ -138,7 +139,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   Arguments arguments;
   CLI::App app("Compiles tensor graphs to fused, guarded kernels for the CPU and Vulkan.", "andon");
   app.footer(kFooter);
-  app.set_version_flag("--version", "andon " ANDON_VERSION);
+  app.set_version_flag("--version", "andon " ANDON_VERSION_STRING);
   app.require_subcommand(0, 1);
   add_commands(app, arguments);
   try {

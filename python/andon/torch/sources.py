@@ -15,6 +15,7 @@ GRADIENT_OF = "the gradient of "
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_ANDON = os.path.dirname(os.path.dirname(__file__)) + os.sep  # The frames of a `jit` function.
 _PLUMBING = {"getattr", "_modules", "_parameters", "_buffers", "_orig_mod", "__dict__"}
 
 # Python's names for the operators that PyTorch calls something else.
@@ -80,6 +81,6 @@ def source_of(node: fx.Node) -> Source:
     modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     name = readable(list(modules.values())[-1][0]) if modules else ""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    outside = [frame for frame in frames if not frame[0].startswith(_TORCH)]
+    outside = [frame for frame in frames if not frame[0].startswith((_TORCH, _ANDON))]
     file, line = (outside or frames or [("", 0)])[-1]
     return Source(users_op(node), name, file, int(line))

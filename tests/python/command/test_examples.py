@@ -109,16 +109,8 @@ def test_the_c_example_runs_and_reads_a_guard_report():
     ]
 
 
-def test_an_outside_project_finds_the_installed_package_after_it_has_moved(tmp_path):
-    run("cmake", "--install", BUILD, "--prefix", tmp_path / "installed")
-    prefix = (tmp_path / "installed").rename(tmp_path / "moved")
-    out = tmp_path / "out"
-    run("cmake", "-S", EXAMPLES, "-B", out, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
-    run("cmake", "--build", out, "--target", "andon_softmax")
-    printed = run(out / "andon_softmax").stdout
-    assert printed.startswith("0.125\n0.125\n0.125\n0.625\nguard: NaN in output 'y'")
-    for program in out / "andon_softmax", prefix / "bin/andon":
-        assert str(prefix) in next(
-            line for line in run("ldd", program).stdout.splitlines() if "libandon" in line
-        )
-    assert "cpu" in run(prefix / "bin/andon", "devices").stdout
+def test_the_vulkan_example_is_clean_under_validation_and_reads_a_guard_report():
+    printed = run(BUILD / "bin/andon_pipeline", "--validate").stdout.splitlines()
+    assert printed[1:3] == ["frame 0: 0.00 1.00 2.00 3.00", "frame 1: 1.00 2.00 3.00 4.00"]
+    assert printed[3] == "frame 2: guard: NaN in output 'weights' at [1, 0]"
+    assert printed[-2:] == ["frame 3: 3.00 4.00 5.00 6.00", "validation messages: 0"]

@@ -159,8 +159,7 @@ def _diagonals(node: Node) -> Value:
 @define("Trilu")
 def _trilu(node: Node) -> Value:
     k = node.tensor(1).reshape(()) if node.has(1) else 0
-    kept = _diagonals(node) >= k if node["upper"] else _diagonals(node) <= k
-    return andon.where(kept, node.tensor(), 0)
+    return (andon.triu if node["upper"] else andon.tril)(node.tensor(), k)
 
 
 @define("EyeLike")

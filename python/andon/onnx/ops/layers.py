@@ -4,12 +4,11 @@ import onnx
 
 import andon
 from andon import DType, Value
-from andon.errors import InputError
 from andon.functions import standardised
 from andon.onnx.errors import RefusalError
 from andon.onnx.known import andon_type, numpy_type
 from andon.onnx.node import Attributes, Node, Results, define
-from andon.sizes import Dim, greatest, product
+from andon.sizes import greatest, product
 
 
 @define("MatMul")
@@ -42,66 +41,9 @@ def _affine_grid(node: Node) -> Value:
     return grid.astype(node.dtype())
 
 
-def _labels(term: str, rank: int) -> list[str]:
-    """An einsum term's labels. An ellipsis's axes count from the last, as they broadcast."""
-    before, dots, after = term.partition("...")
-    hidden = rank - len(before) - len(after)
-    if hidden < 0 or (hidden and not dots):
-        raise InputError(f"{term!r} doesn't fit rank {rank}")
-    labels = [*before, *map(str, reversed(range(hidden))), *after]
-    if len(set(labels)) < rank:
-        raise RefusalError("Einsum that takes a diagonal")
-    return labels
-
-
-def _arranged(x: Value, labels: list[str], *groups: list[str]) -> Value:
-    """Sums over the labels that are in no group, and merges each group into one axis."""
-    kept = [label for group in groups for label in group]
-    if summed := [axis for axis, label in enumerate(labels) if label not in kept]:
-        x, labels = andon.sum(x, summed).astype(x.dtype), [label for label in labels if label in kept]
-    sizes = dict(zip(labels, x.shape, strict=True))
-    x = andon.transpose(x, [labels.index(label) for label in kept])
-    return x.reshape([product(sizes[label] for label in group) for group in groups])
-
-
-def _broadcast_by_label(operands: list[Value], terms: list[list[str]]) -> list[Value]:
-    """Gives each label one size. Once axes are merged, a size of 1 could no longer broadcast."""
-    sizes: dict[str, Dim] = {}
-    for x, term in zip(operands, terms, strict=True):
-        for label, size in zip(term, x.shape, strict=True):
-            if sizes.get(label, 1) == 1:
-                sizes[label] = size
-    return [
-        andon.broadcast_to(x, [sizes[label] for label in term])
-        for x, term in zip(operands, terms, strict=True)
-    ]
-
-
 @define("Einsum")
 def _einsum(node: Node) -> Value:
-    operands = node.tensors()
-    left, arrow, right = node["equation"].replace(" ", "").partition("->")
-    terms = [_labels(term, x.ndim) for term, x in zip(left.split(","), operands, strict=True)]
-    every = [label for term in terms for label in term]
-    if not arrow:
-        right = "..." + "".join(sorted(c for c in every if c.isalpha() and every.count(c) == 1))
-    hidden = len({label for label in every if label.isdigit()}) if "..." in right else 0
-    wanted = _labels(right, len(right.replace("...", "")) + hidden)
-
-    operands = _broadcast_by_label(operands, terms)
-    a, labels = operands[0], terms[0]
-    for position, (b, theirs) in enumerate(zip(operands[1:], terms[1:], strict=True), 2):
-        later = {*wanted, *(label for term in terms[position:] for label in term)}
-        batch = [label for label in labels if label in theirs and label in later]
-        inner = [label for label in labels if label in theirs and label not in later]
-        rows = [label for label in labels if label not in theirs and label in later]
-        columns = [label for label in theirs if label not in labels and label in later]
-        outer = [a.shape[labels.index(label)] for label in rows]
-        outer += [b.shape[theirs.index(label)] for label in columns]
-        each = [[label] for label in batch]
-        a = _arranged(a, labels, *each, rows, inner) @ _arranged(b, theirs, *each, inner, columns)
-        a, labels = a.reshape((*a.shape[:-2], *outer)), batch + rows + columns
-    return _arranged(a, labels, *([label] for label in wanted))
+    return andon.einsum(node["equation"], *node.tensors())
 
 
 def _stash_type(node: Node) -> DType:

@@ -106,11 +106,10 @@ def _reduce(node: Node) -> Entry:
 @define("ArgMax", "ArgMin")
 def _arg(node: Node) -> Value:
     x, axis, keep = node.tensor(), node["axis"], bool(node["keepdims"])
-    if node.op == "ArgMin":
-        x = -x if is_float(x.dtype) else ~x  # The lowest integer has no negative.
+    first = andon.argmin if node.op == "ArgMin" else andon.argmax
     if not node.get("select_last_index"):
-        return andon.argmax(x, axis, keep)
-    return (x.shape[axis] - 1) - andon.argmax(andon.slice(x, axis, step=-1), axis, keep)
+        return first(x, axis, keep)
+    return (x.shape[axis] - 1) - first(andon.slice(x, axis, step=-1), axis, keep)
 
 
 @define("CumSum")

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from andon import functions, ops
-from andon.dtypes import i64
 from andon.graph import Value
-from andon.sizes import product
 from andon.torch.lowerings.registry import Op, aten, is_mask, lowers
 from andon.torch.lowerings.views import positions, with_size
 from andon.torch.sizes import UnsupportedError
@@ -36,21 +34,7 @@ def _index(op: Op, x: Value, indices: Sequence[Value | None]) -> Value:
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     if any(map(is_mask, given.values())):
         raise UnsupportedError("by a mask")
-    axes = list(given)
-    if len(axes) == 1:
-        return ops.take(x, given[axes[0]], axes[0])
-
-    linear = op.value(0, i64)
-    for axis, index in given.items():
-        # Taking from a range checks the index, and resolves a negative one.
-        linear = linear * x.shape[axis] + ops.take(op.graph.arange(x.shape[axis]), index, 0)
-    first = axes[0]
-    if axes[-1] - first >= len(axes):  # Indexed axes that are not neighbours go to the front.
-        x = ops.transpose(x, axes + [axis for axis in range(x.ndim) if axis not in axes])
-        first = 0
-    last = first + len(axes)
-    merged = x.reshape((*x.shape[:first], product(x.shape[first:last]), *x.shape[last:]))
-    return ops.take(merged, linear, first)
+    return ops.take_nd(x, *given.values(), axes=list(given))
 
 
 @lowers(aten.nll_loss_backward, aten.nll_loss2d_backward)

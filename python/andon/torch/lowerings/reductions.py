@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from andon import functions, ops
-from andon.dtypes import boolean, is_float
+from andon.dtypes import boolean
 from andon.graph import Value
-from andon.sizes import greatest, product
+from andon.sizes import product
 from andon.torch.lowerings.registry import Op, arithmetic_type, aten, lowers, prims
 from andon.torch.sizes import UnsupportedError
 
@@ -55,8 +55,7 @@ def _argmax(op: Op, x: Value, dim: int | None = None, keepdim: bool = False) -> 
 
 @lowers(aten.argmin)
 def _argmin(op: Op, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
-    # The lowest integer has no negative, but it has a complement.
-    return _argmax(op, -x if is_float(x.dtype) else ~x, dim)
+    return ops.argmin(x.astype(arithmetic_type(x.dtype)), dim if x.ndim else None)
 
 
 @lowers(aten.max.dim)
@@ -85,13 +84,12 @@ def _var_mean(
 ) -> tuple[Value, Value]:
     x = op.value(x)
     mean = _reduce(ops.mean, x, dim)
+    correction = 1 if correction is None else correction
+    if isinstance(correction, int) and x.ndim:
+        return ops.var(x, _axes(x, dim), keepdims=True, ddof=correction), mean
     centred = x - mean
     count = product([x.shape[axis] for axis in _axes(x, dim)])
-    correction = 1 if correction is None else correction
-    if isinstance(correction, int):
-        freedom = op.value(greatest(count - correction, 0))
-    else:
-        freedom = ops.maximum(op.value(count) - op.value(correction), 0)
+    freedom = ops.maximum(op.value(count) - op.value(correction), 0)
     return _reduce(ops.sum, centred * centred, dim) / freedom, mean
 
 

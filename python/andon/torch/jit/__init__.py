@@ -1,0 +1,64 @@
+"""A `jit` function inside `torch.compile`, where its ops become PyTorch's own.
+
+So they fuse with those around them, have gradients, and suit any backend. Dynamo doesn't look into
+the function. It records one call of `_run_in_pytorch`, which AOTAutograd then traces through.
+"""
+
+import threading
+from typing import Any
+
+import torch
+
+from andon import trees
+from andon.dtypes import as_dtype
+from andon.torch.jit.mirror import MirroredGraph
+from andon.tracing import FUNCTIONS, JitFunction
+
+# A graph's call can give only tensors, so the form of the function's result is left here.
+_latest = threading.local()
+
+
+@torch._dynamo.nonstrict_trace
+def _run_in_pytorch(token: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    function = FUNCTIONS[token]
+    arguments = function._bind(args, kwargs)
+    tensors = [leaf for leaf in arguments.leaves if isinstance(leaf, torch.Tensor)]
+    graph = MirroredGraph(tensors[0].device, dict(function._options.sizes))
+    leaves = []
+    for name, leaf, declared in zip(
+        arguments.names, arguments.leaves, arguments.shapes, strict=True
+    ):
+        if isinstance(leaf, torch.Tensor):
+            shape = [int(size) for size in leaf.shape]
+            named = zip(declared or (), shape, strict=False)
+            graph.sizes.update({str(size): n for size, n in named if str(size).isidentifier()})
+            leaf = graph.mirror(graph.input(name, as_dtype(leaf.dtype), shape), leaf)
+        elif isinstance(leaf, torch.SymInt | torch.SymFloat):
+            leaf = int(leaf) if isinstance(leaf, torch.SymInt) else float(leaf)
+        leaves.append(leaf)
+    _latest.results, values = function._apply(graph, arguments._replace(leaves=leaves))
+    return [graph.tensor_of(value) for value in values]
+
+
+@torch.compiler.assume_constant_result
+def _latest_results() -> trees.Structure:
+    """Dynamo calls this just after it has run `_run_in_pytorch` on fake tensors."""
+    return _latest.results
+
+
+@torch.compiler.disable
+def _run_by_itself(function: JitFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function._call(args, kwargs)
+
+
+def call_while_compiling(
+    function: JitFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Dynamo traces this. Arguments that its graphs can't hold, such as arrays, break the graph."""
+    leaves = torch.utils._pytree.tree_leaves((args, kwargs))
+    others = [leaf for leaf in leaves if not isinstance(leaf, torch.Tensor)]
+    plain = (int, float, str, torch.dtype, type(None))
+    if len(others) < len(leaves) and all(isinstance(leaf, plain) for leaf in others):
+        tensors = _run_in_pytorch(function._token, args, kwargs)
+        return trees.unflatten(_latest_results(), iter(tensors))
+    return _run_by_itself(function, args, kwargs)
