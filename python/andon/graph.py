@@ -249,7 +249,7 @@ class Value:
     @property
     def size(self) -> Size | int:
         """The number of elements."""
-        return math.prod(self.shape)  # type: ignore[arg-type]
+        return math.prod(self.shape)
 
     @property
     def T(self) -> Value:  # noqa: N802 - NumPy's name.

@@ -43,7 +43,7 @@ def index(x: Value, key: Any) -> Value:
         result = ops.transpose(result, axes + [i for i in range(result.ndim) if i not in axes])
         axes = list(range(len(axes)))
     if len(axes) == 1:
-        return ops.take(result, *gathered.values(), axis=axes[0])  # type: ignore[misc]
+        return ops.take(result, next(iter(gathered.values())), axes[0])
     return ops.take_nd(result, *gathered.values(), axes=axes)
 
 

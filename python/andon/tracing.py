@@ -36,7 +36,8 @@ class GradientWarning(UserWarning):
     """A tensor that needs a gradient has gone into a call that records none."""
 
 
-class Arguments(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Arguments:
     """Those of one call, in the order of the function's parameters."""
 
     structure: trees.Structure
@@ -74,14 +75,30 @@ class _Family:
         return None
 
 
+# These two ask about types, since the answers can then be kept, and every call needs them.
+@functools.lru_cache(maxsize=1024)
+def _is_tensor_type(kind: type) -> bool:
+    return hasattr(kind, "__dlpack__") and not issubclass(kind, numbers.Number)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_float_type(kind: type) -> bool:
+    return issubclass(kind, numbers.Real) and not issubclass(kind, numbers.Rational)
+
+
 def _is_tensor(argument: Any) -> bool:
     return hasattr(argument, "__dlpack__") and not isinstance(argument, numbers.Number)
 
 
-def _is_float(argument: Any) -> bool:
-    if isinstance(argument, float):
-        return True
-    return isinstance(argument, numbers.Real) and not isinstance(argument, numbers.Rational)
+def _types_and_shapes(args: tuple[Any, ...]) -> Hashable:
+    """None unless each is a tensor that needs no gradient."""
+    key: list[Any] = []
+    for argument in args:
+        kind: Any = type(argument)
+        if not _is_tensor_type(kind) or getattr(argument, "requires_grad", False):
+            return None
+        key += argument.dtype, argument.shape
+    return tuple(key)
 
 
 def _static_key(name: str, argument: Any) -> Hashable:
@@ -119,11 +136,15 @@ def _declare_outputs(
     graph: Graph, result: Any, function: str
 ) -> tuple[trees.Structure, list[Value]]:
     values: list[Value] = []
-    structure = trees.flatten(dict(result) if isinstance(result, Mapping) else result, values)
-    prefix = "" if isinstance(result, Mapping) else "result_" if structure else "result"
-    # A named tuple's outputs go by position, as any other tuple's do.
-    named = (tuple, *structure[1:]) if structure else None
-    names = [prefix + ".".join(map(str, path)) for path in trees.paths(named)]
+    structure: trees.Structure
+    paths: trees.Structure
+    if isinstance(result, tuple | list):  # Of any subclass, and its outputs go by position.
+        items = tuple([trees.flatten(item, values) for item in result])
+        structure, prefix, paths = (type(result), None, items), "result_", (tuple, None, items)
+    else:
+        structure = trees.flatten(dict(result) if isinstance(result, Mapping) else result, values)
+        prefix, paths = "" if structure else "result", structure
+    names = [prefix + ".".join(map(str, path)) for path in trees.paths(paths)]
     for name, value in zip(_distinct(names), values, strict=True):
         if not isinstance(value, Value):
             raise InputTypeError(
@@ -159,6 +180,7 @@ class JitFunction:
         self._options = options
         self._layouts: dict[trees.Structure, tuple[list[str], list[Any]]] = {}
         self._traces: dict[Hashable, _Trace] = {}
+        self._shortcuts: dict[Hashable, _Trace] = {}
         self._families: dict[Hashable, _Family] = {}
         self._warned = False
         # A lock for each process, since a forked child may inherit its parent's while it is held.
@@ -186,17 +208,27 @@ class JitFunction:
         return Plan(*trace.executable._handle.plan(inputs))
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        arguments = self._bind(args, kwargs)
-        for leaf in arguments.leaves:
-            if isinstance(leaf, Value):
-                return self._function(*args, **kwargs)  # It is part of the caller's graph.
-            if getattr(leaf, "requires_grad", False) and not self._warned:
-                self._warn_of_gradient(arguments, leaf)
-        trace, inputs = self._find(arguments)
+        # The usual call has only tensors, by position, and finds its trace in fewer steps.
+        shortcut = trace = None
+        if len(args) == len(self._names) and not kwargs:
+            shortcut = _types_and_shapes(args)
+            trace = self._shortcuts.get(shortcut)
+        inputs: Sequence[Any] = args
+        if trace is None:
+            arguments = self._bind(args, kwargs)
+            for leaf in arguments.leaves:
+                if isinstance(leaf, Value):
+                    return self._function(*args, **kwargs)  # It is part of the caller's graph.
+                if getattr(leaf, "requires_grad", False) and not self._warned:
+                    self._warn_of_gradient(arguments, leaf)
+            trace, inputs = self._find(arguments)
+            if shortcut is not None:
+                with self._lock():
+                    _remember(self._shortcuts, shortcut, trace)
         results = trace.executable._handle.run(inputs)
-        return (
-            results[0] if trace.results is None else trees.unflatten(trace.results, iter(results))
-        )
+        if trace.results is None:
+            return results[0]
+        return trees.unflatten(trace.results, iter(results))
 
     def _warn_of_gradient(self, arguments: Arguments, tensor: Any) -> None:
         torch = sys.modules.get("torch")
@@ -243,21 +275,23 @@ class JitFunction:
         key: list[Hashable] = [arguments.structure]
         tensors, floats, spelled = [], [], []
         for position, leaf in enumerate(arguments.leaves):
-            if _is_tensor(leaf):
-                tensors.append(leaf)
-                key.append((leaf.dtype, leaf.shape if arguments.shapes[position] is None else None))
-            elif _is_float(leaf):
-                if type(leaf) is VaryingFloat:
-                    leaf = arguments.leaves[position] = plain(leaf)
+            kind: Any = type(leaf)
+            if kind is VaryingFloat:  # Of a function that is being traced, and calls this one.
+                leaf = arguments.leaves[position] = plain(leaf)
+                kind = type(leaf)
+            if _is_float_type(kind):
                 floats.append(leaf)
                 spelled.append(repr(leaf))
-                key.append(type(leaf))
+                key.append(kind)
+            elif _is_tensor_type(kind) or _is_tensor(leaf):
+                tensors.append(leaf)
+                key.append((leaf.dtype, leaf.shape if arguments.shapes[position] is None else None))
             else:
                 key.append(_static_key(arguments.names[position], leaf))
-        family_key = tuple(key)
-        exact_key = family_key, *spelled
+        exact_key = *key, *spelled
         if trace := self._traces.get(exact_key):
             return trace, tensors
+        family_key = tuple(key)
         family = self._families.get(family_key)
         if family and (found := family.find(floats, spelled)):
             return found[0], tensors + found[1]
@@ -279,7 +313,8 @@ class JitFunction:
 
     def _vary(self, family: _Family, arguments: Arguments) -> tuple[_Trace, list[Any]] | None:
         """Compiles a graph that takes the floats that keep changing as inputs, if there are any."""
-        places = [place for place, leaf in enumerate(arguments.leaves) if _is_float(leaf)]
+        kinds: list[Any] = [type(leaf) for leaf in arguments.leaves]
+        places = [place for place, kind in enumerate(kinds) if _is_float_type(kind)]
         floats = [arguments.leaves[place] for place in places]
         for seen, value in zip(family.seen, floats, strict=True):
             if len(seen) <= _MAX_CONSTANT_VALUES:
@@ -292,7 +327,7 @@ class JitFunction:
             for i, stand_in in zip(varying, tape.floats, strict=True):
                 leaves[places[i]] = stand_in
             try:
-                results, _ = self._trace(graph, arguments._replace(leaves=leaves))
+                results, _ = self._trace(graph, dataclasses.replace(arguments, leaves=leaves))
             except Exception:  # If the plain floats fail too, their trace raises the error.
                 family.pinned.update(varying)
                 return None
@@ -319,7 +354,7 @@ class JitFunction:
                 declared = arguments.shapes[position]
                 shape = tensor.shape if declared is None else declared
                 leaves[position] = graph.input(name, tensor.dtype, shape)
-        return self._apply(graph, arguments._replace(leaves=leaves))
+        return self._apply(graph, dataclasses.replace(arguments, leaves=leaves))
 
     def _apply(self, graph: Graph, arguments: Arguments) -> tuple[trees.Structure, list[Value]]:
         """The same for arguments whose tensors are values of `graph` already."""

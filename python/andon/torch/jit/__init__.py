@@ -4,7 +4,9 @@ So they fuse with those around them, have gradients, and suit any backend. Dynam
 the function. It records one call of `_run_in_pytorch`, which AOTAutograd then traces through.
 """
 
+import dataclasses
 import threading
+import types
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from andon.tracing import FUNCTIONS, JitFunction
 
 # A graph's call can give only tensors, so the form of the function's result is left here.
 _latest = threading.local()
+_containers = types.ModuleType("containers")
 
 
 @torch._dynamo.nonstrict_trace
@@ -36,14 +39,30 @@ def _run_in_pytorch(token: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         elif isinstance(leaf, torch.SymInt | torch.SymFloat):
             leaf = int(leaf) if isinstance(leaf, torch.SymInt) else float(leaf)
         leaves.append(leaf)
-    _latest.results, values = function._apply(graph, arguments._replace(leaves=leaves))
+    _latest.results, values = function._apply(graph, dataclasses.replace(arguments, leaves=leaves))
     return [graph.tensor_of(value) for value in values]
 
 
+def _spelled(structure: trees.Structure) -> Any:
+    """With names in `_containers` for its types. Dynamo can't use a type that a constant holds."""
+    if structure is None:
+        return None
+    kind, keys, children = structure
+    setattr(_containers, f"type_{id(kind)}", kind)
+    return f"type_{id(kind)}", keys, tuple(map(_spelled, children))
+
+
+def _unspelled(spelled: Any) -> trees.Structure:
+    if spelled is None:
+        return None
+    name, keys, children = spelled
+    return getattr(_containers, name), keys, tuple([_unspelled(child) for child in children])
+
+
 @torch.compiler.assume_constant_result
-def _latest_results() -> trees.Structure:
+def _latest_results() -> Any:
     """Dynamo calls this just after it has run `_run_in_pytorch` on fake tensors."""
-    return _latest.results
+    return _spelled(_latest.results)
 
 
 @torch.compiler.disable
@@ -60,5 +79,5 @@ def call_while_compiling(
     plain = (int, float, str, torch.dtype, type(None))
     if len(others) < len(leaves) and all(isinstance(leaf, plain) for leaf in others):
         tensors = _run_in_pytorch(function._token, args, kwargs)
-        return trees.unflatten(_latest_results(), iter(tensors))
+        return trees.unflatten(_unspelled(_latest_results()), iter(tensors))
     return _run_by_itself(function, args, kwargs)
