@@ -95,7 +95,10 @@ def bundle(binaries: list[Path], libraries: dict[str, Path], folder: Path, compi
             if binary in binaries:
                 searched += [other.parent for other in binaries if other.name.startswith("lib")]
             steps = sorted({os.path.relpath(each, binary.parent) for each in searched})
-            run("patchelf", "--set-rpath", ":".join(f"$ORIGIN/{step}" for step in steps), binary)
+            # A RUNPATH would hide the program's own RPATH, by which a conda environment's Python
+            # finds its newer C++ runtime. Packages that are imported later need that one.
+            path = ":".join(f"$ORIGIN/{step}" for step in steps)
+            run("patchelf", "--force-rpath", "--set-rpath", path, binary)
             if binary not in binaries:
                 run("patchelf", "--set-soname", binary.name, binary)
             run("patchelf", *needs, binary)

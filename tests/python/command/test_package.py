@@ -80,6 +80,10 @@ class Author:
         )
         assert self.shell("./andon_softmax", folder).startswith(CPP_OUTPUT)
         assert self.shell("./andon_softmax_c", folder) == C_OUTPUT
+        # The only Vulkan driver here is the toolchain's, which needs that toolchain's C++ runtime.
+        frames = run(folder / "andon_pipeline", env={"LD_LIBRARY_PATH": TOOLCHAIN / "lib"}).stdout
+        assert "frame 2: guard: NaN" in frames
+        assert frames.endswith("frame 3: 3.00 4.00 5.00 6.00\n")
 
 
 @pytest.fixture(scope="module")
