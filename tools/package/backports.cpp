@@ -9,6 +9,7 @@
 #include <ios>
 #include <new>
 #include <sstream>
+#include <stdexcept>
 #include <string>
 
 // NOLINTBEGIN(*-reserved-identifier, cert-dcl*): these are the standard library's names.
@@ -18,6 +19,10 @@ extern "C" [[noreturn]] void __cxa_call_terminate(void* exception) noexcept {
 }
 
 void std::__throw_bad_array_new_length() { throw std::bad_array_new_length(); }
+
+// A copy shares the message, so it costs no more than a move.
+std::runtime_error::runtime_error(runtime_error&& other) noexcept : runtime_error(other) {}
+std::logic_error::logic_error(logic_error&& other) noexcept : logic_error(other) {}
 
 void std::condition_variable::wait(std::unique_lock<std::mutex>& lock) {
   pthread_cond_wait(native_handle(), lock.mutex()->native_handle());
