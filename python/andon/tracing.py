@@ -7,7 +7,6 @@ import numbers
 import os
 import sys
 import threading
-import uuid
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -185,7 +184,7 @@ class JitFunction:
         self._warned = False
         # A lock for each process, since a forked child may inherit its parent's while it is held.
         self._locks: dict[int, threading.RLock] = {}
-        self._token = uuid.uuid4().hex
+        self._token = os.urandom(16).hex()
         FUNCTIONS[self._token] = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
