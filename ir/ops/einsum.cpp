@@ -136,8 +136,8 @@ void broadcast_by_label(const Op& op, std::vector<Labelled>& operands) {
       const std::string name = label < 0 ? "..." : std::string(1, static_cast<char>(label));
       Shape& known = sizes[label];
       known = op.broadcast_shape(known, {x.value.size(axis++)},
-                                 cat("an earlier operand gives '", name, "' the size ", known,
-                                     ", and ", op.show(x.value)));
+                                 cat("shapes don't broadcast: an earlier operand gives '", name,
+                                     "' the size ", known, ", and ", op.show(x.value)));
     }
   }
   for (Labelled& x : operands) {
