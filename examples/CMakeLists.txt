@@ -23,10 +23,11 @@ if(Vulkan_FOUND AND Vulkan_GLSLANG_VALIDATOR_EXECUTABLE)
   add_executable(andon_pipeline vulkan/pipeline.cpp)
   foreach(shader fill reduce)
     set(source ${CMAKE_CURRENT_SOURCE_DIR}/vulkan/${shader}.comp)
-    add_custom_command(OUTPUT ${shader}.spv.h DEPENDS ${source}
-      COMMAND ${Vulkan_GLSLANG_VALIDATOR_EXECUTABLE} --quiet --target-env vulkan1.2
-              --variable-name ${shader}_spirv -o ${shader}.spv.h ${source})
-    target_sources(andon_pipeline PRIVATE ${shader}.spv.h)
+    # Compiled now and not by the build, so that tools which only read the source find the header.
+    execute_process(COMMAND ${Vulkan_GLSLANG_VALIDATOR_EXECUTABLE} --quiet --target-env vulkan1.2
+      --variable-name ${shader}_spirv -o ${CMAKE_CURRENT_BINARY_DIR}/${shader}.spv.h ${source}
+      COMMAND_ERROR_IS_FATAL ANY)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
   endforeach()
   target_include_directories(andon_pipeline PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(andon_pipeline PRIVATE andon::andon Vulkan::Vulkan)

@@ -29,6 +29,20 @@ class OwnDevice : public WithApplication {
 };
 ANDON_ON_PATHS(OwnDevice, plain_vulkan_path());
 
+// The other tests, and the example, rely on the layer to find a missing barrier.
+TEST_P(OwnDevice, TheValidationLayerChecksSynchronisation) {
+  create();
+  VkBuffer buffer =
+      app->make_buffer(64, false, VK_BUFFER_USAGE_TRANSFER_DST_BIT).description.handle;
+  const int before = example::Application::complaints;
+  testing::internal::CaptureStderr();
+  app->record([&](VkCommandBuffer commands) {
+    for (const std::uint32_t value : {1U, 2U}) vkCmdFillBuffer(commands, buffer, 0, 64, value);
+  });
+  EXPECT_NE(testing::internal::GetCapturedStderr().find("WRITE_AFTER_WRITE"), std::string::npos);
+  example::Application::complaints = before;
+}
+
 TEST_P(OwnDevice, HasTheSameTargetAsAndonsOwn) {
   start();
   EXPECT_EQ(device_target(device->name()), device_target("vulkan:0"));
