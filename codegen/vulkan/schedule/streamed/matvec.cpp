@@ -112,8 +112,7 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
 
   /// How many positions along k one access of the matrices can read.
   int widest_run(std::span<const ir::ExprId> loads) const {
-    int run = is_quantized_ ? (wants_compact_code(target_) ? 8 : 16)
-                            : kWidestAccess / size_of(f16);
+    int run = is_quantized_ ? (wants_compact_code(target_) ? 8 : 16) : kWidestAccess / size_of(f16);
     for (const ir::ExprId id : loads) {
       if (const ir::PackedBlocksPtr& packed = kernel_.buffer(id).packed) {
         run = std::min(run, static_cast<int>(packed->shared_run()));
