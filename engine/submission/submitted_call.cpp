@@ -33,7 +33,7 @@ SubmittedCall::SubmittedCall(std::shared_ptr<DeviceEngine> engine, std::span<con
   engine_->check_inputs(inputs);
   engine_->readable(inputs, frame, inputs_);
   if (inputs_.empty()) inputs_.assign(inputs.begin(), inputs.end());
-  check_outputs();
+  check_outputs(frame);
   engine_->bind(frame, inputs_, outputs_, options.sizes);
   engine_->check_shapes(frame, outputs_);
 
@@ -52,8 +52,9 @@ SubmittedCall::SubmittedCall(std::shared_ptr<DeviceEngine> engine, std::span<con
 }
 
 /// No copy can follow the kernels, so they must be able to store each output where it belongs.
-void SubmittedCall::check_outputs() const {
+void SubmittedCall::check_outputs(CallFrame& frame) const {
   engine_->check_outputs(outputs_);
+  engine_->find_writable(frame, inputs_, outputs_);
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     const std::string& name = engine_->description_.outputs[i].name;
     if (outputs_[i].on_host()) {
@@ -61,7 +62,7 @@ void SubmittedCall::check_outputs() const {
            engine_->description_.device, ", and is ",
            outputs_[i].defined() ? "on the host" : "empty");
     }
-    if (!engine_->can_write(outputs_, i, inputs_)) {
+    if (!frame.writable[i]) {
       fail(ErrorKind::input, "submit: output '", name,
            "' overlaps an input, a weight or another output");
     }

@@ -19,7 +19,7 @@ class SubmittedCall {
   void finish();
 
  private:
-  void check_outputs() const;
+  void check_outputs(CallFrame& frame) const;
   void diagnose();
 
   std::shared_ptr<DeviceEngine> engine_;

@@ -193,3 +193,31 @@ def quantization_formats() -> list[str]:
 
 def load_safetensors(path: str) -> dict[str, Tensor]: ...
 def save_safetensors(path: str, tensors: dict[str, Any]) -> None: ...
+def open_storages(device: str) -> str:
+    """Gives the device's full name. The first call decides where PyTorch's tensors are kept."""
+
+def empty_on_device(dtype: DType, shape: Sequence[int], strides: Sequence[int]) -> Any: ...
+def exchange_storages(targets: Sequence[Any], values: Sequence[Any]) -> list[int]:
+    """Swaps the memory of each pair that allows it, and gives the positions of the others."""
+
+def describe_tensors(tensors: Sequence[Any]) -> bytes:
+    """Their devices, types, shapes and strides, as a key."""
+
+class DeviceOutputs:
+    """Each layout is a type, a shape, dense strides, and the shape that the graph gives.
+
+    `size_axes` has an input and an axis for each named size.
+    """
+
+    def __init__(
+        self, layouts: list[tuple[Any, ...]], size_axes: dict[str, tuple[int, int]]
+    ) -> None: ...
+    def run(self, executable: Executable, inputs: Sequence[Any]) -> list[Any]: ...
+
+def restrided(tensor: Any, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
+    """Another view, from the same first element. No strides means row-major."""
+
+def memory_counts() -> dict[str, int]: ...
+def reset_memory_peaks() -> None: ...
+def release_unused_memory() -> None: ...
+def set_memory_limit(size: int) -> None: ...

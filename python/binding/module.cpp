@@ -7,6 +7,7 @@
 #include "andon/target.hpp"
 #include "andon/version.h"
 #include "binding.hpp"
+#include "torch_storage.hpp"
 
 namespace andon::python {
 namespace {
@@ -119,4 +120,5 @@ NB_MODULE(_core, module) {
   auto graph = bind_graph(module);
   bind_executable(module, graph);
   bind_process(module);
+  bind_torch_storage(module);
 }

@@ -72,14 +72,21 @@ def _is_row_major(tensor: torch.Tensor) -> bool:
     return memory_order(tensor) == list(range(tensor.ndim))
 
 
+def is_packed(tensor: torch.Tensor) -> bool:
+    """Whether it is row-major with no gaps. Unlike `is_contiguous`, this adds no guard."""
+    return _is_row_major(tensor) and is_dense(tensor)
+
+
 def _stand_in(traced: Any) -> Any:
     if isinstance(traced, torch.Tensor):
         shape, strides = (list(map(example, each)) for each in (traced.shape, traced.stride()))
         span = 1 + sum(max(size - 1, 0) * step for size, step in zip(shape, strides, strict=True))
         fill = torch.ones if traced.is_floating_point() else torch.zeros
-        return fill(span, dtype=traced.dtype).as_strided(shape, strides)
+        return fill(span, dtype=traced.dtype, device=_CPU).as_strided(shape, strides)
     if isinstance(traced, torch.SymInt):
         return example(traced)
+    if isinstance(traced, torch.device):
+        return _CPU
     return traced.node.hint if isinstance(traced, torch.SymFloat | torch.SymBool) else traced
 
 
