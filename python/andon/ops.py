@@ -13,9 +13,9 @@ __all__ = [
     "all",
     "any",
     "argmax",
+    "argmin",
     "argsort",
     "attention",
-    "avg_pool",
     "bitcast",
     "bitwise_and",
     "bitwise_or",
@@ -25,11 +25,10 @@ __all__ = [
     "ceil",
     "clip",
     "concat",
-    "conv",
-    "conv_transpose",
     "cos",
     "cumsum",
     "div",
+    "einsum",
     "eq",
     "erf",
     "exp",
@@ -55,7 +54,6 @@ __all__ = [
     "matmul",
     "max",
     "max_or_lowest",
-    "max_pool",
     "maximum",
     "mean",
     "min",
@@ -67,13 +65,11 @@ __all__ = [
     "ne",
     "neg",
     "normalize",
-    "pad",
     "pow",
     "random_normal",
     "random_uniform",
     "relu",
     "reshape",
-    "resize",
     "rms_norm",
     "round",
     "rsqrt",
@@ -89,16 +85,20 @@ __all__ = [
     "softplus",
     "sort",
     "sqrt",
+    "stack",
     "sub",
     "sum",
     "take",
     "take_along_axis",
+    "take_nd",
     "tanh",
     "top_k",
     "transpose",
+    "tril",
+    "triu",
     "trunc",
-    "unfold",
     "update_slice",
+    "var",
     "where",
 ]
 
@@ -320,6 +320,11 @@ def argmax(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
     return apply_op("argmax", x, axis=axis, keepdims=keepdims)
 
 
+def argmin(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
+    """The first index of the smallest element, as i64. With no axis, `x` is flattened."""
+    return apply_op("argmin", x, axis=axis, keepdims=keepdims)
+
+
 def argsort(
     x: Value, axis: int = -1, descending: bool = False, count: Dimension | None = None
 ) -> Value:
@@ -356,29 +361,6 @@ def attention(
     )
 
 
-def avg_pool(
-    x: Value,
-    kernel_size: int | Sequence[int],
-    *,
-    stride: int | Sequence[int] | None = None,
-    padding: Dimension | Sequence[Dimension] = 0,
-    dilation: int | Sequence[int] = 1,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-) -> Value:
-    """The mean of each window, otherwise as `max_pool`. Takes only floats."""
-    return apply_op(
-        "avg_pool",
-        x,
-        kernel_size=kernel_size,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-    )
-
-
 def bitcast(x: Value, dtype: Any) -> Value:
     """The same bytes read as `dtype`, as NumPy's `view`: between f32, i32, i64, i8 and u8. Where
     the types differ in size, the last axis grows or shrinks. A NaN keeps its bits.
@@ -408,61 +390,16 @@ def concat(parts: Sequence[Value], axis: int = 0) -> Value:
     return apply_op("concat", *parts, axis=axis)
 
 
-def conv(
-    x: Value,
-    w: Value,
-    bias: Value | None = None,
-    *,
-    stride: int | Sequence[int] = 1,
-    padding: Dimension | Sequence[Dimension] = 0,
-    dilation: int | Sequence[int] = 1,
-    groups: int = 1,
-) -> Value:
-    """As PyTorch's convolutions: `x` is [batch, channels, ...] with one to three more axes, and `w`
-    is [filters, channels / groups, ...]. `padding` may have two entries for each axis.
-    """
-    return apply_op(
-        "conv",
-        x,
-        w,
-        *([] if bias is None else [bias]),
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        groups=groups,
-    )
-
-
-def conv_transpose(
-    x: Value,
-    w: Value,
-    bias: Value | None = None,
-    *,
-    stride: int | Sequence[int] = 1,
-    padding: Dimension | Sequence[Dimension] = 0,
-    output_padding: Dimension | Sequence[Dimension] = 0,
-    dilation: int | Sequence[int] = 1,
-    groups: int = 1,
-) -> Value:
-    """The gradient of `conv` with respect to its input. `w` is [channels, filters / groups,
-    ...].
-    """
-    return apply_op(
-        "conv_transpose",
-        x,
-        w,
-        *([] if bias is None else [bias]),
-        stride=stride,
-        padding=padding,
-        output_padding=output_padding,
-        dilation=dilation,
-        groups=groups,
-    )
-
-
 def cumsum(x: Value, axis: int | None = None) -> Value:
     """The running sum along `axis`, typed as `sum` is. With no axis, `x` is flattened."""
     return apply_op("cumsum", x, axis=axis)
+
+
+def einsum(equation: str, *operands: Value) -> Value:
+    """As NumPy's, with an equation such as `"bij,bjk->bik"`. The operands are multiplied from left
+    to right.
+    """
+    return apply_op("einsum", *operands, equation=equation)
 
 
 def exp_sub(a: Operand, b: Operand, /) -> Value:
@@ -523,27 +460,6 @@ def max_or_lowest(x: Value, axis: Axes = None) -> Value:
     return apply_op("max_or_lowest", x, axis=axis)
 
 
-def max_pool(
-    x: Value,
-    kernel_size: int | Sequence[int],
-    *,
-    stride: int | Sequence[int] | None = None,
-    padding: Dimension | Sequence[Dimension] = 0,
-    dilation: int | Sequence[int] = 1,
-    ceil_mode: bool = False,
-) -> Value:
-    """The largest element of each window, as in PyTorch. `stride` defaults to `kernel_size`."""
-    return apply_op(
-        "max_pool",
-        x,
-        kernel_size=kernel_size,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        ceil_mode=ceil_mode,
-    )
-
-
 def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The mean over `axis`. Takes only floats."""
     return apply_op("mean", x, axis=axis, keepdims=keepdims)
@@ -571,13 +487,6 @@ def normalize(a: Operand, b: Operand, /) -> Value:
     return apply_op("normalize", a, b)
 
 
-def pad(x: Value, pad: Sequence[Dimension], mode: str = "constant", value: float = 0) -> Value:
-    """As PyTorch's: `pad` has a pair for the last axis, then for the one before it, and so on. A
-    negative entry crops. The modes are constant, reflect, replicate and circular.
-    """
-    return apply_op("pad", x, pad=pad, mode=mode, value=value)
-
-
 def random_normal(seed: Value, shape: Sequence[Dimension]) -> Value:
     """f32 with mean 0 and variance 1, from a seed as for `random_uniform`. Devices agree to
     rounding.
@@ -600,15 +509,6 @@ def relu(x: Value, /) -> Value:
 def reshape(x: Value, shape: Sequence[Dimension]) -> Value:
     """The same elements in another shape. One size may be -1."""
     return apply_op("reshape", x, shape=shape)
-
-
-def resize(
-    x: Value, size: Sequence[Dimension], mode: str = "nearest", align_corners: bool = False
-) -> Value:
-    """Gives the last axes these sizes, as PyTorch's `interpolate`. The modes are nearest, linear
-    and cubic.
-    """
-    return apply_op("resize", x, size=size, mode=mode, align_corners=align_corners)
 
 
 def rms_norm(x: Value, weight: Operand = 1, eps: float = 1e-5) -> Value:
@@ -670,6 +570,11 @@ def sort(x: Value, axis: int = -1, descending: bool = False) -> Value:
     return apply_op("sort", x, axis=axis, descending=descending)
 
 
+def stack(parts: Sequence[Value], axis: int = 0) -> Value:
+    """Joins parts of one shape along a new axis."""
+    return apply_op("stack", *parts, axis=axis)
+
+
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The sum over `axis`. That of bool, i8 or u8 is i64."""
     return apply_op("sum", x, axis=axis, keepdims=keepdims)
@@ -687,6 +592,14 @@ def take_along_axis(x: Value, indices: Value, axis: int = -1, *, wrap: bool = Tr
     return apply_op("take_along_axis", x, indices, axis=axis, wrap=wrap)
 
 
+def take_nd(x: Value, *indices: Value, axes: Sequence[int] | None = None) -> Value:
+    """As NumPy's `x[i, j]`: the indices broadcast, and each picks along one of `axes`, by default
+    the first ones. Their shape takes the place of those axes if these are neighbours, and else
+    comes first.
+    """
+    return apply_op("take_nd", x, *indices, axes=axes)
+
+
 def top_k(x: Value, k: Dimension, axis: int = -1) -> Value:
     """The `k` largest elements along `axis`, largest first. Their indices are `argsort` with
     `descending` and a `count` of `k`, and asking for both sorts once.
@@ -699,11 +612,16 @@ def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
     return apply_op("transpose", x, axes=axes)
 
 
-def unfold(x: Value, axis: int, size: Dimension, step: int = 1) -> Value:
-    """As PyTorch's `Tensor.unfold`: `axis` numbers the windows, and a new last axis holds each
-    one's elements. Nothing is copied.
+def tril(x: Value, k: Dimension | Value = 0) -> Value:
+    """`x` with zeros above diagonal `k` of its last two axes. A positive `k` lies above the main
+    diagonal.
     """
-    return apply_op("unfold", x, axis=axis, size=size, step=step)
+    return apply_op("tril", x, k=k)
+
+
+def triu(x: Value, k: Dimension | Value = 0) -> Value:
+    """`x` with zeros below diagonal `k` of its last two axes."""
+    return apply_op("triu", x, k=k)
 
 
 def update_slice(x: Value, values: Value, axis: int, start: Dimension | Value) -> Value:
@@ -712,3 +630,10 @@ def update_slice(x: Value, values: Value, axis: int, start: Dimension | Value) -
     error.
     """
     return apply_op("update_slice", x, values, axis=axis, start=start)
+
+
+def var(x: Value, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0) -> Value:
+    """The variance over `axis`: the sum of squared deviations from the mean, divided by the count
+    less `ddof`. Takes only floats.
+    """
+    return apply_op("var", x, axis=axis, keepdims=keepdims, ddof=ddof)

@@ -100,6 +100,28 @@ TEST_F(CApi, BuildsAGraphFromOpsNumbersSizesAndAttributes) {
   EXPECT_EQ(y.data, (Floats{13, 31}));
 }
 
+TEST_F(CApi, AnEquationIsTextWithOrWithoutQuotes) {
+  ASSERT_OK(andon_graph_create(&graph_));
+  const andon_value* value = nullptr;
+  ASSERT_OK(andon_graph_input(graph_, "x", ANDON_F32, "[2, 3]", &value));
+  for (const char* equation : {"ij->ji", "\"ij->i\""}) {
+    const andon_attribute attribute{"equation", equation};
+    ASSERT_OK(andon_graph_apply(graph_, "einsum", &value, 1, &attribute, 1, &value));
+  }
+  ASSERT_OK(andon_graph_output(graph_, "y", value, 1));
+  compile();
+  Buffer y({0, 0, 0}, {3});
+  ASSERT_OK(run(Buffer({1, 2, 3, 4, 5, 6}, {2, 3}).tensor, &y.tensor));
+  EXPECT_EQ(y.data, (Floats{5, 7, 9}));
+}
+
+TEST(Version, ItsNumberAndItsTextAgree) {
+  const int number = andon_version();
+  EXPECT_EQ(andon_version_string(), std::to_string(number / 1000000) + '.' +
+                                        std::to_string(number / 1000 % 1000) + '.' +
+                                        std::to_string(number % 1000));
+}
+
 TEST_F(CApi, UpdatesAnInputAtAPositionThatComesWithTheCall) {
   ASSERT_OK(andon_graph_create(&graph_));
   std::array<const andon_value*, 2> pair{};
@@ -242,7 +264,7 @@ TEST_F(CApi, ListsAGgufFileAndTakesItsWeights) {
   const auto word = [](char low) { return low + std::string(3, '\0'); };
   const auto wide = [](char low) { return low + std::string(7, '\0'); };
   std::string bytes = "GGUF" + word(3) + wide(1) + wide(1);
-  bytes += wide(1) + "k" + word(4) + word(7);                        // The key k, a uint32.
+  bytes += wide(1) + "k" + word(4) + word(7);                       // The key k, a uint32.
   bytes += wide(1) + "w" + word(1) + wide(32) + word(8) + wide(0);  // The tensor w, a Q8_0[32].
   bytes.resize(96);
   andon::write_file(path, bytes + "\x00\x38"s + std::string(32, 6));  // Its scale is 0.5.
