@@ -51,7 +51,10 @@ def _call(info, sample, device):
         return device if is_a_device else leaf
 
     moved = sample._replace(leaves=list(map(place, sample.leaves)))
-    return moved.call(info.op, (_on(device, x) for x in sample.tensors()))
+    tensors = [_on(device, x) for x in sample.tensors()]
+    if info.name == "tensor_split":  # PyTorch wants its indices on the CPU, whatever the device.
+        tensors[1:] = sample.tensors()[1:]
+    return moved.call(info.op, iter(tensors))
 
 
 def _has_dropout(sample):

@@ -75,6 +75,19 @@ def test_a_value_saved_for_the_backward_pass_may_be_infinite():
     assert_matches(compiled(function)(x), function(x))
 
 
+def test_nothing_is_computed_again_from_an_argument_that_has_since_changed():
+    def function(x, state):
+        y = (x * (state * 2).sin()).sum() + (x * state.log_softmax(0)).sum()
+        state.mul_(3)
+        return y
+
+    def gradient(run):
+        x = torch.ones(5, requires_grad=True)
+        return torch.autograd.grad(run(x, torch.arange(5.0)), x)
+
+    assert_matches(gradient(compiled(function)), gradient(function))
+
+
 def test_a_grad_scaler_skips_an_overflowing_step_under_the_action_log():
     weight = torch.ones(4, requires_grad=True)
     run = compiled(lambda weight: (weight.half() * 2).float().sum(), action="log")

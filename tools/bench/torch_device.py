@@ -91,7 +91,9 @@ def resnet(who: Contender) -> Figures:
     import transformers
 
     sizes = {"depths": [1], "hidden_sizes": [8], "embedding_size": 4} if who.small else {}
-    config = transformers.ResNetConfig(num_labels=1000, problem_type="single_label_classification", **sizes)
+    config = transformers.ResNetConfig(
+        num_labels=1000, problem_type="single_label_classification", **sizes
+    )
     model = transformers.ResNetForImageClassification(config).to(who.device).train()
     count, side = (4, 16) if who.small else (64, 224)
     pixels, labels = torch.randn(count, 3, side, side), torch.randint(1000, (count,))

@@ -25,6 +25,10 @@ _ALWAYS = {andon_ops.uniform.default, andon_ops.normal.default, aten._log_softma
 _MAX_ATTENTION_DEPTH = 256
 
 
+def _is_forward(node: fx.Node) -> bool:
+    return node.meta.get("partitioner_tag") != "is_backward"
+
+
 def _keeps_elements(node: fx.Node, count: int) -> bool:
     target, traced = node.target, node.meta.get("val")
     if not isinstance(target, torch._ops.OpOverload) or not isinstance(traced, torch.Tensor):
@@ -50,11 +54,8 @@ def _ways_to_products(
 def _attention_scores(softmax: fx.Node) -> set[fx.Node]:
     """If the softmax lies between two products: every node that is as large as its scores."""
 
-    def forward_users(node: fx.Node) -> list[fx.Node]:
-        return [x for x in node.users if x.meta.get("partitioner_tag") != "is_backward"]
-
     before = _ways_to_products(softmax, lambda node: node.all_input_nodes)
-    after = _ways_to_products(softmax, forward_users)
+    after = _ways_to_products(softmax, lambda node: filter(_is_forward, node.users))
     depths = [x.args[-1].meta["val"].shape[-2] for x in before if x.target in _PRODUCTS]
     if not before or not after or max(map(example, depths)) > _MAX_ATTENTION_DEPTH:
         return set()
@@ -79,6 +80,20 @@ def _recomputed_for(node: fx.Node) -> Iterable[fx.Node]:
     return [node] if node.target in _ALWAYS else []
 
 
+def _readers_of_changed_arguments(graph: fx.Graph) -> Iterator[fx.Node]:
+    """By the backward pass those hold their new values, so these ops can't run again."""
+    outputs = graph.output_node().meta.get("desc") or []
+    changed = [getattr(description, "mutated_input", None) for description in outputs]
+    arguments = graph.find_nodes(op="placeholder")
+    pending = [x for x in arguments if x.meta.get("desc") and x.meta["desc"] in changed]
+    while pending:
+        for user in pending.pop().users:
+            if user.target is operator.getitem or getattr(user.target, "is_view", False):
+                pending.append(user)
+            elif user.op == "call_function" and _is_forward(user):
+                yield user
+
+
 def _remove_aliases(graph: fx.Graph) -> None:
     """Autograd saves a result through one, and the partitioner would take it for a kernel."""
     for target in (aten.alias.default, aten.detach.default):
@@ -91,6 +106,8 @@ def _remove_aliases(graph: fx.Graph) -> None:
 def split_passes(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
     """PyTorch's minimum cut, which recomputes cheap ops. It is also told what else fuses here."""
     _remove_aliases(joint.graph)
+    for node in _readers_of_changed_arguments(joint.graph):
+        node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     for node in joint.graph.nodes:
         for each in _recomputed_for(node):
             each.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)

@@ -48,7 +48,9 @@ def resnet():
     import transformers
 
     sizes = {"embedding_size": 4, "hidden_sizes": [8], "depths": [1], "num_labels": 4}
-    return transformers.ResNetForImageClassification(transformers.ResNetConfig(**sizes, problem_type="single_label_classification"))
+    return transformers.ResNetForImageClassification(
+        transformers.ResNetConfig(**sizes, problem_type="single_label_classification")
+    )
 
 
 def text(step):

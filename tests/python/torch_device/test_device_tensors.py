@@ -26,9 +26,10 @@ def test_importing_registers_nothing_and_a_late_device_still_trains():
         import torch, warnings, andon.torch
         assert not hasattr(torch, "andon")
         torch.ones(1, requires_grad=True).sum().backward()
+        torch.manual_seed(7)
         x = torch.ones(3).to(andon.torch.device()).requires_grad_()
         x.sum().backward()
-        assert x.grad.tolist() == [1, 1, 1]
+        assert x.grad.tolist() == [1, 1, 1] and torch.andon.initial_seed() == 7
         with warnings.catch_warnings(record=True, action="always") as caught:
             x.detach().median(), x.detach().mode(), x.detach().median()
         assert [each.category for each in caught] == [andon.torch.FallbackWarning]

@@ -60,7 +60,9 @@ class Step:
         if id(tensor) in self._objects:
             return True
         if self._storages is None:
-            self._storages = set(map(storage.storage_number, filter(storage.is_on_device, self._held)))
+            self._storages = set(
+                map(storage.storage_number, filter(storage.is_on_device, self._held))
+            )
         return storage.storage_number(tensor) in self._storages
 
     def write(self, targets: Sequence[torch.Tensor], values: Sequence[torch.Tensor]) -> None:

@@ -41,6 +41,7 @@ def _storage_on_device(memory: torch.UntypedStorage) -> torch.UntypedStorage:
 
 def register() -> None:
     private.claim_the_device_type(module)
+    module.manual_seed(torch.initial_seed())
     private.hide_from_dynamo(dispatch.fallback)
     _libraries["_"].fallback(dispatch.fallback, "PrivateUse1")
     _libraries["_"].fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
