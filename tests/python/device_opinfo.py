@@ -1,6 +1,6 @@
 """Runs PyTorch's OpInfo samples eagerly on Andon's device, and compares the results with the CPU's.
 
-As a program it prints each difference and the counts, and fails if there is a difference:
+As a program it prints each difference and the counts, and fails if there is one:
 
     python tests/python/device_opinfo.py [--shard 3/16] [--samples 2] [--ops 'nn.*' add]
 """
