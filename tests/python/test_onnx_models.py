@@ -1,11 +1,13 @@
 """Real models beside ONNX Runtime: one import, several sizes, guards on."""
 
 import functools
+import pydoc_data.topics
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
+from tokenizers import Tokenizer
 
 import andon
 import andon.onnx
@@ -40,23 +42,54 @@ def test_the_published_minilm_matches(pretrained, device, sizes):
     expect_like_peer(path, device, calls, attentions=6)
 
 
-@pytest.mark.parametrize(
-    "sizes", [[(2, 9)], pytest.param([(1, 1), (1, 128), (8, 40)], marks=pytest.mark.full)]
-)
-def test_the_published_quantised_minilm_matches(pretrained, device, sizes):
-    file = "onnx/model_quantized.onnx"
-    path = Path(pretrained("Xenova/all-MiniLM-L6-v2", file)) / file
-    graph = andon.onnx.load(path)
-    matrices = [w for w in graph.weight_values.values() if min(w.shape[:2]) > 1 < len(w.shape)]
+class QuantisedMiniLm:
+    def __init__(self, pretrained, device):
+        file = "onnx/model_quantized.onnx"
+        folder = Path(pretrained("Xenova/all-MiniLM-L6-v2", "tokenizer.json", file))
+        self.path, self.graph = folder / file, andon.onnx.load(folder / file)
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.executable = andon.compile(self.graph, device=device, guard="on")
+
+    def ours(self, inputs):
+        return np.asarray(self.executable(inputs)["last_hidden_state"])
+
+    def peer(self, optimised=True):
+        options = onnxruntime.SessionOptions()
+        if not optimised:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        session = onnxruntime.InferenceSession(self.path, options)
+        return lambda inputs: session.run(None, inputs)[0]
+
+    def cosines(self, first, second, length, count):
+        """Of the two runtimes' embeddings, for `count` texts of `length` tokens."""
+        self.tokenizer.enable_truncation(length)
+        self.tokenizer.no_padding()
+        for text in list(pydoc_data.topics.topics.values())[:count]:
+            ids = np.array([self.tokenizer.encode(text).ids])
+            inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+            a, b = (run(inputs)[0].mean(0) for run in (first, second))
+            yield a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+
+
+def test_the_published_quantised_minilm_matches(pretrained, device):
+    model = QuantisedMiniLm(pretrained, device)
+    weights = model.graph.weight_values.values()
+    matrices = [w for w in weights if min(w.shape[:2]) > 1 < len(w.shape)]
     assert all(w.quantization or w.dtype == andon.u8 for w in matrices)
-    executable = andon.compile(graph, device=device, guard="on")
-    session = onnxruntime.InferenceSession(path)
-    for size in sizes:
-        inputs = {**tokens(*size), "token_type_ids": np.zeros(size, np.int64)}
-        (ours,), (theirs,) = executable(inputs).values(), session.run(None, inputs)
-        # A last digit can tip an activation over to the next code, so elements do differ.
-        assert np.vdot(ours, theirs) >= 0.999 * np.linalg.norm(ours) * np.linalg.norm(theirs)
-        assert executable.plan(inputs).skeletons.count("attention") == 6
+    assert np.median(list(model.cosines(model.ours, model.peer(), 12, 15))) >= 0.999
+    inputs = {**tokens(2, 9), "token_type_ids": np.zeros((2, 9), np.int64)}
+    assert model.executable.plan(inputs).skeletons.count("attention") == 6
+
+
+@pytest.mark.full
+def test_on_long_texts_it_is_as_near_to_onnx_runtime_as_that_is_to_itself(pretrained, device):
+    # A last digit can tip an activation over to the next code, and later layers then round otherwise.
+    model = QuantisedMiniLm(pretrained, device)
+    ours, own = (
+        1 - np.mean(list(model.cosines(run, model.peer(), 128, 30)))
+        for run in (model.ours, model.peer(optimised=False))
+    )
+    assert ours < max(1.5 * own, 0.001)
 
 
 @pytest.fixture(scope="module")
