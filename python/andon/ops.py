@@ -16,6 +16,7 @@ __all__ = [
     "argmin",
     "argsort",
     "attention",
+    "avg_pool",
     "bitcast",
     "bitwise_and",
     "bitwise_or",
@@ -25,6 +26,8 @@ __all__ = [
     "ceil",
     "clip",
     "concat",
+    "conv",
+    "conv_transpose",
     "cos",
     "cumsum",
     "div",
@@ -54,6 +57,7 @@ __all__ = [
     "matmul",
     "max",
     "max_or_lowest",
+    "max_pool",
     "maximum",
     "mean",
     "min",
@@ -65,11 +69,13 @@ __all__ = [
     "ne",
     "neg",
     "normalize",
+    "pad",
     "pow",
     "random_normal",
     "random_uniform",
     "relu",
     "reshape",
+    "resize",
     "rms_norm",
     "round",
     "rsqrt",
@@ -97,6 +103,7 @@ __all__ = [
     "tril",
     "triu",
     "trunc",
+    "unfold",
     "update_slice",
     "var",
     "where",
@@ -361,6 +368,29 @@ def attention(
     )
 
 
+def avg_pool(
+    x: Value,
+    kernel_size: int | Sequence[int],
+    *,
+    stride: int | Sequence[int] | None = None,
+    padding: Dimension | Sequence[Dimension] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Value:
+    """The mean of each window, otherwise as `max_pool`. Takes only floats."""
+    return apply_op(
+        "avg_pool",
+        x,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+    )
+
+
 def bitcast(x: Value, dtype: Any) -> Value:
     """The same bytes read as `dtype`, as NumPy's `view`: between f32, i32, i64, i8 and u8. Where
     the types differ in size, the last axis grows or shrinks. A NaN keeps its bits.
@@ -388,6 +418,58 @@ def clip(x: Value, low: Operand, high: Operand) -> Value:
 def concat(parts: Sequence[Value], axis: int = 0) -> Value:
     """Joins the parts along `axis`."""
     return apply_op("concat", *parts, axis=axis)
+
+
+def conv(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: Dimension | Sequence[Dimension] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Value:
+    """As PyTorch's convolutions: `x` is [batch, channels, ...] with one to three more axes, and `w`
+    is [filters, channels / groups, ...]. `padding` may have two entries for each axis.
+    """
+    return apply_op(
+        "conv",
+        x,
+        w,
+        *([] if bias is None else [bias]),
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+    )
+
+
+def conv_transpose(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: Dimension | Sequence[Dimension] = 0,
+    output_padding: Dimension | Sequence[Dimension] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Value:
+    """The gradient of `conv` with respect to its input. `w` is [channels, filters / groups,
+    ...].
+    """
+    return apply_op(
+        "conv_transpose",
+        x,
+        w,
+        *([] if bias is None else [bias]),
+        stride=stride,
+        padding=padding,
+        output_padding=output_padding,
+        dilation=dilation,
+        groups=groups,
+    )
 
 
 def cumsum(x: Value, axis: int | None = None) -> Value:
@@ -460,6 +542,27 @@ def max_or_lowest(x: Value, axis: Axes = None) -> Value:
     return apply_op("max_or_lowest", x, axis=axis)
 
 
+def max_pool(
+    x: Value,
+    kernel_size: int | Sequence[int],
+    *,
+    stride: int | Sequence[int] | None = None,
+    padding: Dimension | Sequence[Dimension] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+) -> Value:
+    """The largest element of each window, as in PyTorch. `stride` defaults to `kernel_size`."""
+    return apply_op(
+        "max_pool",
+        x,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+    )
+
+
 def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The mean over `axis`. Takes only floats."""
     return apply_op("mean", x, axis=axis, keepdims=keepdims)
@@ -487,6 +590,13 @@ def normalize(a: Operand, b: Operand, /) -> Value:
     return apply_op("normalize", a, b)
 
 
+def pad(x: Value, pad: Sequence[Dimension], mode: str = "constant", value: float = 0) -> Value:
+    """As PyTorch's: `pad` has a pair for the last axis, then for the one before it, and so on. A
+    negative entry crops. The modes are constant, reflect, replicate and circular.
+    """
+    return apply_op("pad", x, pad=pad, mode=mode, value=value)
+
+
 def random_normal(seed: Value, shape: Sequence[Dimension]) -> Value:
     """f32 with mean 0 and variance 1, from a seed as for `random_uniform`. Devices agree to
     rounding.
@@ -509,6 +619,15 @@ def relu(x: Value, /) -> Value:
 def reshape(x: Value, shape: Sequence[Dimension]) -> Value:
     """The same elements in another shape. One size may be -1."""
     return apply_op("reshape", x, shape=shape)
+
+
+def resize(
+    x: Value, size: Sequence[Dimension], mode: str = "nearest", align_corners: bool = False
+) -> Value:
+    """Gives the last axes these sizes, as PyTorch's `interpolate`. The modes are nearest, linear
+    and cubic.
+    """
+    return apply_op("resize", x, size=size, mode=mode, align_corners=align_corners)
 
 
 def rms_norm(x: Value, weight: Operand = 1, eps: float = 1e-5) -> Value:
@@ -622,6 +741,13 @@ def tril(x: Value, k: Dimension | Value = 0) -> Value:
 def triu(x: Value, k: Dimension | Value = 0) -> Value:
     """`x` with zeros below diagonal `k` of its last two axes."""
     return apply_op("triu", x, k=k)
+
+
+def unfold(x: Value, axis: int, size: Dimension, step: int = 1) -> Value:
+    """As PyTorch's `Tensor.unfold`: `axis` numbers the windows, and a new last axis holds each
+    one's elements. Nothing is copied.
+    """
+    return apply_op("unfold", x, axis=axis, size=size, step=step)
 
 
 def update_slice(x: Value, values: Value, axis: int, start: Dimension | Value) -> Value:

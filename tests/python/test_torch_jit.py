@@ -94,6 +94,7 @@ def every_equivalent(x, i):
     """`x` is f32[2, 4, 4], and `i` holds indices from -4 to 3 in the same shape."""
     a, g = andon, x.graph
     p, b, row, at = abs(x) + 0.5, x > 0, x[0, 0], i[0, 0]
+    w = p[..., :3]
     unary = "neg abs floor ceil trunc round exp tanh erf sigmoid sin cos relu silu softplus gelu"
     unary += " isnan isinf guard softmax log_softmax cumsum sort argmax argmin transpose tril"
     binary = "add sub mul div pow mod floor_div maximum minimum eq ne lt le gt ge exp_sub normalize"
@@ -116,6 +117,13 @@ def every_equivalent(x, i):
         *(a.top_k(x, 2), a.sort(x, 1, True), x.argsort(), g.arange(4) + g.scalar(2, "i64")),
         *(x @ row, a.matmul(x, p, alpha=2), a.gemm(x, p, row, beta=3), a.einsum("bij,bkj", x, p)),
         *(a.layer_norm(x), a.layer_norm(x, p[0], row), a.rms_norm(x, row, 0.1), i @ i),
+        *(a.conv(x, w, row[:2], stride=2, padding=1), a.conv(x, w, padding=[0, 1])),
+        a.conv_transpose(x, w.transpose(1, 0, 2), stride=2, padding=1, output_padding=1),
+        *(a.max_pool(x[None], 3, padding=1, ceil_mode=True), a.max_pool(x, 3, padding=2)),
+        *(a.avg_pool(x, 3, padding=1, count_include_pad=False), a.avg_pool(x, 2, dilation=2)),
+        *(a.pad(x, [1, -1], value=2), a.pad(x, [1, 2], "reflect"), a.pad(row, [1, 0], "circular")),
+        *(a.resize(x, [7]), a.resize(x[None], [3, 9], "cubic", True), a.resize(x, [6], "linear")),
+        *(a.resize(x, [5, 5], "linear"), a.resize(x, [3, 41])),
         a.attention(x, p, x, b, scale=0.3),
         a.attention(a.concat([x, p]), p, x, row, causal=True, offset=-1),
     ]

@@ -132,6 +132,53 @@ def _attention(
     return torch.ops.aten._safe_softmax(scores, -1) @ for_each_head(v)
 
 
+def _windowed(name: str) -> Callable[..., Tensor | None]:
+    """A convolution or a pool. PyTorch's pad both ends alike, and its pools pad less."""
+
+    def apply(x: Tensor, *weights: Tensor, **options: Any) -> Tensor | None:
+        rank = x.ndim - 2
+
+        def each_axis(setting: int | list[int]) -> list[int]:
+            listed = [setting] if isinstance(setting, int) else setting
+            return listed * rank if len(listed) == 1 else listed
+
+        padding = each_axis(options.get("padding", 0))
+        if len(padding) != rank or min(padding) < 0:
+            return None
+        if name.endswith("pool"):
+            spans = zip(padding, each_axis(options["kernel_size"]), strict=True)
+            if any(2 * margin > size for margin, size in spans):
+                return None
+        if name == "avg_pool" and set(each_axis(options.pop("dilation", 1))) != {1}:
+            return None
+        return getattr(F, f"{name}{rank}d")(x, *weights, **options)
+
+    return apply
+
+
+def _pad(x: Tensor, pad: list[int], mode: str = "constant", value: float = 0) -> Tensor | None:
+    if mode == "constant":
+        return F.pad(x, pad, value=value)
+    fits = x.ndim - len(pad) // 2 in (1, 2) and 2 <= len(pad) <= 6 and min(pad) >= 0
+    return F.pad(x, pad, mode) if fits else None
+
+
+def _resize(
+    x: Tensor, size: list[int], mode: str = "nearest", align_corners: bool = False
+) -> Tensor | None:
+    by_rank = {"linear": {1: "linear", 2: "bilinear", 3: "trilinear"}, "cubic": {2: "bicubic"}}
+    if mode == "nearest" and not align_corners:  # In integers: `interpolate` rounds its positions.
+        for axis, length in enumerate(size, x.ndim - len(size)):
+            x = x.index_select(
+                axis, torch.arange(length, device=x.device) * x.shape[axis] // length
+            )
+        return x
+    if mode == "nearest" or x.ndim != len(size) + 2:
+        return None
+    name = by_rank[mode].get(len(size))
+    return F.interpolate(x, size, mode=name, align_corners=align_corners) if name else None
+
+
 def _guard(x: Tensor) -> Tensor:
     torch._assert_async(x.isfinite().all(), "andon.guard: the value holds a NaN or an infinity")
     return x
@@ -198,6 +245,9 @@ _FOR_FLOATS: dict[str, Callable[..., Any]] = {
     "layer_norm": _layer_norm,
     "rms_norm": _rms_norm,
     "attention": _attention,
+    **{name: _windowed(name) for name in ("conv", "conv_transpose", "max_pool", "avg_pool")},
+    "pad": _pad,
+    "resize": _resize,
     "guard": _guard,
 }
 

@@ -88,7 +88,7 @@ class MirroredGraph(Graph):
         value = super()._add(op, operands, given)
         known = [self.tensor_of(x) if isinstance(x, Value) else self._concrete(x) for x in operands]
         attributes = {
-            name: setting if name in ("dtype", "equation") else self._concrete(setting)
+            name: setting if name in ("dtype", "equation", "mode") else self._concrete(setting)
             for name, setting in given.items()
         }
         dtype = _TORCH_TYPES[value.dtype]
