@@ -37,7 +37,9 @@ def sample(logits: Value, seed: Value, how: Sampling) -> Value:
     return best[andon.argmax(andon.where(kept, scores + noise, -np.inf), keepdims=True)]
 
 
-def llama(model: Checkpoint, dtype: andon.DType, capacity: int, how: Sampling | None) -> andon.Graph:
+def llama(
+    model: Checkpoint, dtype: andon.DType, capacity: int, how: Sampling | None
+) -> andon.Graph:
     """Reads `tokens` at the positions from `past` on, and gives the token that follows them.
 
     With no way of sampling, it gives the logits at every position.

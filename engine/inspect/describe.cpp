@@ -206,7 +206,8 @@ Graph with_weights(const Graph& graph, const TensorMap& weights) {
   for (const Port& port : graph.weights()) {
     const auto found = weights.find(port.name);
     if (found == weights.end()) continue;
-    const Tensor value = found->second.quantization().empty() ? found->second.to("cpu") : found->second;
+    const Tensor value =
+        found->second.quantization().empty() ? found->second.to("cpu") : found->second;
     engine::check_weight(port, value, /*device=*/-1);
     copy->weight_values[port.name] = value;
   }

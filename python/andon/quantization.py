@@ -1,4 +1,4 @@
-"""Quantised tensors. Any float weight can be bound to one of its shape; see docs/quantisation.md."""
+"""Quantised tensors, which can be bound to any float weight; see docs/quantisation.md."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 from andon._core import Size
 
@@ -17,6 +17,10 @@ def greatest(a: Dim, b: Dim) -> Dim:
     return Size(a).max(b)
 
 
+@overload
+def ceil_div(size: int, divisor: int) -> int: ...
+@overload
+def ceil_div(size: Dim, divisor: int) -> Dim: ...
 def ceil_div(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
 

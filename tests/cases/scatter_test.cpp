@@ -47,7 +47,8 @@ TEST_P(Scatter, AddsOneConvertedFloatManyTimes) {
   Trial trial(path(), GuardMode::off);
   const Value term = cast(slice(trial.input({"a", 36}, f32, 2, 9), 1, 9, 10), i64);
   const Value at = broadcast_to(trial.input({1, 1}, i64, 0, 36), {"a", 33});
-  trial.check(scatter_add(trial.input({"a", 37}, i64, 0, 99), at, broadcast_to(term, {"a", 33}), 1));
+  trial.check(
+      scatter_add(trial.input({"a", 37}, i64, 0, 99), at, broadcast_to(term, {"a", 33}), 1));
   trial.run({{"a", 1}});
 }
 

@@ -63,8 +63,8 @@ TEST_F(Safetensors, DataMayLieAtAnyAlignment) {
 TEST_F(Safetensors, MetadataAndTensorsOfOtherTypesDoNotGetInTheWay) {
   const TensorMap tensors =
       load(cat(R"("__metadata__":{"format":"pt","shape":{"dtype":[1,null]}},)",
-               entry("a", "F32", "[2,2]", "[1,17]"), ',', entry("mask", "F8_E5M2", "[1]", "[0,1]"), ',',
-               entry("scale", "F64", "[]", "[17,25]")),
+               entry("a", "F32", "[2,2]", "[1,17]"), ',', entry("mask", "F8_E5M2", "[1]", "[0,1]"),
+               ',', entry("scale", "F64", "[]", "[17,25]")),
            cat('\x01', four, raw<double>({0.5})));
   EXPECT_EQ(tensors.size(), 2);
   EXPECT_TRUE(matches(tensors.at("a"), Tensor::from({1, 2, 3, 4}, {2, 2})));

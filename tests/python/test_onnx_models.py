@@ -83,7 +83,7 @@ def test_the_published_quantised_minilm_matches(pretrained, device):
 
 @pytest.mark.full
 def test_on_long_texts_it_is_as_near_to_onnx_runtime_as_that_is_to_itself(pretrained, device):
-    # A last digit can tip an activation over to the next code, and later layers then round otherwise.
+    # A last digit can tip an activation over to the next code, and so change later codes too.
     model = QuantisedMiniLm(pretrained, device)
     ours, own = (
         1 - np.mean(list(model.cosines(run, model.peer(), 128, 30)))

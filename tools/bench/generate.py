@@ -42,7 +42,11 @@ class Generator:
     ) -> None:
         self.timed = given.timed
         self.model = andon.compile(
-            graph, device=given.device, threads=given.threads, precision=given.precision, guard=guard
+            graph,
+            device=given.device,
+            threads=given.threads,
+            precision=given.precision,
+            guard=guard,
         )
         self.caches = example.empty_caches(self.model)
         self.model.prepare(seq=1, past=(0, self.caches[0].shape[1] - 1))

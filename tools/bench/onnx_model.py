@@ -70,7 +70,7 @@ def measure(runtime: str, path: str, threads: int, seconds: float, folder: Path)
 
 
 def agree(got: Any, expected: Any, quantized: bool) -> bool:
-    # A last digit can tip an activation over to the next code, so there the embeddings are compared.
+    # A last digit can tip an activation over to the next code, so embeddings are compared.
     if quantized:
         got, expected = got.mean(1), expected.mean(1)
         norms = np.linalg.norm(got, axis=1) * np.linalg.norm(expected, axis=1)

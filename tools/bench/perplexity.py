@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from llama_example import example
@@ -14,7 +15,7 @@ import andon
 CONTEXT = 512
 
 
-def ours(given: argparse.Namespace, tokens: list[int], precision: str) -> float:
+def ours(given: argparse.Namespace, tokens: list[int], precision: Literal["exact", "i8"]) -> float:
     """By llama-perplexity's method: each chunk stands alone, and its second half is scored."""
     graph = example.llama(example.load(given.file), getattr(andon, given.dtype), CONTEXT, None)
     model = andon.compile(graph, device=given.device, precision=precision)

@@ -77,7 +77,9 @@ def _integer_product(s):
     depth = s.pick(1, 3, 7, 300, 1100)
     left, right = (np.dtype(s.pick("i1", "u1")) for _ in range(2))
     a = _codes(s, s.pick([depth], *[[*batch, rows, depth]] * 4), left)
-    b = _codes(s, s.pick([depth], [depth, columns], [*s.broadcastable(batch), depth, columns]), right)
+    b = _codes(
+        s, s.pick([depth], [depth, columns], [*s.broadcastable(batch), depth, columns]), right
+    )
     per_column = s.pick([], [1], [columns] if b.ndim == 2 else [])
     if s.op == "MatMulInteger":
         per_row = s.pick([], [1], [*batch, rows, 1] if a.ndim > 1 else [])

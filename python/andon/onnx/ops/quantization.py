@@ -94,11 +94,15 @@ def _rounded(x: Value, dtype: DType) -> Value:
 def _quantize(node: Node) -> Value:
     node.ignore("saturate")  # It applies only to 8-bit floats.
     declared = node.get("output_dtype", 0)
-    dtype = type_of(node.entry(2)) if node.has(2) else numpy_type(declared or onnx.TensorProto.UINT8)
+    dtype = (
+        type_of(node.entry(2)) if node.has(2) else numpy_type(declared or onnx.TensorProto.UINT8)
+    )
     if declared and numpy_type(declared) != dtype:
         raise InputError(f"output_dtype is {numpy_type(declared)}, and the zero point is {dtype}")
     codes = code_type(node, dtype)
-    precision = andon_type(numpy_type(node["precision"])) if node.get("precision") else node.dtype(1)
+    precision = (
+        andon_type(numpy_type(node["precision"])) if node.get("precision") else node.dtype(1)
+    )
     precision = precision if is_float(precision) else andon.f32
     x, scale = (_rounded(node.tensor(index), precision) for index in (0, 1))
     steps = _rounded(x / _spread(node, scale), precision)

@@ -42,12 +42,12 @@ def _in_pieces(x: Value, count: Dim, size: Dim) -> Value:
 
 def _product_of_tensors(a: Value, b: Value) -> Value:
     """a @ b as i32, for f32 matrices of whole numbers that are at most 255 in magnitude."""
-    depth, size = a.shape[-1], _EXACT // _LARGEST_DIFFERENCE**2
-    if isinstance(depth, int) and depth <= size:
+    depth, longest = a.shape[-1], _EXACT // _LARGEST_DIFFERENCE**2
+    if isinstance(depth, int) and depth <= longest:
         return (a @ b).astype(andon.i32)
     andon.broadcast_to(b, (*b.shape[:-2], depth, b.shape[-1]))  # This compares the inner sizes.
-    count = ceil_div(depth, size)
-    size = ceil_div(depth, count) if isinstance(depth, int) else size
+    count = ceil_div(depth, longest)
+    size = ceil_div(depth, int(count)) if isinstance(depth, int) else longest
 
     def batch_of_pieces(x: Value) -> Value:
         return andon.transpose(
