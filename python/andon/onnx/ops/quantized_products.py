@@ -47,7 +47,7 @@ def _product_of_tensors(a: Value, b: Value) -> Value:
         return (a @ b).astype(andon.i32)
     andon.broadcast_to(b, (*b.shape[:-2], depth, b.shape[-1]))  # This compares the inner sizes.
     count = ceil_div(depth, longest)
-    size = ceil_div(depth, int(count)) if isinstance(depth, int) else longest
+    size = ceil_div(depth, count) if isinstance(depth, int) else longest
 
     def batch_of_pieces(x: Value) -> Value:
         return andon.transpose(
