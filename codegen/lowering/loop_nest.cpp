@@ -106,6 +106,17 @@ class LoopArranger {
   const IndexUsage& usage_;
 };
 
+/// How many steps of `coefficient`, forward or backward, make up `divisor`, if that can be found.
+std::optional<Size> steps_within(const Size& divisor, const Size& coefficient) {
+  if (ir::provably_nonnegative(coefficient)) return ir::exact_div(divisor, coefficient);
+  if (ir::provably_nonnegative(-coefficient)) return ir::exact_div(divisor, -coefficient);
+  // A step such as n - 1 has no provable sign, but the count may have one.
+  const auto count = ir::exact_div(divisor, coefficient);
+  if (count && ir::provably_nonnegative(*count)) return count;
+  if (count && ir::provably_nonnegative(-*count)) return -*count;
+  return std::nullopt;
+}
+
 }  // namespace
 
 bool split_loop_var(LoopVars& vars, const IndexUsage& usage) {
@@ -113,8 +124,7 @@ bool split_loop_var(LoopVars& vars, const IndexUsage& usage) {
   for (const Variable& quotient : usage.quotients) {
     for (const auto& [variable, coefficient] : quotient.dividend.terms) {
       if (variable >= std::ssize(vars)) break;
-      const auto inner = ir::exact_div(
-          quotient.divisor, ir::provably_nonnegative(coefficient) ? coefficient : -coefficient);
+      const auto inner = steps_within(quotient.divisor, coefficient);
       const auto outer = inner ? ir::exact_div(vars[variable].extent, *inner) : std::nullopt;
       if (!inner || !outer || *inner == 1 || *outer == 1 || *outer == 0) continue;
       LoopVar first = vars[variable];

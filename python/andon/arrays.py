@@ -46,8 +46,10 @@ def split(x: Value, indices_or_sections: int | Sequence[Dimension], axis: int = 
     return x.graph._split(x, int(parts) if isinstance(parts, numbers.Integral) else parts, axis)
 
 
-def concatenate(parts: Sequence[Value], axis: int = 0) -> Value:
-    """`concat`."""
+def concatenate(parts: Sequence[Value], axis: int | None = 0) -> Value:
+    """`concat`. With no axis, the parts are flattened first."""
+    if axis is None:
+        return ops.concat([part.reshape(-1) for part in parts])
     return ops.concat(parts, axis)
 
 

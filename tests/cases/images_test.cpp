@@ -89,6 +89,13 @@ TEST_P(Images, ConvolutionsHaveOneToThreeAxes) {
   trial.run();
 }
 
+TEST_P(ImagePlans, AnUnpaddedAxisMayBeNamedInsideAPaddedOne) {
+  Trial trial(path());
+  const Value x = trial.input({1, 8, 2, 3, "w"});
+  trial.check(conv(x, trial.weight({2, 8, 1, 2, 2}), {.padding = {0, 1, 0}}));
+  trial.run({{"w", 4}});
+}
+
 TEST_P(Images, ABlockOfAResidualNetworkIsOneKernelForEachConvolution) {
   Trial trial(path());
   const DType type = path().matrix_type();

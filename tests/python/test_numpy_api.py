@@ -44,6 +44,7 @@ EXPRESSIONS = {
         n.stack([x, -x], -1),
         n.stack([x.sum(), x.max()]),
         n.concatenate([x, x], 1),
+        n.concatenate([x, x[0]], None),
     ],
     "sections": lambda n, x: n.split(x, 2, -1) + n.split(x, np.int64(1)),
     "bounds": lambda n, x: n.split(x, [1, 3, 9], 2) + n.split(x, [2, -2], 1) + n.split(x, []),
