@@ -45,6 +45,11 @@ struct ScheduleRequest {
   bool wide_offsets = false;
   int threads = 1;
   std::optional<Tiling> forced;  ///< For a matmul kernel, these tiles or an error.
+  /// On a GPU, how many steps to take from the usual schedule toward those with fewer registers.
+  int spill_retries = 0;
 };
+
+/// A scheduler has nothing smaller to offer after this many.
+inline constexpr int kMostSpillRetries = 6;
 
 }  // namespace andon::codegen

@@ -6,6 +6,7 @@
 
 #include "engine/code_cache.hpp"
 #include "engine/quantized_weights.hpp"
+#include "engine/targets/spills.hpp"
 #include "support/interrupt.hpp"
 #include "support/strings.hpp"
 
@@ -56,13 +57,14 @@ ModuleCache::ModuleCache(const Engine::Description& description, ir::Graph prepa
     case Backend::cpu: context_ = runtime::make_cpu_context(resident()); break;
     case Backend::vulkan:
       context_ = runtime::make_vulkan_context(device, description.target.gpu, resident());
+      count_spills_ = spill_counter(device, description.target);
       break;
     case Backend::reference: break;
   }
 }
 
 codegen::Sizing ModuleCache::sizing(const SizeValues& sizes, bool keep_scratch) const {
-  return {sizes, threads_, description_.options.tiling, keep_scratch};
+  return {sizes, threads_, description_.options.tiling, keep_scratch, count_spills_};
 }
 
 void ModuleCache::select(Selection& selection) {

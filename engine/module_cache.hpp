@@ -77,6 +77,7 @@ class ModuleCache {
   int threads_;
   /// Declared before the loaded modules, which it must outlive. Null on the reference device.
   std::unique_ptr<runtime::Context> context_;
+  codegen::SpillCounter count_spills_;
   ForkSafeMutex compiling_;  // Held while `compiler_` runs, so that racing threads compile once.
   codegen::Compiler compiler_;
 

@@ -11,14 +11,15 @@
 namespace andon::runtime {
 namespace {
 
-/// The first usable hardware GPU, or else, if `any`, the first usable device; -1 when there is
-/// none.
+constexpr int kCpuMerit = 3;
+
+/// The first of the best usable devices, or -1. Unless `any`, it must be better than the CPU.
 int best_of(const std::vector<DeviceInfo>& devices, bool any) {
   int best = -1;
   for (int i = 0; i < std::ssize(devices); ++i) {
     if (!devices[i].unusable.empty()) continue;
-    if (devices[i].hardware_gpu) return i;
-    if (any && best < 0) best = i;
+    if (!any && merit_of(devices[i]) < kCpuMerit) continue;
+    if (best < 0 || merit_of(devices[i]) > merit_of(devices[best])) best = i;
   }
   return best;
 }
@@ -42,6 +43,15 @@ DeviceId find_vulkan(std::string_view name, int index) {
 }
 
 }  // namespace
+
+int merit_of(const DeviceInfo& device) {
+  const GpuTarget& gpu = device.target.gpu;
+  if (!device.unusable.empty() || device.target.backend == Backend::reference) return 0;
+  if (device.target.backend == Backend::cpu) return kCpuMerit;
+  if (!device.hardware_gpu) return kCpuMerit - 2;
+  if (!gpu.storage_8bit || !gpu.storage_16bit) return kCpuMerit - 1;  // It can't run every graph.
+  return gpu.shares_host_memory ? kCpuMerit + 1 : kCpuMerit + 2;
+}
 
 std::string DeviceId::name() const {
   if (backend == Backend::vulkan) return cat("vulkan:", index);

@@ -20,4 +20,7 @@ struct DeviceId {
 /// `preferred` is the backend of a requested target, which decides what "auto" means.
 DeviceId find_device(std::string_view name, const Backend* preferred = nullptr);
 
+/// "auto" takes the first device of the highest merit: a discrete GPU, an integrated one, the CPU.
+int merit_of(const DeviceInfo& device);
+
 }  // namespace andon::runtime

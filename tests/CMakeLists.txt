@@ -16,6 +16,11 @@ add_executable(runtime_alone runtime_alone.cpp)
 target_include_directories(runtime_alone PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(runtime_alone PRIVATE ${runtime_layers})
 
+# What ./dev gpus runs on each driver.
+add_executable(compile_samples gpus/compile_samples.cpp)
+target_include_directories(compile_samples PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(compile_samples PRIVATE andon_internal andon_vulkan)
+
 # Each folder with *_test.cpp files is one program: tests/planner/ is bin/test_planner.
 file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 list(TRANSFORM tests REPLACE "/.*" "" OUTPUT_VARIABLE folders)

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "andon/error.hpp"
 #include "codegen/backend.hpp"
 #include "codegen/sizing/sized_plan.hpp"
 #include "support/match.hpp"
@@ -111,6 +112,28 @@ bool needs_wide_offsets(const Kernel& kernel, Parameters parameters) {
   return largest >= kNarrowLimit;
 }
 
+/// The first of ever smaller schedules that doesn't spill, or else the one that spills least.
+Schedule schedule_without_spills(ScheduleRequest request, const SpillCounter& count_spills) {
+  const auto schedule = backend_for(request.target).schedule;
+  Schedule best = schedule(request);
+  std::int64_t fewest = count_spills(request.kernel, best);
+  while (fewest > 0 && request.spill_retries++ < kMostSpillRetries) {
+    Schedule smaller;
+    try {
+      smaller = schedule(request);
+    } catch (const Error& error) {
+      // Narrower subgroups have tighter limits, and a kernel that spills still runs.
+      if (error.kind() != ErrorKind::limit) throw;
+      continue;
+    }
+    if (const std::int64_t spills = count_spills(request.kernel, smaller); spills < fewest) {
+      fewest = spills;
+      best = std::move(smaller);
+    }
+  }
+  return best;
+}
+
 }  // namespace
 
 std::optional<Schedule> schedule_step(const Kernel& kernel, Parameters parameters,
@@ -120,6 +143,9 @@ std::optional<Schedule> schedule_step(const Kernel& kernel, Parameters parameter
   const ScheduleRequest request{target,         kernel,
                                 parameters,     needs_wide_offsets(kernel, parameters),
                                 sizing.threads, is_matmul ? sizing.tiling : std::nullopt};
+  if (sizing.count_spills && !request.forced) {
+    return schedule_without_spills(request, sizing.count_spills);
+  }
   return backend_for(target).schedule(request);
 }
 

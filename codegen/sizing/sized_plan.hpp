@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -46,6 +47,10 @@ struct SizedPlan {
   std::int64_t scratch_bytes = 0;
 };
 
+/// How many registers a device's compiler spills in a scheduled kernel. It must be thread-safe, and
+/// give the same answer each time.
+using SpillCounter = std::function<std::int64_t(const ir::Kernel&, const Schedule&)>;
+
 /// What a plan is sized for.
 struct Sizing {
   SizeValues sizes;
@@ -54,6 +59,7 @@ struct Sizing {
   /// For a diagnosis: no memory is reused, so that every result outlives the run, and no input is
   /// changed.
   bool keep_scratch = false;
+  SpillCounter count_spills{};  ///< If there is one, a kernel that spills takes a smaller schedule.
 };
 
 /// Evaluates the shapes of the buffers and the parameters of the steps.

@@ -1,5 +1,6 @@
 #include "codegen/vulkan/backend.hpp"
 
+#include "codegen/vulkan/duration.hpp"
 #include "codegen/vulkan/emit/shader.hpp"
 #include "codegen/vulkan/schedule/choices.hpp"
 #include "support/fields.hpp"
@@ -21,13 +22,14 @@ ir::Binary emit(const Target& target, const ir::Kernel& kernel, const Schedule& 
   return code;
 }
 
-void describe_dispatch(const Target& target, const ir::Kernel& /*kernel*/, const Schedule& schedule,
+void describe_dispatch(const Target& target, const ir::Kernel& kernel, const Schedule& schedule,
                        ir::Parameters parameters, ir::Dispatch& dispatch) {
   const GpuChoices& choices = *schedule.gpu;
   dispatch.arguments.assign(parameters.begin(), parameters.end());
   dispatch.arguments.insert(dispatch.arguments.end(), choices.arguments.begin(),
                             choices.arguments.end());
-  dispatch.work = ir::VulkanWork{make_grids(target.gpu, choices.passes)};
+  dispatch.work = ir::VulkanWork{make_grids(target.gpu, choices.passes),
+                                 estimate_clocks(target.gpu, kernel, schedule, parameters)};
 }
 
 }  // namespace andon::codegen::vulkan

@@ -43,8 +43,11 @@ Target narrowed_gpu(DeviceId id, const Target& path) {
   Target target = tested_target(id.index);
   GpuTarget& gpu = target.gpu;
   target.name = path.name;
-  if (path.gpu.matrix_shapes.empty()) {
+  if (path.gpu.matrix_shapes.empty() || path.gpu.emulates_matrices) {
     gpu.matrix_shapes.clear();
+    gpu.emulates_matrices = false;
+  } else if (gpu.emulates_matrices) {
+    cannot_run(id, path, "its driver only emulates cooperative matrices");
   } else if (gpu.matrix_shapes.empty()) {
     cannot_run(id, path, "it has no usable cooperative-matrix shape");
   }
@@ -56,6 +59,8 @@ Target narrowed_gpu(DeviceId id, const Target& path) {
 /// Lowers each of `gpu`'s limits to that of `saved`, where that is smaller.
 void lower_limits(GpuTarget& gpu, const GpuTarget& saved) {
   gpu.integer_dot = gpu.integer_dot && saved.integer_dot;
+  gpu.storage_8bit = gpu.storage_8bit && saved.storage_8bit;
+  gpu.storage_16bit = gpu.storage_16bit && saved.storage_16bit;
   gpu.max_workgroup_threads = std::min(gpu.max_workgroup_threads, saved.max_workgroup_threads);
   gpu.shared_bytes = std::min(gpu.shared_bytes, saved.shared_bytes);
   gpu.max_binding_bytes = std::min(gpu.max_binding_bytes, saved.max_binding_bytes);
@@ -63,6 +68,21 @@ void lower_limits(GpuTarget& gpu, const GpuTarget& saved) {
   for (std::size_t i = 0; i < gpu.max_workgroups.size(); ++i) {
     gpu.max_workgroups[i] = std::min(gpu.max_workgroups[i], saved.max_workgroups[i]);
   }
+}
+
+/// Those of the wanted subgroup sizes that the device offers, within its limits. If the wanted
+/// Target lists none, the device's own.
+std::vector<SubgroupSize> common_sizes(const GpuTarget& wants, const GpuTarget& has) {
+  if (wants.subgroup_sizes.empty()) return has.subgroup_sizes;
+  std::vector<SubgroupSize> sizes;
+  for (SubgroupSize wanted : wants.subgroup_sizes) {
+    const auto own = std::ranges::find(has.subgroup_sizes, wanted.size, &SubgroupSize::size);
+    if (own == has.subgroup_sizes.end()) continue;
+    wanted.max_workgroup_threads =
+        std::min(wanted.max_workgroup_threads, own->max_workgroup_threads);
+    sizes.push_back(wanted);
+  }
+  return sizes;
 }
 
 }  // namespace
@@ -114,6 +134,9 @@ ChosenDevice choose_device(std::string_view device, const Target& target) {
   }
   Target within = target;
   lower_limits(within.gpu, has);
+  within.gpu.emulates_matrices |= has.emulates_matrices;
+  within.gpu.pins_subgroup_size &= has.pins_subgroup_size;
+  within.gpu.subgroup_sizes = common_sizes(wants, has);
   return {id, within};
 }
 

@@ -137,6 +137,7 @@ Target test_matrix_paths(Device& device) {
   const InterruptScope uninterrupted(nullptr);
   Target target = device.adapter().info.target;
   GpuTarget& gpu = target.gpu;
+  if (gpu.emulates_matrices) return target;  // No kernel uses them.
   for (const DType type : {f16, bf16}) {
     const auto of_type = [&](const MatrixShape& shape) { return shape.operand == type; };
     if (std::ranges::none_of(gpu.matrix_shapes, of_type)) continue;

@@ -7,6 +7,8 @@
 #include <array>
 
 #include "runtime/backend.hpp"
+#include "runtime/devices.hpp"
+#include "runtime/vulkan/hardware/architectures.hpp"
 #include "support/file_io.hpp"
 #include "support/strings.hpp"
 
@@ -65,6 +67,38 @@ Target vulkan_coopmat2() {
   return target;
 }
 
+/// A GPU of the chip's architecture, with subgroups up to `widest`, which is also its usual size.
+Target gpu_like(const runtime::vulkan::Chip& chip, int widest, int compute_units) {
+  const runtime::vulkan::Architecture architecture = runtime::vulkan::architecture_of(chip);
+  Target target = vulkan_plain();
+  GpuTarget& gpu = target.gpu;
+  gpu.subgroup_size = widest;
+  for (int size = chip.narrowest_subgroup; size <= widest; size *= 2) {
+    gpu.subgroup_sizes.push_back({size, architecture.thread_registers(size)});
+  }
+  gpu.compute_units = compute_units;
+  gpu.shared_bytes = 64 << 10;
+  gpu.rounds_f16_to_even = true;
+  gpu.integer_dot = true;
+  gpu.unit = architecture.unit;
+  return target;
+}
+
+// Iris Xe. A workgroup has at most 64 subgroups.
+Target vulkan_intel_xe() {
+  Target target = gpu_like({.vendor = runtime::vulkan::kIntel, .narrowest_subgroup = 8}, 32, 8);
+  target.gpu.subgroup_sizes.front().max_workgroup_threads = 512;
+  target.gpu.shares_host_memory = true;
+  return target;
+}
+
+// Navi 31.
+Target vulkan_amd_rdna3() {
+  Target target = gpu_like({.vendor = runtime::vulkan::kAmd, .mixed_sign_dot = true}, 64, 96);
+  target.gpu.matrix_shapes = {{16, 16, 16, f16}};
+  return target;
+}
+
 struct NamedTarget {
   std::string_view name;
   Target (*make)();
@@ -78,6 +112,8 @@ constexpr std::array kNamedTargets{
     NamedTarget{"vulkan-plain", vulkan_plain},
     NamedTarget{"vulkan-coopmat", vulkan_coopmat},
     NamedTarget{"vulkan-coopmat2", vulkan_coopmat2},
+    NamedTarget{"vulkan-intel-xe", vulkan_intel_xe},
+    NamedTarget{"vulkan-amd-rdna3", vulkan_amd_rdna3},
 };
 
 bool exists(const std::string& path) {
@@ -102,15 +138,11 @@ Target saved_target(const std::string& path, std::string_view wanted) {
   const std::vector<DeviceInfo> saved = engine::devices_from_json(file.bytes, path);
   const DeviceInfo* found = nullptr;
   std::string ids;
-  const auto merit = [](const DeviceInfo& device) {
-    if (!device.unusable.empty() || device.target.backend == Backend::reference) return 0;
-    return device.hardware_gpu ? 3 : device.target.backend == Backend::cpu ? 2 : 1;
-  };
   for (const DeviceInfo& device : saved) {
     ids += cat(ids.empty() ? "" : ", ", device.id);
     const bool matches = wanted == "auto" || wanted == device.id ||
                          (wanted == "vulkan" && device.id.starts_with("vulkan:"));
-    if (matches && (found == nullptr || merit(device) > merit(*found))) found = &device;
+    if (matches && (found == nullptr || runtime::merit_of(device) > runtime::merit_of(*found))) found = &device;
   }
   if (found == nullptr) {
     fail(ErrorKind::input, path, ": no device '", wanted, "'; it describes ", ids);

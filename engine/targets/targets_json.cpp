@@ -52,6 +52,30 @@ void fields(auto& field, MatrixShape& shape) {
   field("operand", shape.operand);
 }
 
+void fields(auto& field, SubgroupSize& subgroup) {
+  field("size", subgroup.size, Range{1, 128, true});
+  field("registers", subgroup.registers, Range{1, 1 << 16});
+  field("max_workgroup_threads", subgroup.max_workgroup_threads, Range{32, 1 << 16});
+}
+
+void fields(auto& field, ComputeUnit& unit) {
+  constexpr Range kFigure{1, 1 << 24};
+  field("cache_line_bytes", unit.cache_line_bytes, Range{32, 1024, true});
+  field("registers", unit.registers, kFigure);
+  field("default_threads", unit.default_threads, Range{32, 1024, true});
+  field("row_threads", unit.row_threads, kFigure);
+  field("skinny_matmul_threads", unit.skinny_matmul_threads, kFigure);
+  field("attention_threads", unit.attention_threads, kFigure);
+  field("matrix_multiply_adds", unit.matrix_multiply_adds, kFigure);
+  field("plain_multiply_adds", unit.plain_multiply_adds, kFigure);
+  field("shared_bytes", unit.shared_bytes, kFigure);
+  field("cache_bytes", unit.cache_bytes, kFigure);
+  field("stored_results", unit.stored_results, kFigure);
+  field("load_latency", unit.load_latency, kFigure);
+  field("workgroup_latency", unit.workgroup_latency, kFigure);
+  field("dispatch_latency", unit.dispatch_latency, kFigure);
+}
+
 void fields(auto& field, GpuTarget& gpu) {
   field("vulkan_minor", gpu.vulkan_minor, Range{2, 99});
   field("subgroup_size", gpu.subgroup_size, Range{1, 128, true});
@@ -70,6 +94,14 @@ void fields(auto& field, GpuTarget& gpu) {
   field("matrix_shapes", gpu.matrix_shapes);
   field("matrix2", gpu.matrix2);
   field("integer_dot", gpu.integer_dot, MayBeAbsent{});
+  field("subgroup_sizes", gpu.subgroup_sizes, MayBeAbsent{});
+  field("emulates_matrices", gpu.emulates_matrices, MayBeAbsent{});
+  field("shares_host_memory", gpu.shares_host_memory, MayBeAbsent{});
+  field("software", gpu.software, MayBeAbsent{});
+  field("storage_8bit", gpu.storage_8bit, MayBeAbsent{});
+  field("storage_16bit", gpu.storage_16bit, MayBeAbsent{});
+  field("max_submission_clocks", gpu.max_submission_clocks, MayBeAbsent{}, Range{});
+  field("unit", gpu.unit, MayBeAbsent{});
 }
 
 void fields(auto& field, Target& target) {
@@ -124,9 +156,9 @@ class Reader {
     Reader(json_[key], file_, path).read(member, limits...);
   }
 
-  template <typename T>
-  void operator()(const char* key, T& member, MayBeAbsent /*rule*/) const {
-    if (json_.contains(key)) (*this)(key, member);
+  template <typename T, typename... Limits>
+  void operator()(const char* key, T& member, MayBeAbsent /*rule*/, Limits... limits) const {
+    if (json_.contains(key)) (*this)(key, member, limits...);
   }
 
  private:
@@ -189,6 +221,12 @@ class Reader {
       Reader(json_["subgroup_size"], file_, path_ + ".subgroup_size")
           .expect(object.subgroup_size <= object.max_workgroup_threads,
                   "at most max_workgroup_threads");
+      // Older descriptions mark a software device only by its limit on loops.
+      if (!json_.contains("software")) object.software = object.max_loop_iterations != 0;
+    }
+    if constexpr (std::is_same_v<T, SubgroupSize>) {
+      Reader(json_["size"], file_, path_ + ".size")
+          .expect(object.size <= object.max_workgroup_threads, "at most max_workgroup_threads");
     }
   }
 

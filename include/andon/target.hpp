@@ -36,10 +36,47 @@ struct MatrixShape {
   bool operator==(const MatrixShape&) const = default;
 };
 
+/// A subgroup size that a GPU offers, and what a kernel of that size may use.
+struct SubgroupSize {
+  int size = 32;
+  int registers = 64;  ///< The 32-bit registers of each thread.
+  int max_workgroup_threads = 1024;
+  bool operator==(const SubgroupSize&) const = default;
+};
+
+/// Rough figures for one of a GPU's compute units. They steer schedules and never change what is
+/// valid. The defaults are an NVIDIA H100's.
+struct ComputeUnit {
+  int cache_line_bytes = 128;
+  int registers = 64 << 10;
+  /// A workgroup that is large enough to hide the cost of its launch, and small enough that several
+  /// share a compute unit.
+  int default_threads = 256;
+
+  // The resident threads that keep it busy, for each kind of kernel.
+  int row_threads = 1024;
+  int skinny_matmul_threads = 480;
+  int attention_threads = 256;
+
+  // Throughputs, per clock.
+  int matrix_multiply_adds = 1400;
+  int plain_multiply_adds = 128;
+  int shared_bytes = 128;
+  int cache_bytes = 48;
+  int stored_results = 4;
+
+  // Latencies, in clocks.
+  int load_latency = 450;
+  int workgroup_latency = 2500;
+  int dispatch_latency = 5000;
+  bool operator==(const ComputeUnit&) const = default;
+};
+
 struct GpuTarget {
   int vulkan_minor = 3;  ///< Vulkan 1.2 takes SPIR-V 1.5, and later versions 1.6.
   int subgroup_size = 32;
-  /// Whether a pipeline can require full subgroups of exactly `subgroup_size`.
+  /// Whether a pipeline can require full subgroups of exactly `subgroup_size`, or of one of
+  /// `subgroup_sizes`, and shuffle values within them.
   bool pins_subgroup_size = true;
   int compute_units = 32;  ///< An estimate where the driver doesn't say.
   int max_workgroup_threads = 1024;
@@ -56,6 +93,19 @@ struct GpuTarget {
   /// NV_cooperative_matrix2 can reduce a fragment's rows, and turn an accumulator into an operand.
   bool matrix2 = false;
   bool integer_dot = false;  ///< Shaders can take the dot product of four packed bytes.
+  /// The sizes among which each kernel picks. Unless `subgroup_size` is one of them, kernels use
+  /// only that, and its registers are guessed.
+  std::vector<SubgroupSize> subgroup_sizes{};
+  /// The driver runs `matrix_shapes` as plain arithmetic, so kernels don't use them.
+  bool emulates_matrices = false;
+  bool shares_host_memory = false;  ///< It is integrated: its memory is the host's.
+  bool software = false;            ///< It runs shaders on the CPU.
+  bool storage_8bit = true;         ///< Shaders can load and store single bytes.
+  bool storage_16bit = true;
+  /// A call that is estimated to take more clocks than this is split into several submissions, so
+  /// that the system doesn't take the GPU for hung. 0 never splits.
+  std::int64_t max_submission_clocks = 250'000'000;
+  ComputeUnit unit{};
   bool operator==(const GpuTarget&) const = default;
 };
 
@@ -72,7 +122,8 @@ struct Target {
 };
 
 /// Takes "host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan-plain",
-/// "vulkan-coopmat", "vulkan-coopmat2", or the path of a file saved from `andon devices --json`.
+/// "vulkan-coopmat", "vulkan-coopmat2", "vulkan-intel-xe", "vulkan-amd-rdna3", or the path of a file
+/// saved from `andon devices --json`.
 Target find_target(std::string_view name_or_file);
 
 struct DeviceInfo {

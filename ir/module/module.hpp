@@ -72,11 +72,13 @@ struct Grid {
   bool is_resizable() const {
     return first == 0 && end == std::int64_t{groups[0]} * groups[1] * groups[2];
   }
+  bool operator==(const Grid&) const = default;
 };
 
 /// The work of a dispatch on a GPU, in order.
 struct VulkanWork {
   std::vector<Grid> grids;
+  double clocks = 0;  ///< A generous estimate of the time that any one of the grids takes.
 };
 
 /// What a call may put in place of a dispatch's `arguments` and `work`, to run the module at other

@@ -8,6 +8,8 @@
 
 #include "runtime/devices.hpp"
 #include "runtime/vulkan/adoption/features.hpp"
+#include "runtime/vulkan/hardware/architectures.hpp"
+#include "runtime/vulkan/hardware/statistics.hpp"
 #include "support/strings.hpp"
 
 namespace andon::runtime::vulkan {
@@ -30,6 +32,8 @@ struct Properties {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
   VkPhysicalDeviceShaderCoreBuiltinsPropertiesARM arm_cores{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_BUILTINS_PROPERTIES_ARM};
+  VkPhysicalDeviceShaderIntegerDotProductProperties integer_dot{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
 };
 
 template <typename Head, typename Link>
@@ -58,6 +62,7 @@ class AdapterQuery {
     describe_limits();
     describe_subgroups();
     describe_matrices();
+    describe_hardware();
     adapter_.info.unusable = choose_queue() ? missing_feature() : "it has no compute queue";
   }
 
@@ -89,10 +94,11 @@ class AdapterQuery {
   }
 
   void read_properties() {
-    auto& [core, v11, v12, maintenance4, size_control, nvidia, amd, arm] = properties_;
+    auto& [core, v11, v12, maintenance4, size_control, nvidia, amd, arm, dot] = properties_;
     link_if(true, core, v11);
     link_if(true, core, v12);
     link_if(gpu_.vulkan_minor >= 3, core, maintenance4);
+    link_if(gpu_.vulkan_minor >= 3, core, dot);
     link_if(has_size_control(), core, size_control);
     link_if(offers(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME), core, nvidia);
     link_if(offers(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME), core, amd);
@@ -140,22 +146,70 @@ class AdapterQuery {
     gpu_.rounds_f16_to_even =
         features_.v12.shaderFloat16 != 0 && properties_.v12.shaderRoundingModeRTEFloat16 != 0;
     gpu_.integer_dot = features_.integer_dot.shaderIntegerDotProduct != 0;
+    gpu_.storage_8bit = features_.v12.storageBuffer8BitAccess != 0;
+    gpu_.storage_16bit = features_.v11.storageBuffer16BitAccess != 0;
     adapter_.timestamp_seconds = limits.timestampPeriod * 1e-9;
+  }
+
+  bool has_subgroup_operations(VkSubgroupFeatureFlags wanted) const {
+    return (properties_.v11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
+           (properties_.v11.subgroupSupportedOperations & wanted) == wanted;
+  }
+
+  Architecture architecture() const {
+    const VkPhysicalDeviceProperties& core = properties_.core.properties;
+    const std::uint32_t narrowest = properties_.size_control.minSubgroupSize;
+    return architecture_of(
+        {core.vendorID, core.deviceID,
+         static_cast<int>(narrowest > 0 ? narrowest : properties_.v11.subgroupSize),
+         properties_.integer_dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated != 0});
   }
 
   void describe_subgroups() {
     const auto& control = properties_.size_control;
     gpu_.subgroup_size = static_cast<int>(properties_.v11.subgroupSize);
-    gpu_.pins_subgroup_size =
+    adapter_.names_subgroup_size =
         features_.size_control.subgroupSizeControl != 0 &&
-        features_.size_control.computeFullSubgroups != 0 &&
         (control.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
-    if (gpu_.pins_subgroup_size) {
+    gpu_.pins_subgroup_size =
+        features_.size_control.computeFullSubgroups != 0 &&
+        (adapter_.names_subgroup_size || control.minSubgroupSize == control.maxSubgroupSize) &&
+        has_subgroup_operations(VK_SUBGROUP_FEATURE_SHUFFLE_BIT);
+
+    const bool named = gpu_.pins_subgroup_size && adapter_.names_subgroup_size;
+    const int widest = named ? static_cast<int>(control.maxSubgroupSize) : gpu_.subgroup_size;
+    const int most_threads = gpu_.max_workgroup_threads;
+    int size = named ? static_cast<int>(control.minSubgroupSize) : gpu_.subgroup_size;
+    for (; size > 0 && size <= widest; size *= 2) {
       const std::int64_t most =
-          std::int64_t{control.maxComputeWorkgroupSubgroups} * std::int64_t{gpu_.subgroup_size};
-      gpu_.max_workgroup_threads =
-          static_cast<int>(std::min<std::int64_t>(gpu_.max_workgroup_threads, most));
+          named ? std::int64_t{control.maxComputeWorkgroupSubgroups} * size : most_threads;
+      const auto threads = static_cast<int>(std::min<std::int64_t>(most_threads, most));
+      gpu_.subgroup_sizes.push_back({size, architecture().thread_registers(size), threads});
+      if (size == gpu_.subgroup_size) gpu_.max_workgroup_threads = threads;
     }
+  }
+
+  bool has_mappable_device_memory() const {
+    constexpr VkMemoryPropertyFlags kWanted = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT |
+                                              VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
+                                              VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    VkPhysicalDeviceMemoryProperties memory{};
+    api_.vkGetPhysicalDeviceMemoryProperties(adapter_.handle, &memory);
+    return std::ranges::any_of(
+        std::span(memory.memoryTypes, memory.memoryTypeCount),
+        [](const VkMemoryType& type) { return (type.propertyFlags & kWanted) == kWanted; });
+  }
+
+  void describe_hardware() {
+    const VkPhysicalDeviceType type = properties_.core.properties.deviceType;
+    gpu_.software = type == VK_PHYSICAL_DEVICE_TYPE_CPU;
+    gpu_.shares_host_memory = (gpu_.software || type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU) &&
+                              has_mappable_device_memory();
+    if (gpu_.software) gpu_.max_submission_clocks = 0;  // Nothing resets it.
+    gpu_.unit = architecture().unit;
+    gpu_.emulates_matrices = !gpu_.matrix_shapes.empty() && architecture().emulates_matrices;
+    adapter_.reports_spills = features_.statistics.pipelineExecutableInfo != 0 &&
+                              driver_reports_spills(properties_.v12.driverID);
   }
 
   /// Those of the kernels' features that the device offers, or that an application has enabled.
@@ -197,7 +251,8 @@ class AdapterQuery {
 
   void describe_matrices() {
     if (features_.matrix.cooperativeMatrix == 0 || features_.v12.shaderFloat16 == 0 ||
-        features_.v12.vulkanMemoryModel == 0 || !gpu_.pins_subgroup_size) {
+        features_.v12.vulkanMemoryModel == 0 || !gpu_.pins_subgroup_size ||
+ !has_subgroup_operations(VK_SUBGROUP_FEATURE_VOTE_BIT)) {
       return;
     }
     for (const auto& product : products()) {
@@ -227,7 +282,6 @@ class AdapterQuery {
   }
 
   std::string missing_feature() const {
-    const VkSubgroupFeatureFlags operations = properties_.v11.subgroupSupportedOperations;
     std::string missing;
     const auto lacks = [&](std::string_view name) {
       missing += cat(missing.empty() ? "it lacks " : ", ", name);
@@ -235,8 +289,6 @@ class AdapterQuery {
     for (const Feature& feature : kernel_features()) {
       if (adapter_.needs(feature.name) && !is_set(&features_.core, feature)) lacks(feature.name);
     }
-    if ((operations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT) == 0) lacks("subgroup arithmetic");
-    if ((operations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) == 0) lacks("subgroup shuffles");
     return missing;
   }
 
@@ -255,8 +307,7 @@ bool Adapter::needs(std::string_view feature) const {
   // Every device of its version has these two, but an application must also enable them.
   if (feature == "timelineSemaphore") return adopted;
   if (feature == "maintenance4") return adopted && info.target.gpu.vulkan_minor >= 3;
-  return feature == "bufferDeviceAddress" || feature == "shaderInt64" ||
-         feature == "storageBuffer16BitAccess" || feature == "storageBuffer8BitAccess";
+  return feature == "bufferDeviceAddress" || feature == "shaderInt64";
 }
 
 std::vector<VkQueueFamilyProperties> Adapter::queue_families() const {

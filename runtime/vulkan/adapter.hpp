@@ -44,6 +44,9 @@ struct Adapter {
   std::uint32_t timestamp_bits = 0;
   /// The duration of one timestamp tick.
   double timestamp_seconds = 0;
+  /// Whether a pipeline must name its subgroup size to be sure of it. If not, there is only one.
+  bool names_subgroup_size = false;
+  bool reports_spills = false;
   bool adopted = false;  ///< Whether it belongs to an application's instance.
 
   /// Whether Andon can't run on it without the feature of that name.

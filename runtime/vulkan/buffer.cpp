@@ -9,7 +9,7 @@
 namespace andon::runtime::vulkan {
 namespace {
 
-VmaAllocationCreateInfo request_for(Placement placement) {
+VmaAllocationCreateInfo request_for(Placement placement, bool maps_memory) {
   constexpr VkMemoryPropertyFlags kMappable =
       VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
   switch (placement) {
@@ -24,6 +24,12 @@ VmaAllocationCreateInfo request_for(Placement placement) {
           .usage = VMA_MEMORY_USAGE_AUTO_PREFER_HOST,
           .requiredFlags = kMappable};
     case Placement::device: break;
+  }
+  if (maps_memory) {
+    // Where the mappable memory is full, this gives other device-local memory, and no mapping.
+    return {.flags = VMA_ALLOCATION_CREATE_MAPPED_BIT,
+            .requiredFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
+            .preferredFlags = kMappable | VK_MEMORY_PROPERTY_HOST_CACHED_BIT};
   }
   // Device-local memory is required, and not just preferred. Otherwise a full device would fall
   // back to host memory, and kernels would be slow with no error to say why.
@@ -49,7 +55,7 @@ Buffer::Buffer(Device& device, std::int64_t bytes, Placement placement, std::str
       .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
                VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
                VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT};
-  const VmaAllocationCreateInfo request = request_for(placement);
+  const VmaAllocationCreateInfo request = request_for(placement, device.maps_memory());
   VmaAllocationInfo granted{};
   const VkResult result =
       device.should_fail(Fault::out_of_memory)
@@ -63,7 +69,12 @@ Buffer::Buffer(Device& device, std::int64_t bytes, Placement placement, std::str
   state_.device = &device;
   state_.bytes = bytes;
   state_.address = device.driver().vkGetBufferDeviceAddress(device.handle(), &query);
-  state_.mapped = static_cast<std::byte*>(granted.pMappedData);
+  VkMemoryPropertyFlags flags = 0;
+  vmaGetMemoryTypeProperties(device.allocator(), granted.memoryType, &flags);
+  if ((flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT) != 0) {
+    state_.mapped = static_cast<std::byte*>(granted.pMappedData);
+  }
+  state_.cached = (flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT) != 0;
   ++device.counts().allocations;
   const std::int64_t live = device.counts().live_bytes += bytes;
   std::int64_t peak = device.counts().peak_bytes;

@@ -40,8 +40,10 @@ class Buffer {
   VkBuffer handle() const { return state_.handle; }
   std::int64_t bytes() const { return state_.bytes; }
   std::uint64_t address() const { return state_.address; }
-  /// Null for Placement::device.
+  /// For Placement::device it is null, unless the device shares the host's memory.
   std::byte* mapped() const { return state_.mapped; }
+  /// Whether it is mapped and cached. The host reads other memory far slower than a GPU copies it.
+  bool is_quick_to_read() const { return state_.mapped != nullptr && state_.cached; }
 
  private:
   struct State {
@@ -51,6 +53,7 @@ class Buffer {
     std::int64_t bytes = 0;
     std::uint64_t address = 0;
     std::byte* mapped = nullptr;
+    bool cached = false;
   };
   State state_;
 };

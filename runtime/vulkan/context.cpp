@@ -18,6 +18,7 @@ class VulkanContext final : public Context {
                 std::vector<Tensor> weights)
       : device_(std::move(device)),
         max_allocation_bytes_(limits.max_allocation_bytes),
+        max_submission_clocks_(limits.max_submission_clocks),
         weights_(std::move(weights)),
         slots_(*device_, max_allocation_bytes_) {}
 
@@ -27,7 +28,7 @@ class VulkanContext final : public Context {
     std::vector<const KernelPipelines*> pipelines = pipelines_for(*module);
     std::vector<std::uint64_t> resident = make_resident(*module);
     return make_launch(
-        {*device_, slots_, std::move(module), std::move(pipelines), std::move(resident)});
+        {*device_, slots_, std::move(module), std::move(pipelines), std::move(resident), max_submission_clocks_});
   }
 
  private:
@@ -108,6 +109,7 @@ class VulkanContext final : public Context {
 
   std::shared_ptr<Device> device_;
   std::int64_t max_allocation_bytes_;
+  std::int64_t max_submission_clocks_;
   std::mutex mutex_;
   std::vector<Tensor> weights_;
   /// By host address and size, so that tied weights share one copy.

@@ -55,6 +55,11 @@ Device::Connection::~Connection() {
 }
 
 Device::Device(int index) : index_(index), adapter_(usable_adapter(index)) {
+  // An application's queue may still hold work on a buffer, which only a copy on that queue waits
+  // for, so only Andon's own devices do this. A software device stands in for a discrete GPU in
+  // tests, and stages as one does.
+  const GpuTarget& gpu = adapter_.info.target.gpu;
+  maps_memory_ = gpu.shares_host_memory && !gpu.software;
   connect();
   driver().vkGetDeviceQueue(handle(), adapter_.queue_family, 0, &queue_);
   create_shared_objects();
@@ -148,22 +153,22 @@ void Device::Timelines::assign(std::span<const TimelineValue> given) {
 }
 
 void Device::submit(std::span<const VkCommandBuffer> commands, VkFence fence,
-                    const SubmitOptions* options) {
+                    const Semaphores& semaphores) {
   VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                     .commandBufferCount = static_cast<std::uint32_t>(commands.size()),
                     .pCommandBuffers = commands.data()};
   VkTimelineSemaphoreSubmitInfo timelines{VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO};
-  note(driver().vkResetFences(handle(), 1, &fence), "vkResetFences");
+  if (fence != VK_NULL_HANDLE) note(driver().vkResetFences(handle(), 1, &fence), "vkResetFences");
   const std::scoped_lock lock(*queue_mutex_);
-  if (options != nullptr) {
-    waits_.assign(options->wait);
-    signals_.assign(options->signal);
-    wait_stages_.resize(options->wait.size(), VK_PIPELINE_STAGE_ALL_COMMANDS_BIT);
+  if (!semaphores.wait.empty() || !semaphores.signal.empty()) {
+    waits_.assign(semaphores.wait);
+    signals_.assign(semaphores.signal);
+    wait_stages_.resize(semaphores.wait.size(), VK_PIPELINE_STAGE_ALL_COMMANDS_BIT);
     info.pNext = &timelines;
-    info.waitSemaphoreCount = static_cast<std::uint32_t>(options->wait.size());
+    info.waitSemaphoreCount = static_cast<std::uint32_t>(semaphores.wait.size());
     info.pWaitSemaphores = waits_.semaphores.data();
     info.pWaitDstStageMask = wait_stages_.data();
-    info.signalSemaphoreCount = static_cast<std::uint32_t>(options->signal.size());
+    info.signalSemaphoreCount = static_cast<std::uint32_t>(semaphores.signal.size());
     info.pSignalSemaphores = signals_.semaphores.data();
     timelines.waitSemaphoreValueCount = info.waitSemaphoreCount;
     timelines.pWaitSemaphoreValues = waits_.values.data();
@@ -229,6 +234,8 @@ std::shared_ptr<Device> open_device(int index) {
 }
 
 void inject_fault(int device, Fault fault, int skip) { open_device(device)->inject(fault, skip); }
+
+void set_maps_memory(int device, bool maps) { open_device(device)->set_maps_memory(maps); }
 
 Activity activity(int device) {
   const Device::Counts& counts = open_device(device)->counts();

@@ -44,15 +44,25 @@ class Device {
   /// taking any lock, since a forked child may have inherited that lock while it was held.
   void require_usable() const;
   bool lost() const { return lost_; }
+  /// Treats it as lost from now on.
+  void give_up() { lost_ = true; }
+
+  /// Whether new buffers are mapped, so that the host reaches them with no staging copy.
+  bool maps_memory() const { return maps_memory_; }
+  void set_maps_memory(bool maps) { maps_memory_ = maps; }
 
   /// The Target to compile for. The first successful call gets it from `decide`, which is how the
   /// engine runs its self-test, and later calls return the same value.
   Target target(Target (*decide)(Device&));
 
   OwnedFence make_fence() const;
-  /// `fence` must not be pending. Only the semaphores are read from `options`.
+  struct Semaphores {
+    std::span<const TimelineValue> wait;
+    std::span<const TimelineValue> signal;
+  };
+  /// `fence` may be null, and must not be pending.
   void submit(std::span<const VkCommandBuffer> commands, VkFence fence,
-              const SubmitOptions* options = nullptr);
+              const Semaphores& semaphores = {});
   /// Whether `wait` would return, or throw, at once.
   bool is_over(VkFence fence) const;
   void wait(VkFence fence);
@@ -109,6 +119,7 @@ class Device {
   Connection connection_;
   Counts counts_{};
   std::atomic<bool> lost_{false};
+  std::atomic<bool> maps_memory_{false};
   std::atomic<Fault> fault_{Fault::none};
   std::atomic<int> chances_to_skip_{0};
   Borrowed borrowed_;

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <deque>
 #include <limits>
 #include <optional>
 
 #include "runtime/vulkan/argument_tables.hpp"
+#include "runtime/vulkan/hardware/long_calls.hpp"
 #include "runtime/vulkan/memory.hpp"
 #include "runtime/vulkan/stager.hpp"
 #include "runtime/vulkan/timer.hpp"
@@ -27,10 +29,19 @@ std::span<std::byte> host_bytes(const Tensor& tensor) {
 }
 
 struct Recording {
-  explicit Recording(Device& device) : commands(device) {}
+  /// Records one more submission.
+  template <typename Write>
+  void add(Device& device, const Write& write) {
+    commands.emplace_back(device).record(write);
+    handles.push_back(commands.back().handle());
+  }
+
+  Timing timing = Timing::none;
   std::optional<Timer> timer;
-  CommandBuffer commands;
+  std::deque<CommandBuffer> commands;
+  std::vector<VkCommandBuffer> handles;
   int indirect_grids = 0;
+  Submissions submissions;  ///< Only for a long call.
 };
 
 /// What a module needs for each submission slot that runs it.
@@ -47,6 +58,7 @@ struct Binding {
   /// Each by Timing: for calls with the module's own grids, and for all others.
   std::array<std::unique_ptr<Recording>, 3> direct;
   std::array<std::unique_ptr<Recording>, 3> indirect;
+  std::unique_ptr<Recording> split;  ///< For the last long call.
 };
 
 class VulkanPendingRun final : public PendingRun {
@@ -63,7 +75,7 @@ class VulkanPendingRun final : public PendingRun {
   }
 
   /// The caller must hold the slot's mutex.
-  void start(VkCommandBuffer kernels, const SubmitOptions& options, const Buffer& on_device,
+  void start(std::span<const VkCommandBuffer> kernels, const SubmitOptions& options, const Buffer& on_device,
              std::span<std::byte> on_host) {
     status_.on_device = on_device.mapped();
     status_.on_host = on_host;
@@ -100,7 +112,7 @@ class VulkanPendingRun final : public PendingRun {
 class VulkanLaunch final : public LoadedModule {
  public:
   explicit VulkanLaunch(LaunchSetup setup)
-      : setup_(std::move(setup)), bindings_(setup_.slots.size()) {}
+      : setup_(std::move(setup)), splitter_(*setup_.module, setup_.max_submission_clocks), bindings_(setup_.slots.size()) {}
 
   void run(const Call& call) const override {
     setup_.device.require_usable();
@@ -111,7 +123,7 @@ class VulkanLaunch final : public LoadedModule {
     const auto status = std::as_writable_bytes(call.status);
     std::copy(status.begin(), status.end(), binding.status.mapped());
 
-    slot.execute(recording.commands.handle());
+    slot.execute(recording.handles);
     if (call.writes != nullptr) call.writes->begun = true;
 
     slot.finish_downloads();
@@ -133,7 +145,7 @@ class VulkanLaunch final : public LoadedModule {
     const auto status = std::as_writable_bytes(call.status);
     std::copy(status.begin(), status.end(), on_device.mapped());
     auto pending = std::make_unique<VulkanPendingRun>(setup_.device, setup_.slots[index]);
-    pending->start(recording.commands.handle(), options, on_device, status);
+    pending->start(recording.handles, options, on_device, status);
     return pending;
   }
 
@@ -149,13 +161,8 @@ class VulkanLaunch final : public LoadedModule {
     if (bindings_[index] == nullptr) bindings_[index] = std::make_unique<Binding>(setup_);
     Binding& binding = *bindings_[index];
     binding.tables.set_arguments(call.work);
-    const bool resized = binding.grids.set_counts(call.work);
-    const Timing timing = timing_of(call);
-    std::unique_ptr<Recording>& recording =
-        (resized ? binding.indirect : binding.direct)[static_cast<std::size_t>(timing)];
-    if (recording == nullptr || (resized && recording->indirect_grids != binding.grids.count())) {
-      recording = record(binding.tables, resized ? &binding.grids : nullptr, timing);
-    }
+    Recording& recording = splitter_.is_long(call.work) ? long_recording(call, binding)
+                                                        : short_recording(call, binding);
 
     SubmissionSlot& slot = setup_.slots[index];
     slot.begin();
@@ -163,6 +170,28 @@ class VulkanLaunch final : public LoadedModule {
     binding.tables.set_base(binding.tables.arena_base(),
                             slot.arena(setup_.module->arena_bytes).address());
     slot.record_transfers();
+    return recording;
+  }
+
+  Recording& short_recording(const Call& call, Binding& binding) const {
+    const bool resized = binding.grids.set_counts(call.work);
+    const Timing timing = timing_of(call);
+    std::unique_ptr<Recording>& recording =
+        (resized ? binding.indirect : binding.direct)[static_cast<std::size_t>(timing)];
+    if (recording == nullptr || (resized && recording->indirect_grids != binding.grids.count())) {
+      recording = record(binding.tables, resized ? &binding.grids : nullptr, timing);
+    }
+    return *recording;
+  }
+
+  /// The cuts move with the sizes, so new ones are recorded afresh. A long call can afford that.
+  Recording& long_recording(const Call& call, Binding& binding) const {
+    Submissions submissions = splitter_.split(call.work);
+    const Timing timing = timing_of(call);
+    std::unique_ptr<Recording>& recording = binding.split;
+    if (!recording || recording->timing != timing || recording->submissions != submissions) {
+      recording = record_split(binding.tables, std::move(submissions), timing);
+    }
     return *recording;
   }
 
@@ -183,46 +212,95 @@ class VulkanLaunch final : public LoadedModule {
   /// Without `grids`, every dispatch is direct.
   std::unique_ptr<Recording> record(const ArgumentTables& tables, const IndirectGrids* grids,
                                     Timing timing) const {
-    const std::vector<ir::Dispatch>& dispatches = setup_.module->dispatches;
-    auto recording = std::make_unique<Recording>(setup_.device);
+    auto recording = start_recording(timing);
     if (grids != nullptr) recording->indirect_grids = grids->count();
-    std::optional<Timer>& timer = recording->timer;
-    const bool per_step = timing == Timing::per_step;
-    if (timing != Timing::none) timer.emplace(setup_.device, per_step ? dispatches.size() + 1 : 2);
-    recording->commands.record([&](const Recorder& recorder) {
-      if (timer) {
-        timer->reset(recorder);
-        timer->mark(recorder, 0);
+    recording->add(setup_.device, [&](const Recorder& recorder) {
+      begin_call(recorder, *recording);
+      for (std::size_t i = 0; const ir::Dispatch& dispatch : setup_.module->dispatches) {
+        begin_dispatch(recorder, *recording, i);
+        for (std::size_t g = 0; const auto& grid : std::get<ir::VulkanWork>(dispatch.work).grids) {
+          const auto offset = grids != nullptr ? grids->offset(dispatch, g++) : std::nullopt;
+          record_grid(recorder, i, tables.address(i), grid, grids, offset);
+        }
+        ++i;
       }
-      for (std::size_t i = 0; i < dispatches.size(); ++i) {
-        // Dispatches that overlapped could not be timed apart.
-        if (dispatches[i].waits || (per_step && i > 0)) recorder.barrier(Hazard::kernel_to_kernel);
-        record_grids(recorder, i, tables.address(i), grids);
-        if (timer && per_step) timer->mark(recorder, i + 1);
-      }
-      if (timer && !per_step) timer->mark(recorder, 1);
-      // An application's buffer may be mapped.
-      if (setup_.module->status_words > 0 || setup_.device.adapter().adopted) {
-        recorder.barrier(Hazard::kernel_to_host);
-      }
+      end_call(recorder, *recording);
     });
     return recording;
   }
 
-  void record_grids(const Recorder& recorder, std::size_t number, std::uint64_t table,
-                    const IndirectGrids* grids) const {
-    const ir::Dispatch& dispatch = setup_.module->dispatches[number];
+  /// A barrier also orders the work of earlier submissions to its queue, so no more are needed.
+  std::unique_ptr<Recording> record_split(const ArgumentTables& tables, Submissions submissions,
+                                          Timing timing) const {
+    auto recording = start_recording(timing);
+    std::size_t begun = 0;
+    for (const std::vector<GridPiece>& pieces : submissions) {
+      recording->add(setup_.device, [&](const Recorder& recorder) {
+        if (&pieces == &submissions.front()) begin_call(recorder, *recording);
+        for (const auto& [dispatch, grid] : pieces) {
+          while (begun <= dispatch) begin_dispatch(recorder, *recording, begun++);
+          record_grid(recorder, dispatch, tables.address(dispatch), grid);
+        }
+        if (&pieces != &submissions.back()) return;
+        while (begun < setup_.module->dispatches.size()) {
+          begin_dispatch(recorder, *recording, begun++);
+        }
+        end_call(recorder, *recording);
+      });
+    }
+    recording->submissions = std::move(submissions);
+    return recording;
+  }
+
+  std::unique_ptr<Recording> start_recording(Timing timing) const {
+    auto recording = std::make_unique<Recording>();
+    recording->timing = timing;
+    if (timing != Timing::none) recording->timer.emplace(setup_.device, last_mark(timing) + 1);
+    return recording;
+  }
+
+  std::size_t last_mark(Timing timing) const {
+    return timing == Timing::per_step ? setup_.module->dispatches.size() : 1;
+  }
+
+  static void begin_call(const Recorder& recorder, Recording& recording) {
+    if (!recording.timer) return;
+    recording.timer->reset(recorder);
+    recording.timer->mark(recorder, 0);
+  }
+
+  void begin_dispatch(const Recorder& recorder, Recording& recording, std::size_t number) const {
+    // Dispatches that overlapped could not be timed apart.
+    const bool timed = recording.timer && recording.timing == Timing::per_step && number > 0;
+    if (timed) recording.timer->mark(recorder, number);
+    if (timed || setup_.module->dispatches[number].waits) {
+      recorder.barrier(Hazard::kernel_to_kernel);
+    }
+  }
+
+  void end_call(const Recorder& recorder, Recording& recording) const {
+    const std::size_t last = last_mark(recording.timing);
+    if (recording.timer && last > 0) recording.timer->mark(recorder, last);
+    // An application's buffer may be mapped, and so is all memory that the host shares.
+    if (setup_.module->status_words > 0 || setup_.device.adapter().adopted ||
+        setup_.device.adapter().info.target.gpu.shares_host_memory) {
+      recorder.barrier(Hazard::kernel_to_host);
+    }
+  }
+
+  /// With an `offset` in `grids`, the dispatch is indirect.
+  void record_grid(const Recorder& recorder, std::size_t dispatch, std::uint64_t table,
+                   const ir::Grid& grid, const IndirectGrids* grids = nullptr,
+                   std::optional<std::int64_t> offset = {}) const {
     VkPipelineLayout layout = setup_.device.pipelines().layout();
-    for (std::size_t i = 0; const ir::Grid& grid : std::get<ir::VulkanWork>(dispatch.work).grids) {
-      if (grid.waits) recorder.barrier(Hazard::kernel_to_kernel);
-      recorder.bind(setup_.pipelines[number]->pipeline(grid.shader));
-      if (const auto offset = grids != nullptr ? grids->offset(dispatch, i++) : std::nullopt) {
-        // A resizable grid has no idle workgroup, so its end only has to be beyond them all.
-        constexpr std::int64_t kNoEnd = std::numeric_limits<std::int32_t>::max();
-        recorder.dispatch_indirect(layout, {table, 0, kNoEnd, grid.pass}, grids->memory(), *offset);
-      } else {
-        recorder.dispatch(layout, {table, grid.first, grid.end, grid.pass}, grid.groups);
-      }
+    if (grid.waits) recorder.barrier(Hazard::kernel_to_kernel);
+    recorder.bind(setup_.pipelines[dispatch]->pipeline(grid.shader));
+    if (grids != nullptr && offset) {
+      // A resizable grid has no idle workgroup, so its end only has to be beyond them all.
+      constexpr std::int64_t kNoEnd = std::numeric_limits<std::int32_t>::max();
+      recorder.dispatch_indirect(layout, {table, 0, kNoEnd, grid.pass}, grids->memory(), *offset);
+    } else {
+      recorder.dispatch(layout, {table, grid.first, grid.end, grid.pass}, grid.groups);
     }
   }
 
@@ -238,6 +316,7 @@ class VulkanLaunch final : public LoadedModule {
   }
 
   LaunchSetup setup_;
+  CallSplitter splitter_;
   /// Each is made on first use, and is guarded by its slot's mutex.
   mutable std::vector<std::unique_ptr<Binding>> bindings_;
 };

@@ -1,4 +1,4 @@
-// Runs a module on Vulkan, as a command buffer that is recorded once.
+// Runs a module on Vulkan, as a command buffer that is recorded once, or several for a long call.
 #pragma once
 
 #include <memory>
@@ -18,6 +18,7 @@ struct LaunchSetup {
   std::vector<const KernelPipelines*> pipelines;  ///< For each dispatch.
   /// For each of the module's buffers that is a weight or a constant, its address.
   std::vector<std::uint64_t> resident;
+  std::int64_t max_submission_clocks = 0;
 };
 
 std::unique_ptr<LoadedModule> make_launch(LaunchSetup setup);

@@ -79,13 +79,16 @@ void PipelineLibrary::build(KernelPipelines& built, const ir::Code& code) const 
   const std::scoped_lock lock(built.building_);
   if (!built.pipelines_.empty()) return;
   std::vector<OwnedPipeline> pipelines;
+  std::vector<ShaderStatistics> statistics;
   for (const ir::ShaderCode& shader : std::get<ir::VulkanCode>(code.binary).shaders) {
     pipelines.push_back(create_pipeline(shader, cat(pipelines.size(), '\n', code.key)));
     if (wants_statistics()) {
-      log_statistics(pipelines.back().get(), cat(code.title, ' ', shader.name));
+      statistics.push_back(read_statistics(device_.driver(), pipelines.back().get()));
+      log(LogLevel::debug, cat(code.title, ' ', shader.name, statistics.back().text));
     }
   }
   built.pipelines_ = std::move(pipelines);
+  built.statistics_ = std::move(statistics);
 }
 
 OwnedPipeline PipelineLibrary::create_pipeline(const ir::ShaderCode& shader,
@@ -107,7 +110,7 @@ OwnedPipeline PipelineLibrary::create_pipeline(const ir::ShaderCode& shader,
                 .pName = "main"},
       .layout = layout()};
   if (shader.subgroup_size != 0) {
-    info.stage.pNext = &pinned;
+    if (device_.adapter().names_subgroup_size) info.stage.pNext = &pinned;
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   }
   if (wants_statistics()) info.flags = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
@@ -126,27 +129,7 @@ OwnedPipeline PipelineLibrary::create_pipeline(const ir::ShaderCode& shader,
 
 bool PipelineLibrary::wants_statistics() const {
   return device_.adapter().features.statistics.pipelineExecutableInfo != 0 &&
-         log_enabled(LogLevel::debug);
-}
-
-/// What the driver says of its code, such as registers and spills.
-void PipelineLibrary::log_statistics(VkPipeline pipeline, std::string_view title) const {
-  const VkPipelineExecutableInfoKHR info{.sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR,
-                                         .pipeline = pipeline};
-  const auto statistics = enumerate<VkPipelineExecutableStatisticKHR>(
-      [&](std::uint32_t* count, auto items) {
-        device_.driver().vkGetPipelineExecutableStatisticsKHR(device_.handle(), &info, count,
-                                                              items);
-      },
-      {VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR});
-  std::string text(title);
-  for (const VkPipelineExecutableStatisticKHR& statistic : statistics) {
-    if (statistic.format == VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_UINT64_KHR ||
-        statistic.format == VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_INT64_KHR) {
-      text += cat("; ", std::string_view(statistic.name), ' ', statistic.value.i64);
-    }
-  }
-  log(LogLevel::debug, text);
+         (device_.adapter().reports_spills || log_enabled(LogLevel::debug));
 }
 
 }  // namespace andon::runtime::vulkan

@@ -10,6 +10,7 @@
 
 #include "ir/module/code.hpp"
 #include "runtime/vulkan/device.hpp"
+#include "runtime/vulkan/hardware/statistics.hpp"
 
 namespace andon::runtime::vulkan {
 
@@ -20,11 +21,14 @@ class KernelPipelines {
   VkPipeline pipeline(int shader) const {
     return pipelines_[static_cast<std::size_t>(shader)].get();
   }
+  /// For each shader. Empty unless the driver reports spills, or the debug log is on.
+  const std::vector<ShaderStatistics>& statistics() const { return statistics_; }
 
  private:
   friend class PipelineLibrary;
   std::mutex building_;
   std::vector<OwnedPipeline> pipelines_;
+  std::vector<ShaderStatistics> statistics_;
 };
 
 /// Thread-safe. The library holds only weak references, so a kernel's pipelines are freed with
@@ -42,7 +46,6 @@ class PipelineLibrary {
   std::shared_ptr<KernelPipelines> entry(const std::string& key);
   void build(KernelPipelines& built, const ir::Code& code) const;
   OwnedPipeline create_pipeline(const ir::ShaderCode& shader, const std::string& key) const;
-  void log_statistics(VkPipeline pipeline, std::string_view title) const;
   bool wants_statistics() const;
 
   Device& device_;

@@ -22,6 +22,9 @@ enum class Fault : std::uint8_t {
 /// Makes the device fail once with `fault`, after `skip` operations of that kind have succeeded.
 void inject_fault(int device, Fault fault, int skip = 0);
 
+/// Whether new buffers are reached with no staging copy, on a device that shares the host's memory.
+void set_maps_memory(int device, bool maps);
+
 /// What a device has done since it was opened.
 struct Activity {
   std::int64_t allocations = 0;

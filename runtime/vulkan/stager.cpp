@@ -38,18 +38,28 @@ void Stager::in_chunks(std::int64_t bytes, const Start& start_chunk) {
 }
 
 void Stager::upload(const Buffer& to, std::int64_t offset, std::span<const std::byte> bytes) {
+  if (to.mapped() != nullptr && !bytes.empty()) {
+    device_.require_usable();
+    std::memcpy(to.mapped() + offset, bytes.data(), bytes.size());
+  } else {
   in_chunks(std::ssize(bytes), [&](Slot& slot, std::int64_t done, std::int64_t size) {
     std::memcpy(slot.memory.mapped(), bytes.data() + done, static_cast<std::size_t>(size));
     start(slot, Copy{slot.memory.handle(), 0, to.handle(), offset + done, size});
   });
+  }
   device_.counts().uploaded_bytes += std::ssize(bytes);
 }
 
 void Stager::download(const Buffer& from, std::int64_t offset, std::span<std::byte> bytes) {
+  if (from.is_quick_to_read() && !bytes.empty()) {
+    device_.require_usable();
+    std::memcpy(bytes.data(), from.mapped() + offset, bytes.size());
+  } else {
   in_chunks(std::ssize(bytes), [&](Slot& slot, std::int64_t done, std::int64_t size) {
     start(slot, Copy{from.handle(), offset + done, slot.memory.handle(), 0, size});
     slot.destination = {bytes.data() + done, static_cast<std::size_t>(size)};
   });
+  }
   device_.counts().downloaded_bytes += std::ssize(bytes);
 }
 

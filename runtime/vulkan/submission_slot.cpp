@@ -76,7 +76,8 @@ std::uint64_t SubmissionSlot::stage(Transfers<Byte>& transfers, std::size_t port
   if (copy.bytes() <= small) bytes = copy.bytes();
 
   const std::int64_t end = staged_bytes_ + round_up(bytes, kStagingAlignment);
-  if (end > std::min(kMostStagedBytes, max_allocation_bytes_)) {
+  const bool in_place = std::is_const_v<Byte> ? copy.mapped() != nullptr : copy.is_quick_to_read();
+  if (in_place || end > std::min(kMostStagedBytes, max_allocation_bytes_)) {
     transfers.tensors.push_back({port, host, -1});
   } else {
     transfers.tensors.push_back({port, host, staged_bytes_});
@@ -118,7 +119,7 @@ void SubmissionSlot::record_transfers() {
   });
 }
 
-void SubmissionSlot::submit(VkCommandBuffer kernels, const SubmitOptions* options) {
+void SubmissionSlot::submit(std::span<const VkCommandBuffer> kernels, const SubmitOptions* options) {
   for (const auto& [port, host, staged_at] : uploads_.tensors) {
     if (staged_at < 0) {
       device_.stager().upload(port_copies_[port], 0, host);
@@ -127,20 +128,35 @@ void SubmissionSlot::submit(VkCommandBuffer kernels, const SubmitOptions* option
       device_.counts().uploaded_bytes += std::ssize(host);
     }
   }
-  std::array<VkCommandBuffer, 3> batch{};
-  std::size_t count = 0;
-  if (!uploads_.copies.empty()) batch[count++] = uploads_.commands.handle();
-  batch[count++] = kernels;
-  if (!downloads_.copies.empty()) batch[count++] = downloads_.commands.handle();
-  device_.submit({batch.data(), count}, fence_.get(), options);
+  // A queue's waits hold up all that follows, and its signals follow all that came before. So the
+  // first submission waits for the whole call, and the last signals for it.
+  try {
+    for (std::size_t i = 0; i < kernels.size(); ++i) {
+      const bool first = i == 0;
+      const bool last = i + 1 == kernels.size();
+      std::array<VkCommandBuffer, 3> batch{};
+      std::size_t count = 0;
+      if (first && !uploads_.copies.empty()) batch[count++] = uploads_.commands.handle();
+      batch[count++] = kernels[i];
+      if (last && !downloads_.copies.empty()) batch[count++] = downloads_.commands.handle();
+      Device::Semaphores semaphores;
+      if (options != nullptr && first) semaphores.wait = options->wait;
+      if (options != nullptr && last) semaphores.signal = options->signal;
+      device_.submit({batch.data(), count}, last ? fence_.get() : VK_NULL_HANDLE, semaphores);
+    }
+  } catch (const Error&) {
+    // The earlier submissions may still be running, and no fence would say when they end.
+    if (kernels.size() > 1) device_.give_up();
+    throw;
+  }
 }
 
-void SubmissionSlot::execute(VkCommandBuffer kernels) {
+void SubmissionSlot::execute(std::span<const VkCommandBuffer> kernels) {
   submit(kernels, nullptr);
   device_.wait(fence_.get());
 }
 
-void SubmissionSlot::start(VkCommandBuffer kernels, const SubmitOptions& options,
+void SubmissionSlot::start(std::span<const VkCommandBuffer> kernels, const SubmitOptions& options,
                            PendingStatus& status) {
   submit(kernels, &options);
   pending_ = &status;

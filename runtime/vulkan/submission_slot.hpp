@@ -38,13 +38,14 @@ class SubmissionSlot {
   std::uint64_t stage_output(std::size_t port, std::span<std::byte> bytes);
   /// Records the copies through staging memory, unless the last call's commands serve.
   void record_transfers();
-  /// Runs the uploads, `kernels` and the downloads, and waits for them.
-  void execute(VkCommandBuffer kernels);
+  /// Runs the uploads, `kernels` and the downloads, and waits for them. Each of `kernels` is a
+  /// submission of its own.
+  void execute(std::span<const VkCommandBuffer> kernels);
   /// Copies the outputs to the host's tensors.
   void finish_downloads();
 
   /// Submits the uploads and `kernels`, and doesn't wait. `status` must stay until `collect`.
-  void start(VkCommandBuffer kernels, const SubmitOptions& options, PendingStatus& status);
+  void start(std::span<const VkCommandBuffer> kernels, const SubmitOptions& options, PendingStatus& status);
   bool is_running() const { return pending_ != nullptr && !device_.is_over(fence_.get()); }
   bool holds(const PendingStatus& status) const { return pending_ == &status; }
   /// Waits for the call that was started, if there is one, and copies its status to the host.
@@ -55,7 +56,7 @@ class SubmissionSlot {
   struct Transfer {
     std::size_t port = 0;
     std::span<Byte> host;
-    /// The offset in `staging_`, or -1 for a tensor so large that the Stager copies it instead.
+    /// The offset in `staging_`, or -1 if the Stager copies it: it is large, or needs no staging.
     std::int64_t staged_at = -1;
   };
   /// One copy between `staging_` and a port's buffer.
@@ -75,7 +76,7 @@ class SubmissionSlot {
     CommandBuffer commands;
   };
 
-  void submit(VkCommandBuffer kernels, const SubmitOptions* options);
+  void submit(std::span<const VkCommandBuffer> kernels, const SubmitOptions* options);
   void grow(Buffer& buffer, std::int64_t bytes, Placement placement, std::string_view what);
   template <typename Byte>
   std::uint64_t stage(Transfers<Byte>& transfers, std::size_t port, std::span<Byte> host,

@@ -69,11 +69,9 @@ TEST_P(OwnDevice, RequirementsJoinTheApplicationsStructures) {
   expect_kernels_to_work();
 }
 
-TEST_P(OwnDevice, TheNeededFeaturesAreEnough) {
+TEST_P(OwnDevice, TheNeededFeaturesAndNarrowStorageAreEnough) {
   start({.enable = [&](VkDeviceCreateInfo& info, VulkanRequirements& requirements) {
-    const std::vector<std::string> needed{"shaderInt64",         "storageBuffer16BitAccess",
-                                          "bufferDeviceAddress", "storageBuffer8BitAccess",
-                                          "timelineSemaphore",   "maintenance4"};
+    const std::vector<std::string> needed{"shaderInt64", "bufferDeviceAddress", "timelineSemaphore", "maintenance4"};
     EXPECT_EQ(requirements.needed_features(), needed);
     v11.storageBuffer16BitAccess = v12.bufferDeviceAddress = v12.storageBuffer8BitAccess = VK_TRUE;
     v12.timelineSemaphore = v13.maintenance4 = VK_TRUE;
@@ -86,6 +84,23 @@ TEST_P(OwnDevice, TheNeededFeaturesAreEnough) {
   expect_kernels_to_work();
 }
 
+TEST_P(OwnDevice, OnlyAGraphWithBytesNeedsTheirStorage) {
+  start({.enable = [&](VkDeviceCreateInfo& info, VulkanRequirements& /*unused*/) {
+    v12.bufferDeviceAddress = v12.timelineSemaphore = v13.maintenance4 = VK_TRUE;
+    info.pNext = &v13;
+    info.pEnabledFeatures = &core;
+  }});
+  Graph graph;
+  const Value x = graph.input("x", f32, {40, 33});
+  graph.output("y", softmax(matmul(x, transpose(x))));
+  const TensorMap inputs{{"x", random_tensor(f32, {40, 33}, 1)}};
+  EXPECT_TRUE(matches(compile(graph, options())(inputs)["y"],
+                      reference_outputs(graph, inputs).at("y"), usual_tolerance(f32)));
+  graph.output("positive", x > 0);
+  EXPECT_TRUE(fails([&] { compile(graph, options())(inputs); }, ErrorKind::device,
+                    {"storageBuffer8BitAccess"}));
+}
+
 TEST_P(OwnDevice, AnInstanceOfVulkan12IsEnough) {
   start({.api_version = VK_API_VERSION_1_2});
   EXPECT_EQ(device_target(device->name()).gpu.vulkan_minor, 2);
@@ -95,7 +110,7 @@ TEST_P(OwnDevice, AnInstanceOfVulkan12IsEnough) {
 TEST_P(OwnDevice, WhatIsMissingIsNamed) {
   create({.enable = [](VkDeviceCreateInfo& /*info*/, VulkanRequirements& /*unused*/) {}});
   EXPECT_TRUE(fails([&] { adopt(); }, ErrorKind::device,
-                    {"lacks shaderInt64, storageBuffer16BitAccess, storageBuffer8BitAccess"}));
+                    {"lacks shaderInt64"}));
   create();
   VulkanGpu old = app->gpu;
   old.api_version = VK_API_VERSION_1_1;

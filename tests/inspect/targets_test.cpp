@@ -27,7 +27,7 @@ testing::AssertionResult refused(const std::string& text, const std::string& wor
 TEST(Targets, EveryNamedTargetReadsBackFromItsDescription) {
   const TemporaryFolder folder;
   for (const char* name : {"host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan-plain",
-                           "vulkan-coopmat", "vulkan-coopmat2"}) {
+                           "vulkan-coopmat", "vulkan-coopmat2", "vulkan-intel-xe", "vulkan-amd-rdna3"}) {
     const Target target = find_target(name);
     write_file(folder.path() + "/saved", to_json({{.id = "any", .target = target}}));
     EXPECT_TRUE(find_target(folder.path() + "/saved") == target) << name;
@@ -60,6 +60,36 @@ TEST(Targets, AVersion1FileGivesItsHardwareGpuUnlessAnotherDeviceIsNamed) {
   EXPECT_EQ(find_target(kVersion1 + "#cpu").cpu.arch, "x86-64");
   EXPECT_TRUE(fails([] { find_target(kVersion1 + "#vulkan:7"); }, ErrorKind::input,
                     {"no device 'vulkan:7'", "cpu, vulkan:0"}));
+}
+
+TEST(Targets, AnOlderDescriptionOfASoftwareDeviceStillGivesOne) {
+  Target target = find_target("vulkan-plain");
+  target.gpu.max_loop_iterations = 65535;
+  const std::string older = replaced(to_json({{.target = target}}), "\"software\": false,", "");
+  EXPECT_TRUE(engine::devices_from_json(older, "saved.json").at(0).target.gpu.software);
+  EXPECT_FALSE(find_target(kVersion1).gpu.software);
+}
+
+TEST(Targets, ADiscreteGpuIsPreferredToAnIntegratedOneAndThatToTheCpu) {
+  const TemporaryFolder folder;
+  const auto chosen = [&](const std::vector<DeviceInfo>& devices) {
+    write_file(folder.path() + "/saved", to_json(devices));
+    return find_target(folder.path() + "/saved").name;
+  };
+  const DeviceInfo cpu{.id = "cpu", .target = find_target("x86-64-v2")};
+  DeviceInfo integrated{.hardware_gpu = true, .target = find_target("vulkan-intel-xe")};
+  const DeviceInfo discrete{.hardware_gpu = true, .target = find_target("vulkan-amd-rdna3")};
+  EXPECT_EQ(chosen({cpu, integrated, discrete}), "vulkan-amd-rdna3");
+  EXPECT_EQ(chosen({cpu, integrated}), "vulkan-intel-xe");
+  integrated.target.gpu.storage_8bit = false;
+  EXPECT_EQ(chosen({cpu, integrated}), "x86-64-v2");
+}
+
+TEST(Targets, AnImpossibleSubgroupSizeOrRateIsRefused) {
+  const std::string good = to_json({{.target = find_target("vulkan-intel-xe")}});
+  EXPECT_TRUE(refused(replaced(good, "\"size\": 16", "\"size\": 12"), "subgroup_sizes[1].size"));
+  EXPECT_TRUE(refused(replaced(good, "\"cache_bytes\": 32", "\"cache_bytes\": 0"),
+                      "unit.cache_bytes"));
 }
 
 TEST(Targets, AnUnusableDeviceIsPassedOverAndSaysWhy) {

@@ -105,6 +105,7 @@ TEST_P(Methods, AThreadsBlockMayHaveAnyShape) {
 // Without a limit on loops, code is unrolled and prefetches, as it does for a hardware GPU.
 TEST_P(Methods, PrefetchingProductsTakeStaggeredBlocksAndAnyRemainder) {
   gpu().max_loop_iterations = 0;
+  gpu().software = false;
   gpu().compute_units = 1;
   const Tiling forced = tiling({2, 1}, {2, 1, 2});
   trial.options.tiling = forced;
@@ -143,6 +144,7 @@ TEST_P(Methods, KeysPastTheDevicesLoopLimitAreSplit) {
 
 TEST_P(Methods, PrefetchingAttentionFollowsScoresThatKeepRising) {
   gpu().max_loop_iterations = 0;
+  gpu().software = false;
   gpu().compute_units = 1;
   constexpr std::int64_t kKeys = 700;
   // Most blocks' scores are about as large as the previous block's, and some are much larger.

@@ -50,6 +50,7 @@ TEST_P(Ordering, LongRowsAreMergedByRankOrInPairs) {
 TEST_P(Ordering, TheUnrolledSortIsRightToo) {
   ANDON_FULL_ONLY();
   gpu().max_loop_iterations = 0;
+  gpu().software = false;
   gpu().compute_units = 16;
   trial.check(argsort(trial.input({3, "n"}, i32, -5000, 5000)));
   run_expecting("rows in shared memory", {{"n", 1000}});

@@ -30,6 +30,7 @@ TEST_P(Streamed, AMatvecNeedsNoShuffles) {
 
 TEST_P(Streamed, AMatvecsShortRowsShareAWorkgroup) {
   gpu().max_loop_iterations = 0;
+  gpu().software = false;
   gpu().compute_units = 1;
   check_layer(24, f16);
   run_expecting("streamed");

@@ -33,7 +33,7 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* what, A
   command.add_option(
       "--target", to.target,
       "host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, vulkan-plain, vulkan-coopmat, "
-      "vulkan-coopmat2, or a file saved from 'devices --json'");
+      "vulkan-coopmat2, vulkan-intel-xe, vulkan-amd-rdna3, or a file saved from 'devices --json'");
   command.add_option("--guard", to.guard, "off, on (default) or strict");
   command.add_option("--precision", to.precision, "exact (default), f16, bf16 or i8");
   command.add_option("--threads", to.threads, "On the CPU; by default every core")->type_name("N");
@@ -77,7 +77,13 @@ void add_commands(CLI::App& app, Arguments& to) {
   add_folder(dump, "The folder to write", to)->required();
 
   CLI::App& devices = *app.add_subcommand("devices", "Lists what Andon can run on here");
-  devices.add_flag("--json", to.json, "Prints a description that --target reads on any machine");
+  CLI::Option* json =
+      devices.add_flag("--json", to.json, "Prints a description that --target reads on any machine");
+  CLI::Option* check = devices.add_flag(
+      "--check", to.check, "Tests and times each device, and prints a report for a bug report");
+  check->excludes(json);
+  devices.add_option("--device", to.device, "Checks only this one: cpu, vulkan or vulkan:N")
+      ->needs(check);
 
   CLI::App& cache = *app.add_subcommand("cache", "The disk cache of compiled kernels");
   cache.require_subcommand(1);

@@ -18,6 +18,7 @@ struct Arguments {
   std::optional<std::string> folder;
   bool json = false;
   bool brief = false;
+  bool check = false;
   std::optional<double> seconds;
 
   // What is left out keeps its default, or the value that a reproducer saved.

@@ -9,6 +9,8 @@
 #include "andon/cache.hpp"
 #include "andon/files.hpp"
 #include "andon/inspect.hpp"
+#include "andon/version.h"
+#include "check.hpp"
 #include "job.hpp"
 #include "status_line.hpp"
 
@@ -153,26 +155,51 @@ std::string abilities(const DeviceInfo& device) {
          << (cpu.l1_bytes >> 10) << ", " << (cpu.l2_bytes >> 10) << " and " << (cpu.l3_bytes >> 10)
          << " KiB";
   } else if (device.target.backend == Backend::vulkan) {
-    text << (device.hardware_gpu ? "hardware" : "software") << ", subgroups of "
-         << gpu.subgroup_size << ", " << (gpu.shared_bytes >> 10) << " KiB shared; vulkan-plain"
-         << (gpu.matrix_shapes.empty() ? "" : ", vulkan-coopmat")
+    text << (device.hardware_gpu ? "hardware" : "software")
+         << (device.hardware_gpu && gpu.shares_host_memory ? ", integrated" : "")
+         << ", subgroups of ";
+    for (const char* separator = ""; const SubgroupSize& each : gpu.subgroup_sizes) {
+      text << std::exchange(separator, " or ") << each.size;
+    }
+    text << ", " << (gpu.shared_bytes >> 10) << " KiB shared; vulkan-plain"
+         << (gpu.matrix_shapes.empty() || gpu.emulates_matrices ? "" : ", vulkan-coopmat")
          << (gpu.matrix2 ? ", vulkan-coopmat2" : "");
   }
   return text.str();
+}
+
+std::string listing(const DeviceInfo& device) {
+  std::string text;
+  std::string margin = device.id;
+  for (const std::string& line : {device.name, device.driver, abilities(device)}) {
+    margin.resize(11, ' ');
+    if (!line.empty()) text += std::exchange(margin, "") + line + "\n";
+  }
+  return text;
 }
 
 std::string devices_command(const Arguments& arguments) {
   const std::vector<DeviceInfo> found = devices();
   if (arguments.json) return to_json(found);
   std::string text;
-  for (const DeviceInfo& device : found) {
-    std::string margin = device.id;
-    for (const std::string& line : {device.name, device.driver, abilities(device)}) {
-      margin.resize(11, ' ');
-      if (!line.empty()) text += std::exchange(margin, "") + line + "\n";
-    }
-  }
+  for (const DeviceInfo& device : found) text += listing(device);
   return text;
+}
+
+Outcome check_command(const Arguments& arguments) {
+  if (arguments.device == "reference") {
+    throw Error(ErrorKind::input, "--device: the reference gives the answers, so it has no check");
+  }
+  const std::string only =
+      arguments.device ? Tensor::empty(f32, {1}, *arguments.device).device() : "";
+  Outcome outcome{"andon " ANDON_VERSION_STRING "\n"};
+  for (const DeviceInfo& device : devices()) {
+    if (device.id == "reference" || (!only.empty() && device.id != only)) continue;
+    outcome.text += listing(device);
+    if (device.unusable.empty() && !check_device(device, outcome.text)) outcome.failed = true;
+  }
+  outcome.text += outcome.failed ? "some checks FAILED\n" : "all checks passed\n";
+  return outcome;
 }
 
 std::string cache_command(bool clear) {
@@ -187,13 +214,14 @@ std::string cache_command(bool clear) {
 
 }  // namespace
 
-std::string execute(const Arguments& arguments) {
+Outcome execute(const Arguments& arguments) {
   const std::string& command = arguments.command;
-  if (command == "run") return run_command(arguments);
-  if (command == "bench") return bench_command(arguments);
-  if (command == "plan" || command == "dump") return inspect_command(arguments);
-  if (command == "devices") return devices_command(arguments);
-  return cache_command(command == "cache clear");
+  if (command == "run") return {run_command(arguments)};
+  if (command == "bench") return {bench_command(arguments)};
+  if (command == "plan" || command == "dump") return {inspect_command(arguments)};
+  if (arguments.check) return check_command(arguments);
+  if (command == "devices") return {devices_command(arguments)};
+  return {cache_command(command == "cache clear")};
 }
 
 }  // namespace andon::command

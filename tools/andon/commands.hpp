@@ -6,7 +6,12 @@
 
 namespace andon::command {
 
+struct Outcome {
+  std::string text;     ///< For standard output.
+  bool failed = false;  ///< The text reports a failure.
+};
+
 /// Carries out the command, and gives what it has for standard output.
-std::string execute(const Arguments& arguments);
+Outcome execute(const Arguments& arguments);
 
 }  // namespace andon::command

@@ -27,12 +27,12 @@ int report(const char* message, int status) {
 int main(int argc, char** argv) {
   try {
     const auto arguments = andon::command::parse_arguments(argc, argv);
-    const std::string text = arguments ? andon::command::execute(*arguments) : "";
+    const auto [text, failed] = arguments ? andon::command::execute(*arguments) : andon::command::Outcome{};
     if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() ||
         std::fflush(stdout) != 0) {
       return report("can't write to standard output", kFailed);
     }
-    return 0;
+    return failed ? kFailed : 0;
   } catch (const andon::Error& error) {
     return report(error.what(), exit_status(error.kind()));
   } catch (const std::bad_alloc&) {

@@ -54,6 +54,16 @@ std::string heading(const ShaderContext& context, std::string_view name) {
   return kernel.ops.empty() ? text : cat(text, line, '\n');
 }
 
+void check_storage(const ShaderContext& context, const Names& used) {
+  const auto check = [&](bool has, std::string_view type, int bits) {
+    if (has || !used.contains(type)) return;
+    fail(ErrorKind::device, "a ", ir::skeleton_name(context.kernel), " kernel reads or writes ",
+         bits, "-bit elements, and the device lacks storageBuffer", bits, "BitAccess");
+  };
+  check(context.target.storage_8bit, "uint8_t", 8);
+  check(context.target.storage_16bit, "uint16_t", 16);
+}
+
 }  // namespace
 
 struct ShaderWriter::State {
@@ -154,7 +164,6 @@ void ShaderWriter::require(std::string_view extension) {
 
 void ShaderWriter::use_subgroups() {
   if (std::exchange(state_->subgroups, true)) return;
-  require("GL_KHR_shader_subgroup_arithmetic");
   require("GL_KHR_shader_subgroup_shuffle");
   define("SUBGROUP_SIZE", target().subgroup_size);
 }
@@ -261,6 +270,7 @@ Shader ShaderWriter::finish(std::string name, int threads) {
     globals += "int pass;\n";
     loads += "  pass = int(launch.pass);\n";
   }
+  check_storage(state.context, used);
   for (const Feature& feature : kFeatures) {
     if (used.contains(feature.name)) require(feature.extension);
   }

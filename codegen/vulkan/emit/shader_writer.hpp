@@ -63,7 +63,7 @@ class ShaderWriter {
   const ir::Kernel& kernel() const;
   const GpuTarget& target() const;
 
-  /// Turns on subgroup arithmetic and shuffles, defines SUBGROUP_SIZE, and pins that size if the
+  /// Turns on subgroup shuffles, defines SUBGROUP_SIZE, and pins that size if the
   /// Target can. Where it can't, gl_SubgroupSize may differ and subgroups may be partly filled.
   void use_subgroups();
   /// `#define name text`. A name that is given a number or a flag may be tested by a file's `#if`.

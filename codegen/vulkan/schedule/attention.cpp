@@ -154,7 +154,7 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
       return std::nullopt;
     }
     const std::int64_t workgroups =
-        gpu_.compute_units * machine_model(gpu_).attention_threads / threads;
+        std::int64_t{gpu_.compute_units} * gpu_.unit.attention_threads / threads;
     const std::int64_t tiles = checked_mul(problem_.batch, grid(candidate.tiling).m);
     candidate.splits =
         std::max<std::int64_t>(1, std::min(workgroups / tiles, problem_.n / kLeastKeysPerSplit));
@@ -239,6 +239,12 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
     groups = std::clamp(gpu_.max_workgroup_threads / threads, 1, groups);
     int keys = few || has_many_registers(gpu_) ? 64 : 32;
     int step = first_depth_step();
+    if (has_fewest_registers(gpu_)) {
+      // Twice the threads share a query, so each has half of its sums, and less of K in flight.
+      if (!few) threads = 32;
+      groups = std::clamp(gpu_.max_workgroup_threads / threads, 1, groups);
+      step = std::min(step, 16);
+    }
     while (true) {
       const auto candidate = if_it_fits(plain_candidate(groups * rows, keys, step, rows, threads));
       if (candidate) return *candidate;

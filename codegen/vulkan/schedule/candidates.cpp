@@ -1,5 +1,6 @@
 #include "codegen/vulkan/schedule/candidates.hpp"
 
+#include <type_traits>
 #include <utility>
 
 #include "codegen/vulkan/backend.hpp"
@@ -10,7 +11,7 @@ namespace {
 
 /// Calls `use` with the scheduler of the kernel's skeleton.
 template <typename Use>
-auto with_scheduler(const ScheduleRequest& request, const Use& use) {
+auto with_own_scheduler(const ScheduleRequest& request, const Use& use) {
   return match(
       request.kernel.body, [&](const ir::MapBody&) { return use(*map_scheduler(request)); },
       [&](const ir::ReduceBody&) { return use(*reduce_scheduler(request)); },
@@ -20,6 +21,22 @@ auto with_scheduler(const ScheduleRequest& request, const Use& use) {
       [&](const ir::MatvecBody&) { return use(*matvec_scheduler(request)); },
       [&](const ir::ScatterBody&) { return use(*scatter_scheduler(request)); },
       [&](const ir::SortBody&) { return use(*sort_scheduler(request)); });
+}
+
+/// The same, on the share of the GPU that the kernel picks.
+template <typename Use>
+auto with_scheduler(const ScheduleRequest& request, const Use& use) {
+  const std::optional<GpuShare> share = choose_share(request);
+  if (!share) return with_own_scheduler(request, use);
+  const Target target{.backend = Backend::vulkan, .gpu = narrowed_to(request.target.gpu, share)};
+  auto result = with_own_scheduler({target, request.kernel, request.parameters,
+                                    request.wide_offsets, request.threads, request.forced},
+                                   use);
+  if constexpr (std::is_same_v<decltype(result), Schedule>) {
+    return with_share(std::move(result), *share);
+  } else {
+    return result;
+  }
 }
 
 }  // namespace

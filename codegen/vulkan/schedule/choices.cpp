@@ -21,6 +21,15 @@ Schedule make_schedule(const ScheduleRequest& request, std::string method, const
   return schedule;
 }
 
+Schedule with_share(Schedule schedule, const GpuShare& share) {
+  // The emitter doesn't read the budget, so two budgets that give the same code share it.
+  schedule.variant += key_of(share.subgroup.size, share.matrices);
+  auto choices = std::make_shared<GpuChoices>(*schedule.gpu);
+  choices->share = share;
+  schedule.gpu = std::move(choices);
+  return schedule;
+}
+
 std::vector<ir::Grid> make_grids(const GpuTarget& target, std::span<const GpuPass> passes) {
   // A shader numbers a grid's workgroups in 32 bits, including the idle ones that pad it.
   constexpr std::int64_t kMostInOneGrid = std::int64_t{1} << 28;

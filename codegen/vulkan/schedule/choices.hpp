@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -10,6 +11,7 @@
 
 #include "codegen/schedule.hpp"
 #include "codegen/vulkan/schedule/attention.hpp"
+#include "codegen/vulkan/schedule/kernel_gpu.hpp"
 #include "codegen/vulkan/schedule/map.hpp"
 #include "codegen/vulkan/schedule/matmul.hpp"
 #include "codegen/vulkan/schedule/ordering/scatter.hpp"
@@ -39,11 +41,16 @@ struct GpuChoices {
   /// Numbers that the shaders read at run time, such as the count of splits. They follow the
   /// kernel's parameters in the argument table, and each skeleton's Code names their slots.
   std::vector<std::int64_t> arguments;
+  /// The emitter reads this too, and it is a part of the variant.
+  std::optional<GpuShare> share{};
 };
 
 /// Wraps `choices` in a Schedule, and derives its variant.
 Schedule make_schedule(const ScheduleRequest& request, std::string method, const Tiling& tiling,
                        std::int64_t workspace_bytes, GpuChoices choices);
+
+/// Notes in a schedule that it was made for this share of the GPU.
+Schedule with_share(Schedule schedule, const GpuShare& share);
 
 /// Folds each pass's workgroups into three dimensions, within the Target's limit on each. A pass
 /// takes one grid, unless it has no workgroups, or more than the product of the limits.

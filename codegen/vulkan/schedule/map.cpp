@@ -29,7 +29,7 @@ class MapScheduler final : public Scheduler<MapCandidate> {
         last_(kernel_.rank() - 1),
         traffic_(kernel_),
         loads_(outermost_loads(kernel_.expr, std::get<ir::MapBody>(kernel_.body).body.effects)),
-        threads_(std::min(machine_model(target_).default_threads, largest_workgroup(target_))) {}
+        threads_(std::min(target_.unit.default_threads, largest_workgroup(target_))) {}
 
   std::vector<MapCandidate> candidates() const override {
     std::vector<MapCandidate> list{cheapest()};
@@ -115,7 +115,7 @@ class MapScheduler final : public Scheduler<MapCandidate> {
     }
     if (loads.empty()) return std::nullopt;
 
-    const int line = machine_model(target_).cache_line_bytes / traffic_.element_bytes();
+    const int line = target_.unit.cache_line_bytes / traffic_.element_bytes();
     const int side = std::clamp(line, kTileSide, 2 * kTileSide);
     const int lanes = traffic_.dividing_lanes(last_);
     // An unaligned row of a tile shares its first and last memory sectors with other workgroups,

@@ -157,9 +157,10 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
   /// k.
   MatmulCandidate skinny(int rows) const {
     const bool along_n = inputs_[1].run_axis == axes_.n;
-    const int run = widest_run(body_.b);
+    const int run = has_fewest_registers(gpu_) ? kFloatsInChunk : widest_run(body_.b);
     // Each thread has several runs of B in flight, or fewer when its sums need the registers.
-    const int runs = rows <= 2 && has_many_registers(gpu_) ? 8 : 4;
+    int runs = rows <= 2 && has_many_registers(gpu_) ? 8 : 4;
+    if (has_fewest_registers(gpu_)) runs = 2;
     // How many pieces of size `each` to take along an axis: `most`, unless fewer cover it.
     const auto pieces = [&](int axis, int each, int most) {
       return extent(axis).is_constant() ? power_of_two_for(ceil_div(extent(axis).value, each), most)
@@ -167,7 +168,7 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     };
     const int columns = pieces(axes_.n, 1, along_n ? run : runs);
     const int depth = pieces(axes_.k, 1, along_n ? runs : run);
-    const int threads_per_line = machine_model(gpu_).cache_line_bytes / kChunkBytes;
+    const int threads_per_line = gpu_.unit.cache_line_bytes / kChunkBytes;
     // When there is at most one workgroup for each compute unit, large ones avoid splitting K.
     const bool large =
         along_n && runs == 8 && extent(axes_.n).is_constant() && axes_.m == 0 &&
@@ -189,7 +190,7 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     constexpr std::int64_t kLeastBlocks = 4;
     const TileSize grid = TileCalculator(problem_, tiling).grid(TileLevel::macro);
     const std::int64_t workgroups =
-        gpu_.compute_units * machine_model(gpu_).skinny_matmul_threads / (threads_n * threads_k);
+        std::int64_t{gpu_.compute_units} * gpu_.unit.skinny_matmul_threads / (threads_n * threads_k);
     const std::int64_t splits =
         std::min(ceil_div(workgroups, tile_count(grid)), grid.k / kLeastBlocks);
     return {.tiling = tiling, .skinny = true, .splits = std::max<std::int64_t>(splits, 1)};
@@ -305,7 +306,8 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
       product.shared_chunks += code.operands[i].shared_chunks();
     }
     code.steps = static_cast<int>(tiling.macro.k / (product.fragment ? tiling.micro.k : 1));
-    code.pipelined = product.fragment && !wants_compact_code(gpu_) && code.steps % 2 == 0;
+    code.pipelined = product.fragment && !wants_compact_code(gpu_) &&
+                     !has_fewest_registers(gpu_) && code.steps % 2 == 0;
 
     ResultRuns& result = product.result;
     result.run_axis = contiguous_axis(kernel_, body_.store, axes_.n, axes_.m);

@@ -8,6 +8,7 @@
 
 #include "codegen/vulkan/backend.hpp"
 #include "codegen/vulkan/schedule/gpu_traits.hpp"
+#include "codegen/vulkan/schedule/kernel_gpu.hpp"
 #include "codegen/vulkan/schedule/product.hpp"
 #include "support/checked.hpp"
 #include "support/strings.hpp"
@@ -119,6 +120,7 @@ std::vector<Tiling> matrix_tilings(const GpuTarget& target, const MatrixShape& s
     }
     return tilings;
   }
+  if (has_fewest_registers(target)) return {tiling(1, 1, 2, 2, 16), tiling(16, 16, 4, 4, 16)};
   // With fewer registers, a thread holds at most 32 accumulators.
   const std::int64_t wide = target.subgroup_size >= 16 ? 32 : 16;
   return {tiling(1, 1, 1, 4, 32), tiling(16, 16, 2, 2, 16), tiling(16, wide, 4, 4, 16)};
@@ -133,6 +135,10 @@ std::vector<Tiling> plain_tilings(const GpuTarget& target, bool all, bool shallo
     return Tiling{{std::max(m, midi.m), std::max(n, midi.n), k}, midi, micro};
   };
   std::vector tilings{tiling(32, 32, 16, {4, 4, 1}), tiling(64, 64, 16, {4, 4, 1})};
+  if (has_fewest_registers(target)) return {tiling(32, 32, 8, {4, 4, 1})};
+  if (thread_registers(target) >= kEnoughRegisters) {
+    tilings.push_back(tiling(128, 64, 16, {8, 4, 1}));
+  }
   if (has_many_registers(target)) {
     tilings = {tiling(32, 32, 32, {4, 4, 1}), tiling(64, 64, 16, {8, 4, 1}),
                tiling(64, 128, 16, {8, 8, 1}), tiling(128, 128, 16, {8, 16, 1})};
@@ -149,7 +155,7 @@ std::vector<Tiling> plain_tilings(const GpuTarget& target, bool all, bool shallo
 }
 
 // The clocks for which one block of K keeps a compute unit busy.
-double block_clocks(const MachineModel& machine, const Tiling& tiling, bool matrices) {
+double block_clocks(const ComputeUnit& machine, const Tiling& tiling, bool matrices) {
   const auto real = [](std::int64_t value) { return static_cast<double>(value); };
   const double products = real(tiling.macro.m * tiling.macro.n * tiling.macro.k);
   const double fetched = real((tiling.macro.m + tiling.macro.n) * tiling.macro.k);
@@ -206,7 +212,7 @@ TilingEstimate estimate_tiling(const GpuTarget& target, const TileProblem& probl
   constexpr std::int64_t kOtherRegistersPerThread = 96;
   const auto real = [](std::int64_t value) { return static_cast<double>(value); };
   const TileSize& macro = tiling.macro;
-  const MachineModel machine = machine_model(target);
+  const ComputeUnit& machine = target.unit;
   const TileSize grid = TileCalculator(problem, tiling).grid(TileLevel::macro);
   const double tiles = real(problem.batch) * real(grid.m) * real(grid.n);
   const std::int64_t blocks = grid.k;
@@ -252,11 +258,13 @@ std::pair<Tiling, TilingEstimate> cheapest_tiling(const GpuTarget& target,
 }
 
 Tiling choose_tiling(const GpuTarget& target, const TileProblem& problem) {
-  return cheapest_tiling(target, problem, candidate_tilings(target, problem, /*all=*/true)).first;
+  const GpuTarget gpu = narrowed_to(target, product_share(target));
+  return cheapest_tiling(gpu, problem, candidate_tilings(gpu, problem, /*all=*/true)).first;
 }
 
 void check_tiling(const GpuTarget& target, const TileProblem& problem, const Tiling& tiling) {
-  if (const std::string why = why_it_does_not_fit(target, problem.operand, tiling); !why.empty()) {
+  const GpuTarget gpu = narrowed_to(target, product_share(target));
+  if (const std::string why = why_it_does_not_fit(gpu, problem.operand, tiling); !why.empty()) {
     fail(ErrorKind::input, "tiling ", to_string(tiling), " does not fit the GPU: ", why);
   }
 }

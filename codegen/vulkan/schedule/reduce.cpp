@@ -53,7 +53,7 @@ class ReduceScheduler final : public Scheduler<ReduceCandidate> {
       if (most_threads_ == 1) refuse_shared_memory(target_, shared_bytes(1));
       most_threads_ /= 2;
     }
-    default_threads_ = std::min(machine_model(target_).default_threads, most_threads_);
+    default_threads_ = std::min(target_.unit.default_threads, most_threads_);
   }
 
   std::vector<ReduceCandidate> candidates() const override {
@@ -154,7 +154,7 @@ class ReduceScheduler final : public Scheduler<ReduceCandidate> {
   /// The threads that cover a cache line when each takes one chunk.
   int threads_per_line() const {
     const int chunk_bytes = base_.lanes * traffic_.element_bytes();
-    return std::clamp(machine_model(target_).cache_line_bytes / chunk_bytes, 1, kSetsSideBySide);
+    return std::clamp(target_.unit.cache_line_bytes / chunk_bytes, 1, kSetsSideBySide);
   }
 
   /// The largest workgroups have a compute unit to themselves. That only pays when it saves reading
@@ -172,7 +172,8 @@ class ReduceScheduler final : public Scheduler<ReduceCandidate> {
 
   /// The most chunks that a thread can keep in registers.
   int most_chunks() const {
-    return std::max(kMostWords / in_registers_.live_words / base_.lanes, 1);
+    const int words = std::min(kMostWords, thread_registers(target_) / 2);
+    return std::max(words / in_registers_.live_words / base_.lanes, 1);
   }
 
   /// This and the functions that it calls give nothing when the row doesn't fit in registers.
@@ -200,7 +201,7 @@ class ReduceScheduler final : public Scheduler<ReduceCandidate> {
     }
     // With too few rows to fill the device, only the latency of one row counts.
     const std::int64_t device_threads =
-        std::int64_t{target_.compute_units} * machine_model(target_).default_threads;
+        std::int64_t{target_.compute_units} * target_.unit.default_threads;
     if (row_sets_ < device_threads / size) {
       size = std::max(size, power_of_two_for(chunks_in_row(), default_threads_));
     }

@@ -29,7 +29,7 @@ class ScanScheduler final : public Scheduler<ScanCandidate> {
         length_(extent_at(request, request.kernel.rank() - 1)) {
     base_.across = contiguous_axis_across_rows(request.kernel, Traffic(request.kernel));
     (base_.across < 0 ? base_.lanes : base_.chunks) = kRun;
-    base_.threads = std::min(machine_model(target_).default_threads, largest_workgroup(target_));
+    base_.threads = std::min(target_.unit.default_threads, largest_workgroup(target_));
     // The group's scan is double-buffered in shared memory.
     constexpr std::int64_t kSharedPerThread = std::int64_t{2} * ThreadGroups::kPartialBytes;
     while (base_.threads * kSharedPerThread > target_.shared_bytes) {

@@ -39,7 +39,7 @@ std::int64_t choose_splits(const GpuTarget& target, const ThreadGroups& groups,
   std::int64_t splits = ceil_div(blocks, most_blocks);
   if (blocks >= kFewestBlocksToSplit) {
     const std::int64_t to_fill_device =
-        target.compute_units * machine_model(target).row_threads / groups.threads;
+        std::int64_t{target.compute_units} * target.unit.row_threads / groups.threads;
     splits =
         std::max(splits, std::min(to_fill_device / std::max<std::int64_t>(workgroups, 1), blocks));
   }

@@ -231,6 +231,16 @@ def test_a_saved_description_gives_the_plan_of_its_device_with_no_driver(tmp_pat
     )
 
 
+def test_the_check_of_a_device_reaches_every_skeleton_and_path() -> None:
+    report = andon("devices", "--check", "--device", "vulkan").stdout
+    for skeleton in ["map", "reduce", "scan", "matmul", "matvec", "attention", "scatter", "sort"]:
+        assert f"{skeleton}: " in report
+    assert "matmul: cooperative matrix" in report
+    assert "GFLOP/s" in report
+    assert report.endswith("all checks passed\n")
+    assert "--check" in andon("devices", "--device", "cpu", status=2).stderr
+
+
 def test_a_slip_in_an_edited_description_gets_its_line(tmp_path):
     saved = write(tmp_path / "saved.json", '{\n  "version": 1,\n  "devices": [1,,]\n}\n')
     assert "line 3" in andon("plan", "linear.andon", "--target", saved, status=2).stderr

@@ -133,7 +133,7 @@ class ScatterScheduler final : public Scheduler<ScatterCandidate> {
   ScatterCode lay_out() const {
     const bool compact = wants_compact_code(target_);
     ScatterCode code{
-        .threads = std::min(machine_model(target_).default_threads, largest_workgroup(target_)),
+        .threads = std::min(target_.unit.default_threads, largest_workgroup(target_)),
         .loads = compact ? 2 : 8};
     const std::vector<ir::ExprId> index = ir::needed(kernel_.expr, body_.index);
     const auto is_row_axis = [&](int axis) {

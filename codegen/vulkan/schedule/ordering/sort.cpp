@@ -99,7 +99,7 @@ std::int64_t SortPlanner::lists(int threads) const {
 }
 
 SortCandidate SortPlanner::cheapest() const {
-  int threads = machine_model(target_).default_threads;
+  int threads = target_.unit.default_threads;
   while (!fits(threads)) {
     if (threads == 1) {
       refuse_shared_memory(

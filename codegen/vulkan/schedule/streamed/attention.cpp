@@ -50,7 +50,7 @@ class StreamedAttentionPlanner {
       }
     };
     const bool compact = wants_compact_code(gpu_);
-    const int threads = compact ? 32 : machine_model(gpu_).default_threads;
+    const int threads = compact ? 32 : gpu_.unit.default_threads;
     const int keys_each = has_many_registers(gpu_) && !compact ? 4 : 2;
     // Over short rows, a large workgroup for each query uses more of the device with no merge pass.
     if (batch_ * queries_ <= gpu_.compute_units &&
@@ -58,9 +58,10 @@ class StreamedAttentionPlanner {
       add(1, 2 * threads, keys_each, 1);
     }
     const ir::Dim& queries = kernel.extents[static_cast<std::size_t>(axes_.query)];
+    const int most_together = has_fewest_registers(gpu_) ? 1 : kMostStreamedQueries;
     const std::int64_t together = queries.is_constant()
-                                      ? ceil_div(queries_, ceil_div(queries_, kMostStreamedQueries))
-                                      : kMostStreamedQueries;
+                                      ? ceil_div(queries_, ceil_div(queries_, most_together))
+                                      : most_together;
     // More queries leave registers for fewer keys, if two workgroups are to share a compute unit.
     add(static_cast<int>(together), threads, together > 2 ? 2 : keys_each,
         2 * std::int64_t{gpu_.compute_units});

@@ -59,7 +59,7 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
   MatvecCandidate cheapest() const override {
     const bool compact = wants_compact_code(target_);
     int threads =
-        std::min(compact ? 64 : machine_model(target_).default_threads, largest_workgroup(target_));
+        std::min(compact ? 64 : target_.unit.default_threads, largest_workgroup(target_));
     for (;; threads /= 2) {
       // Four loads measured quickest, if that leaves two columns to share each piece of the row.
       MatvecCandidate candidate{threads, group_size_for(threads),
@@ -69,6 +69,7 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
       if (byte_operand_ != ir::ByteOperand::none && !compact && candidate.group_size < threads) {
         candidate.loads = std::max(candidate.loads, 8);
       }
+      if (has_fewest_registers(target_)) candidate.loads = most_products_;
       // With too few workgroups for the device, each takes fewer columns.
       while (candidate.loads > 2 && !compact &&
              workgroups(lay_out(candidate)) < target_.compute_units) {
@@ -112,7 +113,8 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
 
   /// How many positions along k one access of the matrices can read.
   int widest_run(std::span<const ir::ExprId> loads) const {
-    int run = is_quantized_ ? (wants_compact_code(target_) ? 8 : 16) : kWidestAccess / size_of(f16);
+    const bool short_runs = wants_compact_code(target_) || has_fewest_registers(target_);
+    int run = is_quantized_ ? (short_runs ? 8 : 16) : kWidestAccess / size_of(f16);
     for (const ir::ExprId id : loads) {
       if (const ir::PackedBlocksPtr& packed = kernel_.buffer(id).packed) {
         run = std::min(run, static_cast<int>(packed->shared_run()));
@@ -146,7 +148,7 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
   /// Takes as many rounds as leave one wave of workgroups, within the limits of the device.
   void add_rounds(MatvecCandidate& candidate) const {
     constexpr int kMostRounds = 16;
-    const std::int64_t resident_threads = machine_model(target_).row_threads;
+    const std::int64_t resident_threads = target_.unit.row_threads;
     const std::int64_t wave =
         target_.compute_units * std::max<std::int64_t>(resident_threads / candidate.threads, 1);
     for (MatvecCandidate next = candidate;
