@@ -23,9 +23,10 @@ VmaAllocationCreateInfo request_for(Placement placement, bool maps_memory) {
           .flags = VMA_ALLOCATION_CREATE_MAPPED_BIT | VMA_ALLOCATION_CREATE_HOST_ACCESS_RANDOM_BIT,
           .usage = VMA_MEMORY_USAGE_AUTO_PREFER_HOST,
           .requiredFlags = kMappable};
-    case Placement::device: break;
+    case Placement::device:
+    case Placement::scratch: break;
   }
-  if (maps_memory) {
+  if (maps_memory && placement == Placement::device) {
     // Where the mappable memory is full, this gives other device-local memory, and no mapping.
     return {.flags = VMA_ALLOCATION_CREATE_MAPPED_BIT,
             .requiredFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,

@@ -14,6 +14,8 @@ class Device;
 
 enum class Placement : std::uint8_t {
   device,
+  /// The same, but never mapped: a GPU may be slower on memory that is coherent with the host.
+  scratch,
   /// Written by the host and read by every workgroup: on the device, if the host can map that.
   arguments,
   host,  ///< Mapped, coherent, and quick for the host to read.

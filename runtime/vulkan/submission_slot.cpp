@@ -56,7 +56,7 @@ void SubmissionSlot::grow(Buffer& buffer, std::int64_t bytes, Placement placemen
 }
 
 const Buffer& SubmissionSlot::arena(std::int64_t bytes) {
-  grow(arena_, bytes, Placement::device, "the plan's scratch memory");
+  grow(arena_, bytes, Placement::scratch, "the plan's scratch memory");
   return arena_;
 }
 

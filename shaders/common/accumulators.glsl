@@ -72,7 +72,9 @@ void epilogue(Position corner, Index slice) {
   [[dont_unroll]] for (int staged = 0; staged < ROWS * COLUMNS / STAGED_FRAGMENTS; ++staged) {
     UNROLL for (int s = 0; s < ROWS * COLUMNS / STAGED_FRAGMENTS; ++s) {
       if (s != staged) continue;
-      UNROLL for (int f = s * STAGED_FRAGMENTS; f < (s + 1) * STAGED_FRAGMENTS; ++f) {
+      // Mesa unrolls inner loops first, so these bounds must not depend on `s`.
+      UNROLL for (int place = 0; place < STAGED_FRAGMENTS; ++place) {
+        int f = s * STAGED_FRAGMENTS + place;
 #if RESULT_ROW_MAJOR
         coopMatStore(sum[f / COLUMNS][f % COLUMNS], smem,
                      staging_start() + f % STAGED_FRAGMENTS * FRAGMENT_N / 4,

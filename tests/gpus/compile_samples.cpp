@@ -59,9 +59,9 @@ void compile_sample(Device& device, const Target& target, const std::string& pat
     return spills;
   };
   const Options options{.precision = name.ends_with("_i8") ? Precision::i8 : Precision::exact};
-  const auto [module, sized] = codegen::Compiler(engine::with_packed_layouts(*ir::GraphAccess::graph(graph), target), options,
-                                                 target, engine::cached_code(target))
-                                   .compile({}, sizing);
+  codegen::Compiler compiler(engine::with_packed_layouts(*ir::GraphAccess::graph(graph), target), options,
+                             target, engine::cached_code(target));
+  const auto [module, sized] = compiler.compile({}, sizing);
   std::set<const ir::Code*> printed;
   for (const ir::Dispatch& dispatch : module->dispatches) {
     const ir::Code* code = dispatch.code.get();
@@ -80,6 +80,14 @@ void compile_sample(Device& device, const Target& target, const std::string& pat
               << search.seconds << '\n';
   }
   std::cout << name << "\ttotal\t0\t0\t0\t0\t" << seconds() - start << '\n' << std::flush;
+
+  // As a later process would, this has only the disk cache to remember the spills by.
+  const std::int64_t built = device.counts().pipelines;
+  sizing.count_spills = engine::spill_counter(device.index(), target);
+  compiler.compile({}, sizing);
+  if (device.counts().pipelines != built) {
+    throw Error(ErrorKind::internal, name + ": its spills were counted again");
+  }
 }
 
 /// Lets the validation layers see this device's memory, and a call that is split.

@@ -91,6 +91,7 @@ class WithRegisters : public OnChangedTarget {
  protected:
   void run_with(int registers) {
     gpu().software = false;
+    gpu().emulates_matrices = gpu().matrix_shapes.empty();  // So that kernels take a share.
     gpu().subgroup_sizes = {{gpu().subgroup_size, registers, gpu().max_workgroup_threads}};
     gpu().unit = find_target("vulkan-intel-xe").gpu.unit;
     gpu().compute_units = 1;

@@ -95,10 +95,12 @@ ANDON_ON_PATHS(SharedHostMemory, plain_vulkan_path());
 
 TEST_P(SharedHostMemory, TensorsAreCopiedWithNoSubmissionAndNoStagingMemory) {
   const Tensor values = random_tensor(f32, {3 << 20}, 1);
-  const runtime::vulkan::Activity before = activity();
+  const int index = device();
+  const runtime::vulkan::Activity before = runtime::vulkan::activity(index);
   EXPECT_TRUE(same_bits(values.to("vulkan").to("cpu"), values));
-  EXPECT_EQ(activity().submits, before.submits);
-  EXPECT_EQ(activity().allocations, before.allocations + 1);
+  const runtime::vulkan::Activity after = runtime::vulkan::activity(index);
+  EXPECT_EQ(after.submits, before.submits);
+  EXPECT_EQ(after.allocations, before.allocations + 1);
 }
 
 TEST_P(SharedHostMemory, ACallOnHostTensorsOfAnySizeIsOneSubmission) {

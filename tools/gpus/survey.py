@@ -21,7 +21,7 @@ HUNG_SECONDS = 600
 @dataclass(frozen=True)
 class Vendor:
     driver: str
-    shim: str
+    preloaded: tuple[str, ...]
     chip_variable: str
     chips: tuple[str, ...]
 
@@ -29,13 +29,14 @@ class Vendor:
 VENDORS = {
     "amd": Vendor(
         "libvulkan_radeon.so",
-        "libamdgpu_noop_drm_shim.so",
+        # The toolchain's libdrm calls an older C library's stat, which Debian's shim doesn't catch.
+        ("libamdgpu_noop_drm_shim.so", "libdrm.so.2", "libdrm_amdgpu.so.1"),
         "AMDGPU_GPU_ID",
         ("navi31", "navi21", "renoir", "polaris10"),
     ),
     "intel": Vendor(
         "libvulkan_intel.so",
-        "libintel_noop_drm_shim.so",
+        ("libintel_noop_drm_shim.so",),
         "INTEL_STUB_GPU_PLATFORM",
         ("tgl", "dg2", "mtl", "lnl"),
     ),
@@ -52,7 +53,7 @@ def environment(chip: str, libraries: Path, folder: Path) -> dict[str, str]:
         **os.environ,
         vendor.chip_variable: chip,
         "VK_DRIVER_FILES": str(manifest),
-        "LD_PRELOAD": str(libraries / vendor.shim),
+        "LD_PRELOAD": ":".join(str(libraries / name) for name in vendor.preloaded),
         "LD_LIBRARY_PATH": str(libraries),
         "ANDON_VULKAN_VALIDATION": "1",
         # No cache may hide the time that a first compile takes.

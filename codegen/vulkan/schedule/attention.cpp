@@ -85,6 +85,7 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
     Layout layout = lay_out(candidate);
     ProductCode& product = layout.code.product;
     const TileSize tiles = grid(candidate.tiling);
+    product.merged_at_once = splits_merged_at_once(gpu_, product.merged_at_once);
     product.compensated = !product.fragment && !candidate.streamed && is_long_sum(problem_.n);
     const Splits splits =
         split_blocks(gpu_, tiles.n, std::max(candidate.splits, least_splits(product)),
@@ -119,10 +120,16 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
 
  private:
   AttentionCandidate best_tiled() const {
-    if (shape_) {
+    if (shape_ && has_room_for_fragments()) {
       if (const auto candidate = with_matrices(*shape_)) return *candidate;
     }
     return without_matrices();
+  }
+
+  /// Whether a subgroup can hold the fragments of its queries, scores, sums, maxima and totals.
+  /// Otherwise the kernel would take seconds to compile, only to spill.
+  bool has_room_for_fragments() const {
+    return gpu_.software || gpu_.subgroup_sizes.empty() || has_roomy_subgroups(gpu_);
   }
 
   /// The tiles of queries, the blocks of keys and the steps of depth.

@@ -28,6 +28,12 @@ inline bool has_many_registers(const GpuTarget& target) {
   return thread_registers(target) >= kManyRegisters;
 }
 
+/// Whether a subgroup's threads have as many registers in all as 32 with `kEnoughRegisters`.
+/// Fragments are spread over the subgroup, so this says how many of them fit.
+inline bool has_roomy_subgroups(const GpuTarget& target) {
+  return thread_registers(target) * target.subgroup_size >= 32 * kEnoughRegisters;
+}
+
 /// Whether even the schedules for `kFewRegisters` are too large.
 inline bool has_fewest_registers(const GpuTarget& target) {
   return thread_registers(target) < kFewRegisters;

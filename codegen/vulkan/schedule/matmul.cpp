@@ -79,6 +79,7 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     const Tiling& tiling = candidate.tiling;
     MatmulCode code = candidate.skinny ? lay_out_skinny(tiling) : lay_out_tiled(tiling);
     ProductCode& product = code.product;
+    product.merged_at_once = splits_merged_at_once(gpu_, product.merged_at_once);
     product.compensated = !product.fragment && is_long_sum(problem_.k);
     const TileSize grid = TileCalculator(problem_, tiling).grid(TileLevel::macro);
     const Splits splits =

@@ -121,6 +121,9 @@ std::vector<Tiling> matrix_tilings(const GpuTarget& target, const MatrixShape& s
     return tilings;
   }
   if (has_fewest_registers(target)) return {tiling(1, 1, 2, 2, 16), tiling(16, 16, 4, 4, 16)};
+  if (thread_registers(target) >= kEnoughRegisters && has_roomy_subgroups(target)) {
+    return {tiling(1, 16, 1, 4, 64), tiling(32, 32, 2, 2, 32), tiling(32, 32, 4, 2, 32)};
+  }
   // With fewer registers, a thread holds at most 32 accumulators.
   const std::int64_t wide = target.subgroup_size >= 16 ? 32 : 16;
   return {tiling(1, 1, 1, 4, 32), tiling(16, 16, 2, 2, 16), tiling(16, wide, 4, 4, 16)};

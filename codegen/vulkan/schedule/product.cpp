@@ -8,6 +8,7 @@
 #include "codegen/vulkan/schedule/access.hpp"
 #include "codegen/vulkan/schedule/choices.hpp"
 #include "codegen/vulkan/schedule/extents.hpp"
+#include "codegen/vulkan/schedule/gpu_traits.hpp"
 #include "support/strings.hpp"
 
 namespace andon::codegen::vulkan {
@@ -113,6 +114,10 @@ bool ProductCode::has_shader(ShaderRole role) const {
 int ProductCode::shader_index(ShaderRole role) const {
   ensure(has_shader(role), "a product's pass needs a shader that its schedule doesn't list");
   return static_cast<int>(std::ranges::find(shaders, role) - shaders.begin());
+}
+
+int splits_merged_at_once(const GpuTarget& target, int wanted) {
+  return has_many_registers(target) ? wanted : std::max(wanted / 4, 1);
 }
 
 std::int64_t splits_for_accuracy(std::int64_t terms, double results, double operand_elements) {

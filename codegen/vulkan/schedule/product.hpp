@@ -112,6 +112,9 @@ struct ProductCode {
   bool may_split() const { return has_shader(ShaderRole::merge); }
 };
 
+/// How many splits a merge reads at a time: `wanted`, if there are the registers for that.
+int splits_merged_at_once(const GpuTarget& target, int wanted);
+
 /// What a loop of this many steps counts toward GpuTarget::max_loop_iterations. The test that ends
 /// it counts too.
 constexpr std::int64_t loop_iterations(std::int64_t steps) { return steps + 1; }

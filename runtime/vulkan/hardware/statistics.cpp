@@ -28,6 +28,8 @@ ShaderStatistics read_statistics(const Driver& driver, VkPipeline pipeline) {
     statistics.text += cat("; ", name, ' ', figure.value.i64);
     // Each driver has its own names. AMD's scalar registers spill to vector ones, which is cheap.
     if (name == "Spill Count" || name == "Spilled VGPRs") statistics.spills += figure.value.i64;
+    // An array that the compiler keeps in memory is as bad, and AMD's doesn't count it as a spill.
+    if (name == "Scratch size" && figure.value.i64 > 0) ++statistics.spills;
     if (name == "Max live registers" || name == "VGPRs" || name == "Register Count") {
       statistics.registers = figure.value.i64;
     }

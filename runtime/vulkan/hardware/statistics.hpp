@@ -10,7 +10,7 @@ namespace andon::runtime::vulkan {
 
 struct ShaderStatistics {
   std::int64_t registers = 0;  ///< As the driver counts them; 0 if it doesn't say.
-  std::int64_t spills = 0;     ///< To memory.
+  std::int64_t spills = 0;     ///< To memory. It is 0 only if there is none.
   std::string text;            ///< Every figure, with its name.
 };
 

@@ -51,7 +51,8 @@ class StreamedAttentionPlanner {
     };
     const bool compact = wants_compact_code(gpu_);
     const int threads = compact ? 32 : gpu_.unit.default_threads;
-    const int keys_each = has_many_registers(gpu_) && !compact ? 4 : 2;
+    int keys_each = has_many_registers(gpu_) && !compact ? 4 : 2;
+    if (has_fewest_registers(gpu_)) keys_each = 1;
     // Over short rows, a large workgroup for each query uses more of the device with no merge pass.
     if (batch_ * queries_ <= gpu_.compute_units &&
         keys_ * (depth_ + value_depth_) * element_bytes() <= kMostUnsplitBytes) {
@@ -63,7 +64,7 @@ class StreamedAttentionPlanner {
                                       ? ceil_div(queries_, ceil_div(queries_, most_together))
                                       : most_together;
     // More queries leave registers for fewer keys, if two workgroups are to share a compute unit.
-    add(static_cast<int>(together), threads, together > 2 ? 2 : keys_each,
+    add(static_cast<int>(together), threads, together > 2 ? std::min(keys_each, 2) : keys_each,
         2 * std::int64_t{gpu_.compute_units});
     return list;
   }
@@ -97,6 +98,8 @@ class StreamedAttentionPlanner {
     const std::int64_t subgroup_bytes = queries * (value_depth_ + 2) * size_of(f32);
     std::int64_t subgroups =
         std::max(std::min(threads, largest_workgroup(gpu_)) / gpu_.subgroup_size, 1);
+    // One thread then merges them, with all of their states in its registers.
+    subgroups = std::min<std::int64_t>(subgroups, std::max(thread_registers(gpu_) / 8, 1));
     while (subgroups * subgroup_bytes > gpu_.shared_bytes) subgroups /= 2;
     if (subgroups == 0) return std::nullopt;
     const TileSize midi{queries, std::int64_t{keys_each} * gpu_.subgroup_size / threads_per_key(),
