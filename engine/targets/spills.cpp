@@ -52,7 +52,8 @@ class DriverSpills {
     check_interrupt();
     const auto copy = std::make_shared<const ir::Kernel>(kernel);
     Verdict verdict;
-    verdict.code = cached_code(target_)(std::array{codegen::CodeRequest{copy, schedule}}, 1).front();
+    verdict.code =
+        cached_code(target_)(std::array{codegen::CodeRequest{copy, schedule}}, 1).front();
     verdict.pipelines = device_->pipelines().get(std::array{verdict.code.get()}, 1).front();
     for (const auto& shader : verdict.pipelines->statistics()) verdict.spills += shader.spills;
     if (verdict.spills == 0) return verdict;

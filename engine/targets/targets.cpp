@@ -142,7 +142,8 @@ Target saved_target(const std::string& path, std::string_view wanted) {
     ids += cat(ids.empty() ? "" : ", ", device.id);
     const bool matches = wanted == "auto" || wanted == device.id ||
                          (wanted == "vulkan" && device.id.starts_with("vulkan:"));
-    if (matches && (found == nullptr || runtime::merit_of(device) > runtime::merit_of(*found))) found = &device;
+    if (matches && (found == nullptr || runtime::merit_of(device) > runtime::merit_of(*found)))
+      found = &device;
   }
   if (found == nullptr) {
     fail(ErrorKind::input, path, ": no device '", wanted, "'; it describes ", ids);

@@ -122,8 +122,8 @@ struct Target {
 };
 
 /// Takes "host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan-plain",
-/// "vulkan-coopmat", "vulkan-coopmat2", "vulkan-intel-xe", "vulkan-amd-rdna3", or the path of a file
-/// saved from `andon devices --json`.
+/// "vulkan-coopmat", "vulkan-coopmat2", "vulkan-intel-xe", "vulkan-amd-rdna3", or the path of a
+/// file saved from `andon devices --json`.
 Target find_target(std::string_view name_or_file);
 
 struct DeviceInfo {

@@ -252,7 +252,7 @@ class AdapterQuery {
   void describe_matrices() {
     if (features_.matrix.cooperativeMatrix == 0 || features_.v12.shaderFloat16 == 0 ||
         features_.v12.vulkanMemoryModel == 0 || !gpu_.pins_subgroup_size ||
- !has_subgroup_operations(VK_SUBGROUP_FEATURE_VOTE_BIT)) {
+        !has_subgroup_operations(VK_SUBGROUP_FEATURE_VOTE_BIT)) {
       return;
     }
     for (const auto& product : products()) {

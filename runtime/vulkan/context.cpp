@@ -27,8 +27,8 @@ class VulkanContext final : public Context {
     check_allocation(module->arena_bytes, max_allocation_bytes_, "the plan's scratch memory");
     std::vector<const KernelPipelines*> pipelines = pipelines_for(*module);
     std::vector<std::uint64_t> resident = make_resident(*module);
-    return make_launch(
-        {*device_, slots_, std::move(module), std::move(pipelines), std::move(resident), max_submission_clocks_});
+    return make_launch({*device_, slots_, std::move(module), std::move(pipelines),
+                        std::move(resident), max_submission_clocks_});
   }
 
  private:

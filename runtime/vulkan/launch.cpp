@@ -75,8 +75,8 @@ class VulkanPendingRun final : public PendingRun {
   }
 
   /// The caller must hold the slot's mutex.
-  void start(std::span<const VkCommandBuffer> kernels, const SubmitOptions& options, const Buffer& on_device,
-             std::span<std::byte> on_host) {
+  void start(std::span<const VkCommandBuffer> kernels, const SubmitOptions& options,
+             const Buffer& on_device, std::span<std::byte> on_host) {
     status_.on_device = on_device.mapped();
     status_.on_host = on_host;
     slot_.start(kernels, options, status_);
@@ -112,7 +112,9 @@ class VulkanPendingRun final : public PendingRun {
 class VulkanLaunch final : public LoadedModule {
  public:
   explicit VulkanLaunch(LaunchSetup setup)
-      : setup_(std::move(setup)), splitter_(*setup_.module, setup_.max_submission_clocks), bindings_(setup_.slots.size()) {}
+      : setup_(std::move(setup)),
+        splitter_(*setup_.module, setup_.max_submission_clocks),
+        bindings_(setup_.slots.size()) {}
 
   void run(const Call& call) const override {
     setup_.device.require_usable();

@@ -42,10 +42,10 @@ void Stager::upload(const Buffer& to, std::int64_t offset, std::span<const std::
     device_.require_usable();
     std::memcpy(to.mapped() + offset, bytes.data(), bytes.size());
   } else {
-  in_chunks(std::ssize(bytes), [&](Slot& slot, std::int64_t done, std::int64_t size) {
-    std::memcpy(slot.memory.mapped(), bytes.data() + done, static_cast<std::size_t>(size));
-    start(slot, Copy{slot.memory.handle(), 0, to.handle(), offset + done, size});
-  });
+    in_chunks(std::ssize(bytes), [&](Slot& slot, std::int64_t done, std::int64_t size) {
+      std::memcpy(slot.memory.mapped(), bytes.data() + done, static_cast<std::size_t>(size));
+      start(slot, Copy{slot.memory.handle(), 0, to.handle(), offset + done, size});
+    });
   }
   device_.counts().uploaded_bytes += std::ssize(bytes);
 }
@@ -55,10 +55,10 @@ void Stager::download(const Buffer& from, std::int64_t offset, std::span<std::by
     device_.require_usable();
     std::memcpy(bytes.data(), from.mapped() + offset, bytes.size());
   } else {
-  in_chunks(std::ssize(bytes), [&](Slot& slot, std::int64_t done, std::int64_t size) {
-    start(slot, Copy{from.handle(), offset + done, slot.memory.handle(), 0, size});
-    slot.destination = {bytes.data() + done, static_cast<std::size_t>(size)};
-  });
+    in_chunks(std::ssize(bytes), [&](Slot& slot, std::int64_t done, std::int64_t size) {
+      start(slot, Copy{from.handle(), offset + done, slot.memory.handle(), 0, size});
+      slot.destination = {bytes.data() + done, static_cast<std::size_t>(size)};
+    });
   }
   device_.counts().downloaded_bytes += std::ssize(bytes);
 }

@@ -119,7 +119,8 @@ void SubmissionSlot::record_transfers() {
   });
 }
 
-void SubmissionSlot::submit(std::span<const VkCommandBuffer> kernels, const SubmitOptions* options) {
+void SubmissionSlot::submit(std::span<const VkCommandBuffer> kernels,
+                            const SubmitOptions* options) {
   for (const auto& [port, host, staged_at] : uploads_.tensors) {
     if (staged_at < 0) {
       device_.stager().upload(port_copies_[port], 0, host);

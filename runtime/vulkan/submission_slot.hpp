@@ -45,7 +45,8 @@ class SubmissionSlot {
   void finish_downloads();
 
   /// Submits the uploads and `kernels`, and doesn't wait. `status` must stay until `collect`.
-  void start(std::span<const VkCommandBuffer> kernels, const SubmitOptions& options, PendingStatus& status);
+  void start(std::span<const VkCommandBuffer> kernels, const SubmitOptions& options,
+             PendingStatus& status);
   bool is_running() const { return pending_ != nullptr && !device_.is_over(fence_.get()); }
   bool holds(const PendingStatus& status) const { return pending_ == &status; }
   /// Waits for the call that was started, if there is one, and copies its status to the host.

@@ -59,8 +59,8 @@ void compile_sample(Device& device, const Target& target, const std::string& pat
     return spills;
   };
   const Options options{.precision = name.ends_with("_i8") ? Precision::i8 : Precision::exact};
-  codegen::Compiler compiler(engine::with_packed_layouts(*ir::GraphAccess::graph(graph), target), options,
-                             target, engine::cached_code(target));
+  codegen::Compiler compiler(engine::with_packed_layouts(*ir::GraphAccess::graph(graph), target),
+                             options, target, engine::cached_code(target));
   const auto [module, sized] = compiler.compile({}, sizing);
   std::set<const ir::Code*> printed;
   for (const ir::Dispatch& dispatch : module->dispatches) {

@@ -26,8 +26,9 @@ testing::AssertionResult refused(const std::string& text, const std::string& wor
 
 TEST(Targets, EveryNamedTargetReadsBackFromItsDescription) {
   const TemporaryFolder folder;
-  for (const char* name : {"host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan-plain",
-                           "vulkan-coopmat", "vulkan-coopmat2", "vulkan-intel-xe", "vulkan-amd-rdna3"}) {
+  for (const char* name :
+       {"host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan-plain", "vulkan-coopmat",
+        "vulkan-coopmat2", "vulkan-intel-xe", "vulkan-amd-rdna3"}) {
     const Target target = find_target(name);
     write_file(folder.path() + "/saved", to_json({{.id = "any", .target = target}}));
     EXPECT_TRUE(find_target(folder.path() + "/saved") == target) << name;
@@ -88,8 +89,8 @@ TEST(Targets, ADiscreteGpuIsPreferredToAnIntegratedOneAndThatToTheCpu) {
 TEST(Targets, AnImpossibleSubgroupSizeOrRateIsRefused) {
   const std::string good = to_json({{.target = find_target("vulkan-intel-xe")}});
   EXPECT_TRUE(refused(replaced(good, "\"size\": 16", "\"size\": 12"), "subgroup_sizes[1].size"));
-  EXPECT_TRUE(refused(replaced(good, "\"cache_bytes\": 32", "\"cache_bytes\": 0"),
-                      "unit.cache_bytes"));
+  EXPECT_TRUE(
+      refused(replaced(good, "\"cache_bytes\": 32", "\"cache_bytes\": 0"), "unit.cache_bytes"));
 }
 
 TEST(Targets, AnUnusableDeviceIsPassedOverAndSaysWhy) {

@@ -1,6 +1,6 @@
 """Runs PyTorch's OpInfo samples eagerly on Andon's device, and compares the results with the CPU's.
 
-As a program it prints each difference and the counts, and fails if there is a difference:
+As a program it prints each difference and the counts, and fails if there is one:
 
     python tests/python/device_opinfo.py [--shard 3/16] [--samples 2] [--ops 'nn.*' add]
 """
@@ -51,7 +51,10 @@ def _call(info, sample, device):
         return device if is_a_device else leaf
 
     moved = sample._replace(leaves=list(map(place, sample.leaves)))
-    return moved.call(info.op, (_on(device, x) for x in sample.tensors()))
+    tensors = [_on(device, x) for x in sample.tensors()]
+    if info.name == "tensor_split":  # PyTorch wants its indices on the CPU, whatever the device.
+        tensors[1:] = sample.tensors()[1:]
+    return moved.call(info.op, iter(tensors))
 
 
 def _has_dropout(sample):

@@ -1,4 +1,5 @@
 // How kernels pick a subgroup size and a budget of registers, and what they do when they spill.
+#include "andon/quantize.hpp"
 #include "runtime/vulkan/hardware/architectures.hpp"
 #include "tests/shaders/offline.hpp"
 #include "tests/shaders/on_device.hpp"
@@ -102,6 +103,8 @@ class WithRegisters : public OnChangedTarget {
     trial.check(matmul(half({1, 512}), transpose(trial.weight({75, 512}, f16))));
     trial.check(attention(half({2, 45, 32}), half({2, 70, 32}), half({2, 70, 32})));
     trial.check(attention(half({2, 3, 32}), half({2, 300, 32}), half({2, 300, 32})));
+    const Tensor blocks = quantize(random_tensor(f32, {75, 512}, 1), "q4_0");
+    trial.check(matmul(half({1, 512}), transpose(trial.graph.weight("blocks", blocks))));
     trial.check(softmax(trial.input({5, 3000}), -1));
     trial.run();
   }

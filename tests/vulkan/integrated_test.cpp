@@ -7,7 +7,8 @@ namespace {
 
 class LongCall : public OnDevice {
  protected:
-  /// Products, a reduction and a sort, so that kernels have several passes and depend on each other.
+  /// Products, a reduction and a sort, so that kernels have several passes and depend on each
+  /// other.
   Executable chain(std::int64_t most_clocks) const {
     Graph graph;
     const Value x = graph.input("x", f32, {"n", 96});
@@ -48,7 +49,8 @@ TEST_P(LongCall, IsRecordedOnceAndCanBeTimed) {
   const std::int64_t before = activity().recordings;
   split(inputs);
   EXPECT_EQ(activity().recordings, before);
-  const Profile timed = profile(split, inputs, {.min_seconds = 0, .min_calls = 1, .ceiling = false});
+  const Profile timed =
+      profile(split, inputs, {.min_seconds = 0, .min_calls = 1, .ceiling = false});
   EXPECT_EQ(timed.kernels.size(), timed.plan.kernels.size());
 }
 

@@ -77,8 +77,8 @@ void add_commands(CLI::App& app, Arguments& to) {
   add_folder(dump, "The folder to write", to)->required();
 
   CLI::App& devices = *app.add_subcommand("devices", "Lists what Andon can run on here");
-  CLI::Option* json =
-      devices.add_flag("--json", to.json, "Prints a description that --target reads on any machine");
+  CLI::Option* json = devices.add_flag("--json", to.json,
+                                       "Prints a description that --target reads on any machine");
   CLI::Option* check = devices.add_flag(
       "--check", to.check, "Tests and times each device, and prints a report for a bug report");
   check->excludes(json);

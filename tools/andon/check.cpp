@@ -43,7 +43,8 @@ constexpr std::array kCases{
          "scatter_add(x, argsort(v), v, axis=1)", kF32},
     Case{"f32 product", "input a: f32[131, 77]\ninput b: f32[77, 139]", "matmul(a, b)", kF32},
     Case{"skinny product", "input a: f32[3, 1030]\ninput b: f32[1030, 139]", "matmul(a, b)", kF32},
-    Case{"matvec", "input a: f16[1, 512]\nweight w: f16[139, 512]", "matmul(a, transpose(w))", kF16},
+    Case{"matvec", "input a: f16[1, 512]\nweight w: f16[139, 512]", "matmul(a, transpose(w))",
+         kF16},
     Case{"q4_0 matvec", "input a: f32[1, 512]\nweight w: f32[139, 512]", "matmul(a, transpose(w))",
          kF32, false, "q4_0"},
     Case{"q8_0 matvec, i8", "input a: f32[1, 512]\nweight w: f32[139, 512]",
@@ -135,9 +136,9 @@ class DeviceCheck {
   void answer(const Case& each, const std::string& path) {
     attempt(each.name, [&] {
       const Job job = job_of(each.ports, each.result, each.format);
-      const Executable tested = compile(
-          job.graph, {.device = device_.id, .target = path, .precision = each.precision},
-          job.weights);
+      const Executable tested =
+          compile(job.graph, {.device = device_.id, .target = path, .precision = each.precision},
+                  job.weights);
       const Tensor expected =
           compile(job.graph, {.device = "reference"}, job.weights)(job.inputs)["y"];
       std::string kernels;

@@ -27,7 +27,8 @@ int report(const char* message, int status) {
 int main(int argc, char** argv) {
   try {
     const auto arguments = andon::command::parse_arguments(argc, argv);
-    const auto [text, failed] = arguments ? andon::command::execute(*arguments) : andon::command::Outcome{};
+    const auto [text, failed] =
+        arguments ? andon::command::execute(*arguments) : andon::command::Outcome{};
     if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() ||
         std::fflush(stdout) != 0) {
       return report("can't write to standard output", kFailed);

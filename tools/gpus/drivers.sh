@@ -33,6 +33,7 @@ fetch_drivers() {
     libx11-xcb1 libxcb1 libxcb-{dri3-0,present0,randr0,shm0,sync1,xfixes0} libxshmfence1 \
     libxau6 libxdmcp6
   for package in ./*.deb; do dpkg-deb --extract "$package" root; done
+  if [ -d root/lib ]; then cp -a root/lib root/usr; fi # Some packages still use /lib.
   rm -rf "$drivers/root"
   mv root "$drivers/root"
 }

@@ -74,7 +74,9 @@ def judge(lines: list[str], limit_times: bool) -> list[str]:
             layer_seconds += seconds if sample == LAYER or sample in SELF_TEST else 0
             continue
         size = "any" if subgroup == "0" else subgroup
-        print(f"  {sample:20} {size:>8} {registers:>9} {spills:>6} {tried:>9} {seconds:7.2f}", end="")
+        print(
+            f"  {sample:20} {size:>8} {registers:>9} {spills:>6} {tried:>9} {seconds:7.2f}", end=""
+        )
         print(f"  {kernel}")
         if int(spills) > 0:
             faults.append(f"{sample}: {kernel} spills {spills} registers")

@@ -190,8 +190,8 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     // blocks.
     constexpr std::int64_t kLeastBlocks = 4;
     const TileSize grid = TileCalculator(problem_, tiling).grid(TileLevel::macro);
-    const std::int64_t workgroups =
-        std::int64_t{gpu_.compute_units} * gpu_.unit.skinny_matmul_threads / (threads_n * threads_k);
+    const std::int64_t workgroups = std::int64_t{gpu_.compute_units} *
+                                    gpu_.unit.skinny_matmul_threads / (threads_n * threads_k);
     const std::int64_t splits =
         std::min(ceil_div(workgroups, tile_count(grid)), grid.k / kLeastBlocks);
     return {.tiling = tiling, .skinny = true, .splits = std::max<std::int64_t>(splits, 1)};
@@ -307,8 +307,8 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
       product.shared_chunks += code.operands[i].shared_chunks();
     }
     code.steps = static_cast<int>(tiling.macro.k / (product.fragment ? tiling.micro.k : 1));
-    code.pipelined = product.fragment && !wants_compact_code(gpu_) &&
-                     !has_fewest_registers(gpu_) && code.steps % 2 == 0;
+    code.pipelined = product.fragment && !wants_compact_code(gpu_) && !has_fewest_registers(gpu_) &&
+                     code.steps % 2 == 0;
 
     ResultRuns& result = product.result;
     result.run_axis = contiguous_axis(kernel_, body_.store, axes_.n, axes_.m);

@@ -18,10 +18,8 @@ constexpr ComputeUnit kXeUnit{.cache_line_bytes = 64,
                               .matrix_multiply_adds = 1024,
                               .cache_bytes = 32};
 // Before Xe a compute unit has half as many lanes, and the slower figure is the safe one.
-constexpr ComputeUnit kSmallXeUnit{.cache_line_bytes = 64,
-                                   .registers = 112 << 10,
-                                   .plain_multiply_adds = 64,
-                                   .cache_bytes = 32};
+constexpr ComputeUnit kSmallXeUnit{
+    .cache_line_bytes = 64, .registers = 112 << 10, .plain_multiply_adds = 64, .cache_bytes = 32};
 
 // An Intel subgroup is one hardware thread, with 128 registers of 8 words, or of 16 from Xe2 on.
 constexpr int kXeRegisters = 128 * 8;

@@ -31,8 +31,8 @@ class CallSplitter {
  private:
   const ir::Module& module_;
   double most_clocks_;
-  double own_clocks_ = 0;            ///< Of the whole module, at its own sizes.
-  double fixed_clocks_ = 0;          ///< Of the dispatches that are the same at all sizes.
+  double own_clocks_ = 0;           ///< Of the whole module, at its own sizes.
+  double fixed_clocks_ = 0;         ///< Of the dispatches that are the same at all sizes.
   std::vector<int> class_members_;  ///< How many dispatches each size class has.
 };
 

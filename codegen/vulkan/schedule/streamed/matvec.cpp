@@ -58,8 +58,7 @@ class MatvecScheduler final : public Scheduler<MatvecCandidate> {
 
   MatvecCandidate cheapest() const override {
     const bool compact = wants_compact_code(target_);
-    int threads =
-        std::min(compact ? 64 : target_.unit.default_threads, largest_workgroup(target_));
+    int threads = std::min(compact ? 64 : target_.unit.default_threads, largest_workgroup(target_));
     for (;; threads /= 2) {
       // Four loads measured quickest, if that leaves two columns to share each piece of the row.
       MatvecCandidate candidate{threads, group_size_for(threads),
