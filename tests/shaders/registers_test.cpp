@@ -104,7 +104,7 @@ class WithRegisters : public OnChangedTarget {
     trial.check(attention(half({2, 45, 32}), half({2, 70, 32}), half({2, 70, 32})));
     trial.check(attention(half({2, 3, 32}), half({2, 300, 32}), half({2, 300, 32})));
     const Tensor blocks = quantize(random_tensor(f32, {75, 512}, 1), "q4_0");
-    trial.check(matmul(half({1, 512}), transpose(trial.graph.weight("blocks", blocks))));
+    trial.check(matmul(trial.input({1, 512}), transpose(trial.graph.weight("blocks", blocks))));
     trial.check(softmax(trial.input({5, 3000}), -1));
     trial.run();
   }
