@@ -85,6 +85,7 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
     Layout layout = lay_out(candidate);
     ProductCode& product = layout.code.product;
     const TileSize tiles = grid(candidate.tiling);
+    product.merged_at_once = splits_merged_at_once(gpu_, product.merged_at_once);
     product.compensated = !product.fragment && !candidate.streamed && is_long_sum(problem_.n);
     const Splits splits =
         split_blocks(gpu_, tiles.n, std::max(candidate.splits, least_splits(product)),
@@ -119,10 +120,16 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
 
  private:
   AttentionCandidate best_tiled() const {
-    if (shape_) {
+    if (shape_ && has_room_for_fragments()) {
       if (const auto candidate = with_matrices(*shape_)) return *candidate;
     }
     return without_matrices();
+  }
+
+  /// Whether a subgroup can hold the fragments of its queries, scores, sums, maxima and totals.
+  /// Otherwise the kernel would take seconds to compile, only to spill.
+  bool has_room_for_fragments() const {
+    return gpu_.software || gpu_.subgroup_sizes.empty() || has_roomy_subgroups(gpu_);
   }
 
   /// The tiles of queries, the blocks of keys and the steps of depth.
@@ -154,7 +161,7 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
       return std::nullopt;
     }
     const std::int64_t workgroups =
-        gpu_.compute_units * machine_model(gpu_).attention_threads / threads;
+        std::int64_t{gpu_.compute_units} * gpu_.unit.attention_threads / threads;
     const std::int64_t tiles = checked_mul(problem_.batch, grid(candidate.tiling).m);
     candidate.splits =
         std::max<std::int64_t>(1, std::min(workgroups / tiles, problem_.n / kLeastKeysPerSplit));
@@ -239,6 +246,12 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
     groups = std::clamp(gpu_.max_workgroup_threads / threads, 1, groups);
     int keys = few || has_many_registers(gpu_) ? 64 : 32;
     int step = first_depth_step();
+    if (has_fewest_registers(gpu_)) {
+      // Twice the threads share a query, so each has half of its sums, and less of K in flight.
+      if (!few) threads = 32;
+      groups = std::clamp(gpu_.max_workgroup_threads / threads, 1, groups);
+      step = std::min(step, 16);
+    }
     while (true) {
       const auto candidate = if_it_fits(plain_candidate(groups * rows, keys, step, rows, threads));
       if (candidate) return *candidate;
