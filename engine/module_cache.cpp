@@ -124,7 +124,7 @@ std::shared_ptr<const ReusableModule> ModuleCache::reserve(const Selection& sele
   const CompileLock compiling(compiling_);
   // A plan's first module with these keys gets no spare room, since the sizes may never change.
   codegen::Room grown = room;
-  const auto known = selection.plan->find(selection.demand);
+  auto known = selection.plan->find(selection.demand);
   if (known) {
     if (known->capacity.room.holds(room)) return known;
     grown = known->capacity.room;

@@ -2,9 +2,11 @@
 // code and its buffers fit their places: a call only hands it new arguments.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -80,9 +82,12 @@ class PlanModules {
 
   struct ByParameters {
     using is_transparent = void;
-    static const Dims& of(const Dims& parameters) { return parameters; }
-    static const Dims& of(const std::shared_ptr<const ScheduledClass>& c) { return c->parameters; }
-    bool operator()(const auto& a, const auto& b) const { return of(a) < of(b); }
+    using Parameters = std::span<const std::int64_t>;
+    static Parameters of(const Dims& parameters) { return parameters; }
+    static Parameters of(const std::shared_ptr<const ScheduledClass>& c) { return c->parameters; }
+    bool operator()(const auto& a, const auto& b) const {
+      return std::ranges::lexicographical_compare(of(a), of(b));
+    }
   };
   ForkSafeMutex mutex_;
   std::vector<std::set<std::shared_ptr<const ScheduledClass>, ByParameters>> scheduled_;

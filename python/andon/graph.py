@@ -198,6 +198,8 @@ class Graph:
 
 def apply_op(op: str, /, *operands: Any, **attributes: Any) -> Value:
     """Adds an op to the graph that its operands belong to."""
+    if op in ("sort", "argsort") and attributes.get("axis", -1) is None:
+        operands = (apply_op("reshape", *operands, shape=[-1]),)  # As in NumPy.
     for operand in operands:
         if isinstance(operand, Value):
             return operand.graph.apply(op, *operands, **attributes)

@@ -209,6 +209,8 @@ TEST(ImageErrors, NameTheOpAndTheShapes) {
                       {"conv", "4 groups don't divide 6 channels", "w is f32[8, 6, 5, 5]"}));
   EXPECT_TRUE(refuses([&] { conv_transpose(x, w); }, {"conv_transpose", "is for 8 channels"}));
   EXPECT_TRUE(refuses([&] { conv(x, w, {.stride = {0}}); }, {"'stride' is [0]"}));
+  const std::string same = "input x: f32[1, 1, 4]\ny = conv(x, x, padding=same)\noutput y";
+  EXPECT_TRUE(refuses([&] { Graph::parse(same); }, {"conv", "'padding' takes numbers"}));
   EXPECT_TRUE(refuses([&] { max_pool(x, {2, 2, 2}); }, {"max_pool", "'kernel_size'"}));
   EXPECT_TRUE(refuses([&] { pad(x, {0, 0, 4, 0}, PadMode::reflect); }, {"pad", "reflected"}));
   graph.output("y", conv(x, w, {.padding = {1}}));

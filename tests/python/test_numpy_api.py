@@ -26,6 +26,7 @@ def assert_like_numpy(expression, *arrays, device="reference", **options):
 EXPRESSIONS = {
     "sums": lambda _, x: [x.sum(), x.sum(1), x.mean((0, 2), keepdims=True), x.cumsum(1)],
     "extremes": lambda _, x: [x.max(axis=-1), x.min(), x.argmax(1), x.argmin(), x.argsort()],
+    "flat sorts": lambda n, x: [x.argsort(None), n.sort(x, None)],
     "truth": lambda _, x: [(x > 0).any(0), (x > -1).all(-1), (x > 0).argmin(-1)],
     "spread": lambda n, x: [x.var(), x.var(1, ddof=1), n.std(x, (0, 2), keepdims=True), x.std(0)],
     "rounding": lambda n, x: [(x * 3).round(), x.clip(-0.5, 1), +x, n.square(x)],

@@ -79,10 +79,24 @@ TEST_P(RandomGraphs, OfImagesStayWithinTheirErrorBounds) {
 
 TEST_P(RandomGraphs, NestedQuotientsOfSmallOffsetsAreRight) {
   ANDON_FULL_ONLY();
-  // NVIDIA's driver miscompiled this graph's product, whose operand is a long chain of views.
-  const Sample sample = generate(505043);
-  ASSERT_NE(to_text(sample).find("y0: f32[6, 2, 2, 32, b]"), std::string::npos)
-      << "the generator has changed, so this seed gives another graph";
+  // NVIDIA's driver miscompiled this random graph's product, whose operand is a long chain of
+  // views.
+  Sample sample;
+  sample.options = {
+      .guard = GuardMode::off, .precision = Precision::bf16, .threads = 2, .sizes = {{"b", 2}}};
+  sample.inputs = {{"x", random_tensor(f32, {2, 32, 2, 8, 1}, 1)},
+                   {"w", random_tensor(f32, {6, 2, 2, 1, 2}, 2)}};
+  const Value x = sample.graph.input("x", f32, {2, 32, 2, 8, 1});
+  const Value centred = x - max(x, 0, keepdims);
+  sample.graph.output("centred", centred);
+  Value a = concat({slice(centred, 1, 1), slice(centred, 1, 0, 1)}, 1);
+  a = reshape(transpose(a, {1, 3, 2, 0, 4}), x.shape());
+  a = slice(transpose(a, {3, 2, 0, 1, 4}), 0, 1);
+  for (const std::vector<int>& axes :
+       {std::vector{3, 0, 4, 2, 1}, {3, 4, 0, 2, 1}, {4, 2, 1, 3, 0}}) {
+    a = reshape(transpose(a, axes), {7, 2, 2, 32, 1});
+  }
+  sample.graph.output("y", matmul(slice(a, 0, 1), sample.graph.input("w", f32, {6, 2, 2, 1, "b"})));
   if (!path().is_cooperative()) {
     EXPECT_EQ(find_fault(sample, path()), "");
   }

@@ -294,6 +294,9 @@ Value conv_by_name(const ir::Call& call) {
   const ConvOptions options{call.get<std::vector<int>>("stride"), call.get<Shape>("padding"),
                             call.get<std::vector<int>>("dilation"), call.get<int>("groups"),
                             call.find<Shape>("output_padding").value_or(Shape{0})};
+  if (options.padding == Shape{"same"} || options.padding == Shape{"valid"}) {
+    call.op.fail("'padding' takes numbers; to keep the size, give dilation * (kernel - 1) / 2");
+  }
   std::optional<Value> bias;
   if (call.operands.size() > 2) bias = call.op.tensor(call.operands[2]);
   return (kTransposed ? convolve_transposed : convolve)(call.op, call.operands[0], call.operands[1],
