@@ -4,6 +4,7 @@
 
 #include "andon/quantize.hpp"
 #include "runtime/quantized.hpp"
+#include "runtime/strided.hpp"
 #include "support/checked.hpp"
 #include "support/strings.hpp"
 

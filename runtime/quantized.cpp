@@ -169,31 +169,31 @@ std::vector<std::string> quantization_formats() {
   return names;
 }
 
-Tensor quantize(const Tensor& values, std::string_view name) {
-  const ir::BlockFormatPtr format = runtime::format_called(name, true);
+Tensor quantize(const Tensor& values, std::string_view format) {
+  const ir::BlockFormatPtr how = runtime::format_called(format, true);
   if (!is_float(values.dtype())) {
     fail(ErrorKind::input, "quantize takes floats, and was given ", values.dtype(), values.shape());
   }
   const Tensor floats = values.astype(f32).to("cpu").contiguous();
-  runtime::check_rows(*format, floats.shape());
-  const std::int64_t count = floats.size() / format->block_size;
-  const auto blocks = std::make_shared<Tensor>(Tensor::empty(u8, {count * format->block_bytes}));
+  runtime::check_rows(*how, floats.shape());
+  const std::int64_t count = floats.size() / how->block_size;
+  const auto blocks = std::make_shared<Tensor>(Tensor::empty(u8, {count * how->block_bytes}));
   const auto* from = static_cast<const float*>(floats.data());
   const auto refuse = [&](std::int64_t position, std::string_view why) {
-    fail(ErrorKind::input, "can't quantise to ", name, ": the element at ",
+    fail(ErrorKind::input, "can't quantise to ", format, ": the element at ",
          runtime::index_at(floats, position), " is ", from[position], why);
   };
   const auto round_blocks = [&](std::int64_t first, std::int64_t end) {
-    ir::BlockReader reader(*format, format->block_size);
+    ir::BlockReader reader(*how, how->block_size);
     for (std::int64_t block = first; block < end; ++block) {
-      const std::span given(from + block * format->block_size, format->block_size);
+      const std::span given(from + block * how->block_size, how->block_size);
       std::size_t largest = 0;
       for (std::size_t i = 0; i < given.size(); ++i) {
         if (!std::isfinite(given[i])) refuse(&given[i] - from, "");
         if (std::abs(given[i]) > std::abs(given[largest])) largest = i;
       }
-      auto* to = static_cast<std::uint8_t*>(blocks->data()) + block * format->block_bytes;
-      format->quantize(given.data(), to);
+      auto* to = static_cast<std::uint8_t*>(blocks->data()) + block * how->block_bytes;
+      how->quantize(given.data(), to);
       float first_value = 0;
       reader.read_row(to);
       reader.values({&first_value, 1});
@@ -201,9 +201,9 @@ Tensor quantize(const Tensor& values, std::string_view name) {
         refuse(&given[largest] - from, ", which overflows its scale");
     }
   };
-  runtime::in_jobs(count, format->block_size, runtime::default_thread_count(), round_blocks);
+  runtime::in_jobs(count, how->block_size, runtime::default_thread_count(), round_blocks);
   const std::span bytes(static_cast<const std::byte*>(blocks->data()), blocks->size());
-  return runtime::wrap_blocks(bytes, {format}, floats.shape(), blocks);
+  return runtime::wrap_blocks(bytes, {how}, floats.shape(), blocks);
 }
 
 }  // namespace andon

@@ -111,7 +111,7 @@ std::optional<Size> steps_within(const Size& divisor, const Size& coefficient) {
   if (ir::provably_nonnegative(coefficient)) return ir::exact_div(divisor, coefficient);
   if (ir::provably_nonnegative(-coefficient)) return ir::exact_div(divisor, -coefficient);
   // A step such as n - 1 has no provable sign, but the count may have one.
-  const auto count = ir::exact_div(divisor, coefficient);
+  auto count = ir::exact_div(divisor, coefficient);
   if (count && ir::provably_nonnegative(*count)) return count;
   if (count && ir::provably_nonnegative(-*count)) return -*count;
   return std::nullopt;

@@ -33,7 +33,7 @@ struct PackedBlocks {
   };
 
   /// With `tile_rows` of 1, a span is a whole row.
-  PackedBlocks(BlockFormatPtr format, std::int64_t rows, std::int64_t length, int tile_rows);
+  PackedBlocks(BlockFormatPtr given, std::int64_t rows, std::int64_t length, int tile_rows);
 
   std::int64_t row_bytes() const { return spans * span_bytes; }
   std::int64_t tiles() const { return (rows + tile_rows - 1) / tile_rows; }

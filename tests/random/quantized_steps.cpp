@@ -34,7 +34,7 @@ Value times_stored_matrix(Builder& b, const Value& x) {
   if (b.chance(0.3)) left = rms_norm(left, b.shaped({depth}, dtype));
   const Value matrix = stored_matrix(b, columns, depth, dtype);
   if (b.chance(0.15)) return matmul(matrix, transpose(left));
-  const Value product = matmul(left, transpose(matrix));
+  Value product = matmul(left, transpose(matrix));
   if (b.chance(0.7)) return product;
   return silu(product) * matmul(left, transpose(stored_matrix(b, columns, depth, dtype)));
 }
@@ -43,7 +43,7 @@ Value times_stored_matrix(Builder& b, const Value& x) {
 Value stored_rows(Builder& b, const Value& /*x*/) {
   const std::int64_t rows = b.integer(1, 20);
   const std::int64_t length = stored_length(b);
-  const Value matrix = stored_matrix(b, rows, length, b.float_type());
+  Value matrix = stored_matrix(b, rows, length, b.float_type());
   if (b.chance(0.4)) return matrix;
   const Shape shape{b.size(6)};
   const auto reach = static_cast<double>(rows);

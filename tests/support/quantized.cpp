@@ -33,20 +33,20 @@ std::vector<std::string> tested_formats() {
   return formats;
 }
 
-Tensor random_quantized(const std::string& name, const Dims& shape, std::uint64_t seed) {
-  const ir::BlockFormatPtr format = ir::find_block_format(name);
+Tensor random_quantized(const std::string& format, const Dims& shape, std::uint64_t seed) {
+  const ir::BlockFormatPtr described = ir::find_block_format(format);
   Random random(seed);
   std::vector<std::vector<std::uint8_t>> pool(13);
-  for (auto& block : pool) block = random_block(*format, random);
+  for (auto& block : pool) block = random_block(*described, random);
   const std::int64_t rows = checked_product(std::span(shape).first(shape.size() - 1));
-  const std::int64_t size = rows * format->row_bytes(shape.back());
+  const std::int64_t size = rows * described->row_bytes(shape.back());
   const auto bytes = std::make_shared<std::vector<std::uint8_t>>();
   while (std::ssize(*bytes) < size) {
     const std::vector<std::uint8_t>& block = pool[random.bits() % pool.size()];
     bytes->insert(bytes->end(), block.begin(), block.end());
   }
   bytes->shrink_to_fit();
-  return from_blocks(std::as_bytes(std::span(*bytes)), name, shape, bytes);
+  return from_blocks(std::as_bytes(std::span(*bytes)), format, shape, bytes);
 }
 
 Tensor random_byte_multiples(const Dims& shape, std::uint64_t seed) {

@@ -7,7 +7,6 @@
 namespace andon::codegen::cpu {
 namespace {
 
-constexpr int kColumnAxis = 0;
 constexpr int kDepthAxis = 1;
 /// Hardware prefetchers stop at the end of each page, so the weights are asked for well ahead.
 constexpr std::int64_t kTilePrefetchBytes = 8192;
