@@ -164,6 +164,10 @@ Value argmax(const Operand& x, OptionalAxis axis, bool keep) {
   }
   const int along = op.axis(*axis.axis, value);
   const Size length = value.size(along);
+  // A lone element is its own maximum, and comparing it with itself would pass for a test for NaN.
+  if (length == 1 && is_float(value.dtype())) {
+    return reduce(op, Reduction::min, argsort(value, along), along, keep);
+  }
   Shape column(value.rank() - along, 1);
   column[0] = length;
   const Value position =

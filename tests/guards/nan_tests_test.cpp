@@ -30,6 +30,12 @@ ANDON_ON_PATHS(PartialTests, one_path_a_backend());
 
 Value first_row(const Value& x) { return slice(x, 0, 0, 1); }
 
+TEST_P(PartialTests, AnArgmaxOfOneElementIsNone) {
+  const Value x = start();
+  g.output("y", argmax(reshape(x, {2, 3, 1}), -1));
+  expect_trip(g, path().options(), nan_at({1, 2}), {FaultKind::nan, "input", "x", {1, 2}});
+}
+
 TEST_P(PartialTests, ExcuseOnlyTheElementsThatTheyTest) {
   const std::vector<std::function<Value(const Value&)>> tests{
       [](const Value& x) { return isnan(first_row(x)); },

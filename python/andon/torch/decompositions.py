@@ -91,6 +91,10 @@ def decompositions(on_device: bool = False) -> dict[Any, Callable[..., Any]]:
             for op, function in table.items()
             if find_lowering(op) is None and op.overloadpacket not in _KEPT_WHOLE
         },
+        # Tracing gives this op's result other strides than running it does.
+        aten.floor_divide.default: with_eager_layout(
+            aten.floor_divide.default, functools.partial(torch.div, rounding_mode="floor")
+        ),
         aten.native_dropout.default: _dropout,
         aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
         **(randomness.DECOMPOSITIONS | {aten.isin.Tensor_Tensor: _isin} if on_device else {}),
