@@ -148,27 +148,40 @@ bool DeviceEngine::find_writable(CallFrame& frame, std::span<const Tensor> input
     frame.extents.push_back({reinterpret_cast<std::uintptr_t>(TensorAccess::memory(tensor)),
                              runtime::byte_span(tensor), output});
   };
+  bool all_writable = true;
   for (int i = 0; i < std::ssize(outputs); ++i) {
     const Tensor& output = outputs[i];
-    frame.writable[i] = output.defined() && !needs_dense_copy(output) && !meets_a_weight(output);
+    const bool writable = output.defined() && !needs_dense_copy(output) && !meets_a_weight(output);
+    frame.writable[i] = writable;
+    all_writable = all_writable && writable;
     if (output.defined()) add(output, i);
   }
   if (frame.extents.empty()) return outputs.empty();
   for (const Tensor& input : inputs) add(input, -1);
 
   // A training step has hundreds of each. In this order, an extent can meet only those that start
-  // before it ends.
-  std::ranges::sort(frame.extents, {}, [](const CallFrame::Extent& extent) {
-    return std::pair(extent.allocation, extent.bytes.low);
-  });
+  // before it ends. A few are quicker to compare in pairs.
+  constexpr std::size_t kMostUnsorted = 6;
+  const bool sorts = frame.extents.size() > kMostUnsorted;
+  if (sorts) {
+    std::ranges::sort(frame.extents, {}, [](const CallFrame::Extent& extent) {
+      return std::pair(extent.allocation, extent.bytes.low);
+    });
+  }
   for (auto a = frame.extents.begin(); a != frame.extents.end(); ++a) {
     for (auto b = a + 1; b != frame.extents.end(); ++b) {
-      if (b->allocation != a->allocation || b->bytes.low >= a->bytes.high) break;
+      if (b->allocation != a->allocation || b->bytes.low >= a->bytes.high) {
+        if (sorts) break;
+        continue;
+      }
       const int later = std::max(a->output, b->output);
-      if (later >= 0 && b->bytes.low < b->bytes.high) frame.writable[later] = false;
+      if (later >= 0 &&
+          std::max(a->bytes.low, b->bytes.low) < std::min(a->bytes.high, b->bytes.high)) {
+        frame.writable[later] = all_writable = false;
+      }
     }
   }
-  return std::ranges::count(frame.writable, false) == 0;
+  return all_writable;
 }
 
 bool DeviceEngine::meets_a_weight(const Tensor& output) const {
