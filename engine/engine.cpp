@@ -34,6 +34,10 @@ void check_count(std::string_view what, std::size_t given, std::size_t wanted) {
   }
 }
 
+bool spans_meet(const runtime::Reach& a, const runtime::Reach& b) {
+  return std::max(a.low, b.low) < std::min(a.high, b.high);
+}
+
 /// Gives the caller's tensor the elements of the one that the device used, unless they are the
 /// same.
 void copy_back(const Tensor& own, const Tensor& used) {
@@ -175,8 +179,7 @@ bool DeviceEngine::find_writable(CallFrame& frame, std::span<const Tensor> input
         continue;
       }
       const int later = std::max(a->output, b->output);
-      if (later >= 0 &&
-          std::max(a->bytes.low, b->bytes.low) < std::min(a->bytes.high, b->bytes.high)) {
+      if (later >= 0 && spans_meet(a->bytes, b->bytes)) {
         frame.writable[later] = all_writable = false;
       }
     }
@@ -188,8 +191,7 @@ bool DeviceEngine::meets_a_weight(const Tensor& output) const {
   if (weight_spans_.empty()) return false;
   const runtime::Reach bytes = runtime::byte_span(output);
   for (std::size_t w = 0; w < weight_spans_.size(); ++w) {
-    const runtime::Reach& weight = weight_spans_[w];
-    if (std::max(bytes.low, weight.low) < std::min(bytes.high, weight.high) &&
+    if (spans_meet(bytes, weight_spans_[w]) &&
         TensorAccess::memory(modules_.weights()[w]) == TensorAccess::memory(output)) {
       return true;
     }

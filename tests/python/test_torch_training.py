@@ -1,14 +1,11 @@
 """Training through the PyTorch backend."""
 
 import copy
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
 import training
-from torch_support import assert_matches, compiled, padded_batch
+from torch_support import assert_matches, compiled, padded_batch, results_of_two_ranks
 
 import andon
 import andon.torch
@@ -131,17 +128,7 @@ def test_berts_gradients_match_with_dropout(attention):
 
 @pytest.mark.full
 def test_two_processes_under_distributed_data_parallel_match_eager(tmp_path):
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
-    workers = [
-        subprocess.Popen([sys.executable, training.__file__, str(rank), tmp_path], env=environment)
-        for rank in range(2)
-    ]
-    try:
-        assert [worker.wait(timeout=600) for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    first, second = results_of_two_ranks(training.__file__, tmp_path)
     for results in (first, second):
         assert_matches(results["losses"], results["eager"])
         assert results["graphs"] > 2

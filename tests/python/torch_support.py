@@ -1,5 +1,9 @@
 """What the tests of the PyTorch backend share."""
 
+import os
+import subprocess
+import sys
+
 import torch
 from torch.utils import _pytree
 
@@ -33,3 +37,18 @@ def padded_batch(lengths, vocabulary, seed=0):
     generator = torch.Generator().manual_seed(seed)
     mask = (torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]).long()
     return torch.randint(1, vocabulary, mask.shape, generator=generator) * mask, mask
+
+
+def results_of_two_ranks(script, folder, *arguments):
+    """Runs `script RANK FOLDER ...` in two processes at once, and loads what each one saved."""
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    workers = [
+        subprocess.Popen([sys.executable, script, str(rank), folder, *arguments], env=environment)
+        for rank in range(2)
+    ]
+    try:
+        assert [worker.wait(timeout=600) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+    return [torch.load(folder / f"{rank}.pt") for rank in range(2)]

@@ -1,15 +1,12 @@
 """Compiled models on the PyTorch device: training, guards, state and generation."""
 
 import copy
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
 import torch.nn.functional as F
 import training
-from torch_support import assert_matches, compiled
+from torch_support import assert_matches, compiled, results_of_two_ranks
 
 import andon
 import andon.torch
@@ -272,18 +269,7 @@ def test_distilbert_is_fine_tuned_saved_and_loaded_on_the_cpu(gpu, pretrained, t
 
 @pytest.mark.full
 def test_two_processes_under_distributed_data_parallel_match_the_cpu(tmp_path):
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
-    command = [sys.executable, training.__file__]
-    workers = [
-        subprocess.Popen([*command, str(rank), tmp_path, "vulkan"], env=environment)
-        for rank in range(2)
-    ]
-    try:
-        assert [worker.wait(timeout=600) for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    first, second = results_of_two_ranks(training.__file__, tmp_path, "vulkan")
     for results in (first, second):
         assert_matches(results["losses"], results["eager"], 1e-3)
     assert not torch.equal(first["losses"], second["losses"])
