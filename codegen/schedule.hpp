@@ -10,6 +10,10 @@
 #include "andon/tiles.hpp"
 #include "ir/kernel/kernel.hpp"
 
+namespace andon {
+struct Tuning;
+}
+
 namespace andon::codegen {
 
 // The decisions that only one backend's emitter understands.
@@ -30,10 +34,11 @@ struct Schedule {
   std::int64_t workspace_bytes = 0;
   /// A key for the choices that are compiled into the code. With the kernel, the Target and
   /// `wide_offsets` it decides that code. Over any sweep of a named size it takes at most eight
-  /// values for one kernel.
+  /// values for one kernel, unless it is tuned.
   std::string variant;
   std::shared_ptr<const cpu::CpuChoices> cpu;
   std::shared_ptr<const vulkan::GpuChoices> gpu;
+  std::shared_ptr<const Tuning> tuning{};  ///< Set if timing chose it. Only inspection reads it.
 };
 
 /// What a scheduler is asked. Schedulers are pure and quick, since they run for every step at every

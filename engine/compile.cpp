@@ -41,6 +41,9 @@ Executable make_executable(const Graph& graph, const ChosenDevice& device, const
   if (options.threads < 0 || options.threads > kMaxThreads) {
     fail(ErrorKind::input, "threads must be from 0 to ", kMaxThreads, ", and is ", options.threads);
   }
+  if (!(options.tune_seconds >= 0)) {
+    fail(ErrorKind::input, "tune_seconds must be 0 or more, and is ", options.tune_seconds);
+  }
   auto snapshot = std::make_shared<ir::Graph>(*ir::GraphAccess::graph(graph));
   if (snapshot->outputs.empty() && snapshot->updates.empty()) {
     fail(ErrorKind::input, "the graph has no output");

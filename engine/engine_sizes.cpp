@@ -201,6 +201,18 @@ void DeviceEngine::prepare(const SizeRanges& ranges) {
   std::vector<ir::NodeId> results;
   results.reserve(prepared.outputs.size());
   for (const ir::Output& output : prepared.outputs) results.push_back(output.node);
+  if (modules_.tunes()) {
+    // The whole of the ranges is seen first, so that its smallest sizes don't take all the time.
+    Selection selection;
+    selection.layouts.resize(prepared.inputs.size() + prepared.outputs.size());
+    TuningQueue queue;
+    visit_ranges(complete, [&](const SizeValues& sizes) -> std::optional<std::size_t> {
+      if (!binder_.accepts(sizes)) return std::nullopt;
+      selection.sizes = sizes;
+      return modules_.find_untuned(selection, queue);
+    });
+    modules_.tune(queue, description_.options.tune_seconds);
+  }
   LargestShapes input_shapes(prepared, prepared.inputs);
   LargestShapes output_shapes(prepared, std::move(results));
   ModuleSurvey kernels(modules_);

@@ -1,11 +1,13 @@
 #include "engine/module_cache.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <mutex>
 #include <utility>
 
 #include "engine/code_cache.hpp"
 #include "engine/quantized_weights.hpp"
+#include "engine/targets/choose_device.hpp"
 #include "engine/targets/spills.hpp"
 #include "support/interrupt.hpp"
 #include "support/strings.hpp"
@@ -50,21 +52,21 @@ ModuleCache::ModuleCache(const Engine::Description& description, ir::Graph prepa
       threads_(description.options.threads > 0 ? description.options.threads
                                                : runtime::default_thread_count()),
       compiler_(std::move(prepared), description.target, cached_code(description.target)) {
-  const auto resident = [&] {
-    return repack_weights(compiler_.prepared(), weights_, device, threads_);
-  };
-  switch (description.target.backend) {
-    case Backend::cpu: context_ = runtime::make_cpu_context(resident()); break;
-    case Backend::vulkan:
-      context_ = runtime::make_vulkan_context(device, description.target.gpu, resident());
-      count_spills_ = spill_counter(device, description.target);
-      break;
-    case Backend::reference: break;
+  if (description.target.backend == Backend::reference) return;
+  std::vector<Tensor> resident = repack_weights(compiler_.prepared(), weights_, device, threads_);
+  // The graph that commits a call's writes has no outputs, and only copies.
+  if (description.options.tune && !compiler_.prepared().outputs.empty()) {
+    tuner_ = std::make_unique<Tuner>(TuningDevice{description.target, device, threads_, resident},
+                                     description.options.tune_progress);
   }
+  context_ = make_context(description.target, device, std::move(resident));
+  if (device >= 0) count_spills_ = spill_counter(device, description.target);
 }
 
 codegen::Sizing ModuleCache::sizing(const SizeValues& sizes, bool keep_scratch) const {
-  return {sizes, threads_, description_.options.tiling, keep_scratch, count_spills_};
+  codegen::Sizing sizing{sizes, threads_, description_.options.tiling, keep_scratch, count_spills_};
+  if (tuner_) sizing.tuned = std::bind_front(&Tuner::schedule, tuner_.get());
+  return sizing;
 }
 
 void ModuleCache::select(Selection& selection) {
@@ -78,6 +80,31 @@ void ModuleCache::select(Selection& selection) {
 }
 
 void ModuleCache::evaluate(Selection& selection, bool ahead) {
+  update_plan(selection);
+  PlanModules& plan = *selection.plan;
+  if (tuner_ && !(plan.has_tuned_fixed_steps && plan.remembers(selection.sizes))) {
+    TuningQueue queue;
+    tuner_->find_untuned(selection.plan, selection.sizes, queue);
+    // `prepare` has spent its time already, on all of its sizes at once.
+    tune(queue, ahead ? 0 : description_.options.tune_seconds);
+  }
+  plan.evaluate(selection.sizes, selection.demand, ahead);
+}
+
+std::size_t ModuleCache::find_untuned(Selection& selection, TuningQueue& queue) {
+  update_plan(selection);
+  return tuner_->find_untuned(selection.plan, selection.sizes, queue);
+}
+
+void ModuleCache::tune(const TuningQueue& queue, double seconds) {
+  if (!queue.kernels.empty()) {
+    const CompileLock compiling(compiling_);
+    tuner_->tune(queue, seconds);
+  }
+  for (const auto& plan : queue.plans) plan->has_tuned_fixed_steps = true;
+}
+
+void ModuleCache::update_plan(Selection& selection) {
   const std::uint64_t generation = generation_.load(std::memory_order_relaxed);
   if (!selection.plan || selection.generation != generation ||
       !is_plan_for(*selection.plan, selection)) {
@@ -87,7 +114,6 @@ void ModuleCache::evaluate(Selection& selection, bool ahead) {
     selection.plan = plan_for(selection);
     selection.generation = generation;
   }
-  selection.plan->evaluate(selection.sizes, selection.demand, ahead);
 }
 
 bool ModuleCache::is_plan_for(const PlanModules& plan, const Selection& selection) const {

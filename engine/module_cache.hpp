@@ -9,6 +9,7 @@
 
 #include "engine/engine.hpp"
 #include "engine/plan_modules.hpp"
+#include "engine/tuning/tuner.hpp"
 #include "support/fork_gate.hpp"
 
 namespace andon::engine {
@@ -53,6 +54,13 @@ class ModuleCache {
   std::shared_ptr<const ReusableModule> reserve(const Selection& selection,
                                                 const codegen::Room& room);
 
+  // The two halves of tuning, which `evaluate` takes by itself for sizes that it meets unprepared.
+  bool tunes() const { return tuner_ != nullptr; }
+  /// Sets the selection's plan, and adds its kernels that are still to be tuned. Returns a number
+  /// that is equal for sizes whose kernels share their verdicts.
+  std::size_t find_untuned(Selection& selection, TuningQueue& queue);
+  void tune(const TuningQueue& queue, double seconds);
+
   /// The selection's module as it would be for its sizes alone, for inspection. On the reference
   /// device there is none, and the sized plan has only its sizes.
   codegen::Compiled exact_module(const Selection& selection);
@@ -67,6 +75,7 @@ class ModuleCache {
 
  private:
   codegen::Sizing sizing(const SizeValues& sizes, bool keep_scratch = false) const;
+  void update_plan(Selection& selection);
   bool is_plan_for(const PlanModules& plan, const Selection& selection) const;
   std::shared_ptr<PlanModules> known_plan(const Selection& selection);
   std::shared_ptr<PlanModules> plan_for(const Selection& selection);
@@ -78,6 +87,7 @@ class ModuleCache {
   /// Declared before the loaded modules, which it must outlive. Null on the reference device.
   std::unique_ptr<runtime::Context> context_;
   codegen::SpillCounter count_spills_;
+  std::unique_ptr<Tuner> tuner_;  ///< Null unless the options ask for it.
   ForkSafeMutex compiling_;  // Held while `compiler_` runs, so that racing threads compile once.
   codegen::Compiler compiler_;
 

@@ -64,13 +64,8 @@ void PlanModules::evaluate(const SizeValues& sizes, Demand& demand, bool ahead) 
   demand.work.resize(count);
   demand.room.workspaces.resize(count);
   demand.key_hash = 0;
-  thread_local Dims reused;
-  Dims& parameters = reused;
   for (std::size_t i = 0; i < count; ++i) {
-    parameters.clear();
-    for (const Size& size : plan_->steps[classes_.steps[i]].parameters) {
-      parameters.push_back(size.evaluate(sizes));
-    }
+    const Dims& parameters = parameters_at(i, sizes);
     std::shared_ptr<const ScheduledClass>& scheduled = demand.classes[i];
     if (!scheduled || scheduled->parameters != parameters) {
       scheduled = schedule(i, parameters, scheduled.get(), ahead);
@@ -79,6 +74,25 @@ void PlanModules::evaluate(const SizeValues& sizes, Demand& demand, bool ahead) 
     demand.room.workspaces[i] = scheduled->workspace_bytes;
     demand.key_hash = (demand.key_hash + scheduled->key_hash) * 0x9e3779b97f4a7c15U;
   }
+}
+
+const Dims& PlanModules::parameters_at(std::size_t number, const SizeValues& sizes) const {
+  thread_local Dims reused;
+  Dims& parameters = reused;
+  parameters.clear();
+  for (const Size& size : plan_->steps[classes_.steps[number]].parameters) {
+    parameters.push_back(size.evaluate(sizes));
+  }
+  return parameters;
+}
+
+bool PlanModules::remembers(const SizeValues& sizes) {
+  for (std::size_t i = 0; i < scheduled_.size(); ++i) {
+    const Dims& parameters = parameters_at(i, sizes);
+    const std::scoped_lock lock(mutex_);
+    if (!scheduled_[i].contains(parameters)) return false;
+  }
+  return true;
 }
 
 std::shared_ptr<const ScheduledClass> PlanModules::schedule(std::size_t number,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <set>
@@ -64,12 +65,19 @@ class PlanModules {
   /// scheduler only about parameters that it doesn't remember. With `ahead`, it remembers more.
   void evaluate(const SizeValues& sizes, Demand& demand, bool ahead = false);
 
+  /// Whether `evaluate` would ask no scheduler at these sizes.
+  bool remembers(const SizeValues& sizes);
+  /// Whether the tuner has dealt with the steps that no named size affects.
+  std::atomic<bool> has_tuned_fixed_steps{false};
+
   /// The module with the demand's keys, whether or not it has the room; or null.
   std::shared_ptr<const ReusableModule> find(const Demand& demand);
   /// Takes the place of any module with the same keys.
   void add(std::shared_ptr<const ReusableModule> module);
 
  private:
+  /// The parameters of the class numbered `number`. They last until the thread's next call.
+  const Dims& parameters_at(std::size_t number, const SizeValues& sizes) const;
   std::shared_ptr<const ScheduledClass> schedule(std::size_t number, const Dims& parameters,
                                                  const ScheduledClass* last, bool ahead);
 

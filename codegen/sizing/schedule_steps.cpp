@@ -113,9 +113,10 @@ bool needs_wide_offsets(const Kernel& kernel, Parameters parameters) {
 }
 
 /// The first of ever smaller schedules that doesn't spill, or else the one that spills least.
-Schedule schedule_without_spills(ScheduleRequest request, const SpillCounter& count_spills) {
+DefaultSchedule schedule_without_spills(ScheduleRequest request, const SpillCounter& count_spills) {
   const auto schedule = backend_for(request.target).schedule;
   Schedule best = schedule(request);
+  int best_retries = 0;
   std::int64_t fewest = count_spills(request.kernel, best);
   while (fewest > 0 && request.spill_retries++ < kMostSpillRetries) {
     Schedule smaller;
@@ -129,15 +130,17 @@ Schedule schedule_without_spills(ScheduleRequest request, const SpillCounter& co
     if (const std::int64_t spills = count_spills(request.kernel, smaller); spills < fewest) {
       fewest = spills;
       best = std::move(smaller);
+      best_retries = request.spill_retries;
     }
   }
-  return best;
+  request.spill_retries = best_retries;
+  return {request, std::move(best)};
 }
 
 }  // namespace
 
-std::optional<Schedule> schedule_step(const Kernel& kernel, Parameters parameters,
-                                      const Target& target, const Sizing& sizing) {
+std::optional<DefaultSchedule> default_schedule(const Kernel& kernel, Parameters parameters,
+                                                const Target& target, const Sizing& sizing) {
   if (is_idle(kernel, parameters)) return std::nullopt;
   const bool is_matmul = std::holds_alternative<ir::MatmulBody>(kernel.body);
   const ScheduleRequest request{target,         kernel,
@@ -146,7 +149,15 @@ std::optional<Schedule> schedule_step(const Kernel& kernel, Parameters parameter
   if (sizing.count_spills && !request.forced) {
     return schedule_without_spills(request, sizing.count_spills);
   }
-  return backend_for(target).schedule(request);
+  return DefaultSchedule{request, backend_for(target).schedule(request)};
+}
+
+std::optional<Schedule> schedule_step(const Kernel& kernel, Parameters parameters,
+                                      const Target& target, const Sizing& sizing) {
+  std::optional<DefaultSchedule> usual = default_schedule(kernel, parameters, target, sizing);
+  if (!usual) return std::nullopt;
+  if (!sizing.tuned) return std::move(usual->schedule);
+  return sizing.tuned(usual->request, std::move(usual->schedule));
 }
 
 void schedule_steps(SizedPlan& sized, const Target& target, const Sizing& sizing) {

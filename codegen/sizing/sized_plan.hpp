@@ -51,6 +51,10 @@ struct SizedPlan {
 /// give the same answer each time.
 using SpillCounter = std::function<std::int64_t(const ir::Kernel&, const Schedule&)>;
 
+/// Gives the schedule that timing has chosen for a request, or else `usual`, which is its default.
+/// It must be thread-safe, and give the same answer each time.
+using TunedSchedules = std::function<Schedule(const ScheduleRequest& request, Schedule usual)>;
+
 /// What a plan is sized for.
 struct Sizing {
   SizeValues sizes;
@@ -60,6 +64,7 @@ struct Sizing {
   /// changed.
   bool keep_scratch = false;
   SpillCounter count_spills{};  ///< If there is one, a kernel that spills takes a smaller schedule.
+  TunedSchedules tuned{};
 };
 
 /// Evaluates the shapes of the buffers and the parameters of the steps.
@@ -69,7 +74,15 @@ SizedPlan evaluate_sizes(std::shared_ptr<const ir::Plan> plan, const Sizing& siz
 std::int64_t buffer_bytes(const ir::Graph& graph, const ir::Buffer& buffer,
                           const SizeValues& sizes);
 
-/// Nothing if the kernel has no work to do. It doesn't read `sizing.sizes`.
+/// A kernel's schedule without tuning, and the request that gave it.
+struct DefaultSchedule {
+  ScheduleRequest request;
+  Schedule schedule;
+};
+
+/// These two give nothing if the kernel has no work to do. They don't read `sizing.sizes`.
+std::optional<DefaultSchedule> default_schedule(const ir::Kernel& kernel, ir::Parameters parameters,
+                                                const Target& target, const Sizing& sizing);
 std::optional<Schedule> schedule_step(const ir::Kernel& kernel, ir::Parameters parameters,
                                       const Target& target, const Sizing& sizing);
 /// Gives a schedule to each step that has work to do.

@@ -96,10 +96,17 @@ void set_option(Options& options, std::string_view name, std::string_view value)
     options.sample_rate = parse_number<std::int64_t>(name, value);
   } else if (name == "reproducer_dir") {
     options.reproducer_dir = value;
+  } else if (name == "tune") {
+    if (value != "true" && value != "false") {
+      fail(ErrorKind::input, "option 'tune' is 'true' or 'false', and can't be '", value, "'");
+    }
+    options.tune = value == "true";
+  } else if (name == "tune_seconds") {
+    options.tune_seconds = parse_number<double>(name, value);
   } else {
     fail(ErrorKind::input, "unknown option '", name,
          "'; the options are device, target, guard, precision, threads, action, epsilon, "
-         "sample_rate and reproducer_dir");
+         "sample_rate, reproducer_dir, tune and tune_seconds");
   }
 }
 

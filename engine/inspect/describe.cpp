@@ -108,6 +108,7 @@ KernelInfo describe_step(const codegen::SizedPlan& sized, const Roundings& round
   for (const ir::Refusal& refusal : step.refusals) {
     info.refusals.push_back({known_as(plan.graph, roundings, refusal.producer), refusal.reason});
   }
+  if (at_sizes.schedule.tuning) info.tuning = *at_sizes.schedule.tuning;
   if (!at_sizes.skipped) {
     info.operations = count_operations(kernel, at_sizes.parameters);
     info.bytes = count_bytes(sized, index);
@@ -146,6 +147,11 @@ std::string describe_guard(const ir::Graph& graph, ir::NodeId guard) {
 }
 
 OfflinePlan plan_offline(const ir::Graph& graph, const Target& target, const Options& options) {
+  if (options.tune) {
+    fail(ErrorKind::input,
+         "tune: a graph's plan or dump uses no device, so it can't be tuned; compile the graph, "
+         "and take that of the executable");
+  }
   check_given_sizes(graph, options.sizes);
   codegen::Sizing sizing{options.sizes, offline_threads(target, options), options.tiling};
   OfflinePlan result;

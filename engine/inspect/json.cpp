@@ -22,6 +22,15 @@ Json json_of(const RefusedFusion& refusal) {
   return {{"producer", json_of(refusal.producer)}, {"reason", refusal.reason}};
 }
 
+/// JSON has no Inf, so the cost of a schedule that is ruled out is written as null.
+Json json_of(const TriedSchedule& tried) {
+  return {{"method", tried.method},
+          {"choices", tried.choices},
+          {"cost", tried.cost},
+          {"seconds", tried.seconds},
+          {"refusal", tried.refusal}};
+}
+
 Json json_of(const engine::Box& box) {
   return {{"kind", box.kind},
           {"kernel", box.kernel},
@@ -42,6 +51,13 @@ Json json_of(const std::vector<T>& items) {
   return list;
 }
 
+Json json_of(const Tuning& tuning) {
+  return {{"extents", tuning.extents},
+          {"schedules", json_of(tuning.schedules)},
+          {"winner", tuning.winner},
+          {"untried", tuning.untried}};
+}
+
 Json json_of(const KernelInfo& kernel) {
   const Json tiles{{"macro", json_of(kernel.tiles.macro)},
                    {"midi", json_of(kernel.tiles.midi)},
@@ -59,7 +75,8 @@ Json json_of(const KernelInfo& kernel) {
           {"guards", kernel.guards},
           {"refusals", json_of(kernel.refusals)},
           {"operations", kernel.operations},
-          {"bytes", kernel.bytes}};
+          {"bytes", kernel.bytes},
+          {"tuning", kernel.tuning ? json_of(*kernel.tuning) : Json()}};
 }
 
 Json json_of(const PlanInfo& plan) {

@@ -63,6 +63,21 @@ void add_lines(std::string& text, std::string label, const std::vector<std::stri
   }
 }
 
+std::vector<std::string> tuning_lines(const Tuning& tuning) {
+  const double usual = tuning.schedules.front().seconds;
+  const double won = tuning.schedules.at(tuning.winner).seconds;
+  std::vector lines{
+      cat(tuning.winner == 0 ? "the default won" : figure(usual / won) + "x the default's speed",
+          ", in ", seconds_text(won), " at ", tuning.extents, "; ",
+          plural(std::ssize(tuning.schedules), "schedule"), " tried",
+          tuning.untried > 0 ? cat(", and no time for ", tuning.untried) : "")};
+  for (const TriedSchedule& tried : tuning.schedules) {
+    if (!tried.refusal.empty())
+      lines.push_back(cat("refused '", tried.method, "': ", tried.refusal));
+  }
+  return lines;
+}
+
 std::string kernel_text(const KernelInfo& kernel, std::size_t index) {
   std::string text = cat("kernel ", index, ": ", kernel.skeleton, " ", kernel.extents, ", ",
                          kernel.skipped ? "nothing to do at these sizes" : kernel.method, "\n");
@@ -81,6 +96,7 @@ std::string kernel_text(const KernelInfo& kernel, std::size_t index) {
   add_lines(text, "not fused", refusals);
   if (kernel.skipped) return text;
   add_lines(text, "tiles", {to_string(kernel.tiles)});
+  if (kernel.tuning) add_lines(text, "tuned", tuning_lines(*kernel.tuning));
   add_lines(text, "work",
             {cat(with_prefix(kernel.operations, "FLOP"), ", ", bytes_text(kernel.bytes))});
   return text;

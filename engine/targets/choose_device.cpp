@@ -140,6 +140,12 @@ ChosenDevice choose_device(std::string_view device, const Target& target) {
   return {id, within};
 }
 
+std::unique_ptr<runtime::Context> make_context(const Target& target, int device,
+                                               std::vector<Tensor> weights) {
+  return device < 0 ? runtime::make_cpu_context(std::move(weights))
+                    : runtime::make_vulkan_context(device, target.gpu, std::move(weights));
+}
+
 }  // namespace andon::engine
 
 namespace andon {

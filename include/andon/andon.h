@@ -120,8 +120,8 @@ andon_status andon_graph_set_source(andon_graph* graph, const char* name, const 
 /* ---- Compiling ---- */
 
 andon_status andon_options_create(andon_options** options);
-/* The names are device, target, guard, precision, threads, action, epsilon, sample_rate and
-   reproducer_dir. */
+/* The names are device, target, guard, precision, threads, action, epsilon, sample_rate,
+   reproducer_dir, tune ("true" or "false") and tune_seconds. */
 andon_status andon_options_set(andon_options* options, const char* name, const char* value);
 /* Binds a named size that no input gives. */
 andon_status andon_options_set_size(andon_options* options, const char* name, int64_t value);

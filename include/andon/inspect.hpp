@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +18,24 @@ namespace andon {
 struct RefusedFusion {
   Source producer;
   std::string reason;
+};
+
+/// A schedule that the tuner has tried for a kernel.
+struct TriedSchedule {
+  std::string method;
+  /// The scheduler's decisions. Their names and meanings may change with any version.
+  std::map<std::string, std::int64_t> choices;
+  double cost = 0;      ///< The scheduler's own rank of it: lower is better, and Inf is ruled out.
+  double seconds = 0;   ///< For one run, or 0 if it never ran.
+  std::string refusal;  ///< Why it could not win, whatever its time. Usually empty.
+};
+
+/// What the tuner has found for a kernel.
+struct Tuning {
+  Dims extents;                          ///< The kernel's, when it was timed.
+  std::vector<TriedSchedule> schedules;  ///< The first is the default.
+  int winner = 0;                        ///< In `schedules`.
+  int untried = 0;                       ///< How many candidates the time did not suffice for.
 };
 
 /// One run of a kernel.
@@ -37,6 +57,7 @@ struct KernelInfo {
   double operations = 0;
   /// The least memory traffic that it needs: each element that it reads or writes, counted once.
   std::int64_t bytes = 0;
+  std::optional<Tuning> tuning{};  ///< Set if timing chose its schedule; see Options::tune.
 };
 
 struct PlanInfo {
@@ -58,6 +79,7 @@ Graph with_weights(const Graph& graph, const TensorMap& weights);
 
 /// The plan for `target`, with row-major tensors. It needs no device and no weights, and compiles
 /// nothing. Unless `Options::threads` is set, a processor other than the host's gets one thread.
+/// `Options::tune` is an error here, since only an executable has a device to time.
 PlanInfo describe(const Graph& graph, const Target& target, const Options& options = {});
 /// The plan that a call with these inputs runs. On the reference device it has no kernels.
 PlanInfo describe(const Executable& executable, const TensorMap& inputs);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -39,6 +40,14 @@ struct Options {
   SizeValues sizes{};
   /// Forces the tiles of every matmul kernel.
   std::optional<Tiling> tiling{};
+  /// Times each kernel's candidate schedules on the device, and keeps the winner in the cache.
+  /// Without it nothing is timed, and no earlier winner is used.
+  bool tune = false;
+  /// How long a compile, a `prepare` or a call at new sizes may tune for. With 0 it times nothing,
+  /// and only uses the winners that the cache holds.
+  double tune_seconds = 30;
+  /// Called as tuning advances, on the thread that waits for it. `done` runs from 0 to 1.
+  std::function<void(std::string_view stage, double done)> tune_progress{};
 };
 
 std::string_view to_string(GuardMode mode);

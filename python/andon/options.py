@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypedDict
 
 from andon.errors import InputError, InputTypeError
@@ -25,6 +25,9 @@ class OptionArguments(TypedDict, total=False):
     reproducer_dir: str | os.PathLike[str]
     sizes: dict[str, int]
     tiling: tuple[TileSize, TileSize, TileSize] | None
+    tune: bool
+    tune_seconds: float
+    tune_progress: Callable[[str, float], None] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,15 +45,21 @@ class Options:
     reproducer_dir: str = ""
     sizes: dict[str, int] = dataclasses.field(default_factory=dict)
     tiling: tuple[TileSize, TileSize, TileSize] | None = None
+    tune: bool = False
+    tune_seconds: float = 30.0
+    tune_progress: Callable[[str, float], None] | None = None
 
 
 _DEFAULTS = dataclasses.asdict(Options())
-_ACCEPTED: dict[type, tuple[type | tuple[type, ...], str]] = {
+# By an option's name, or else by the type of its default.
+_ACCEPTED: dict[str | type, tuple[Any, str]] = {
+    bool: (bool, "True or False"),
     str: (str, "a string"),
     int: (numbers.Integral, "an integer"),
     float: (numbers.Real, "a number"),
     dict: (dict, "a dict of names to integers"),
-    type(None): ((tuple, list, type(None)), "three (m, n, k) triples"),
+    "tiling": ((tuple, list, type(None)), "three (m, n, k) triples"),
+    "tune_progress": ((Callable, type(None)), "a function of a stage and a fraction"),
 }
 
 
@@ -64,7 +73,7 @@ def parse_options(given: Mapping[str, Any], also_known: tuple[str, ...] = ()) ->
             known = ", ".join([*_DEFAULTS, *also_known])
             raise InputError(f"unknown option {name!r}; the options are {known}")
         values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
-        accepted, description = _ACCEPTED[type(_DEFAULTS[name])]
+        accepted, description = _ACCEPTED.get(name) or _ACCEPTED[type(_DEFAULTS[name])]
         if not isinstance(values[name], accepted):
             raise InputTypeError(f"option {name!r} must be {description}, not {value!r}")
     return Options(**values)

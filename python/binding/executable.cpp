@@ -32,7 +32,16 @@ Tiling to_tiling(nb::handle levels) {
   return {level(0), level(1), level(2)};
 }
 
-/// Converts an andon.options.Options.
+/// `function` may be None. It is borrowed, and must outlive the result.
+Progress to_progress(nb::handle function) {
+  if (function.is_none()) return {};
+  return [function](std::string_view stage, double done) {
+    const nb::gil_scoped_acquire acquired;
+    function(std::string(stage), done);
+  };
+}
+
+/// Converts an andon.options.Options, which must outlive the result.
 Options to_options(nb::handle given) {
   const auto text = [&](const char* name) {
     return option_value<std::string>(given.attr(name), name);
@@ -46,7 +55,10 @@ Options to_options(nb::handle given) {
       .action = parse_guard_action(text("action")),
       .epsilon = option_value<double>(given.attr("epsilon"), "epsilon"),
       .sample_rate = option_value<std::int64_t>(given.attr("sample_rate"), "sample_rate"),
-      .reproducer_dir = text("reproducer_dir")};
+      .reproducer_dir = text("reproducer_dir"),
+      .tune = option_value<bool>(given.attr("tune"), "tune"),
+      .tune_seconds = option_value<double>(given.attr("tune_seconds"), "tune_seconds"),
+      .tune_progress = to_progress(nb::object(given.attr("tune_progress")))};
   for (const auto& [name, value] : nb::cast<nb::dict>(given.attr("sizes"))) {
     options.sizes.emplace(option_value<std::string>(name, "sizes"),
                           option_value<std::int64_t>(value, "sizes"));
@@ -195,14 +207,8 @@ nb::tuple run_profile(const PyExecutable& executable, nb::handle objects, double
                       int min_calls, bool kernels, bool ceiling, nb::handle progress,
                       nb::handle sizes) {
   const TensorMap inputs = named_inputs(executable, objects);
-  ProfileOptions options{min_seconds, min_calls, kernels, ceiling};
-  options.sizes = to_sizes(sizes);
-  if (!progress.is_none()) {
-    options.progress = [progress](std::string_view stage, double done) {
-      const nb::gil_scoped_acquire acquired;
-      progress(std::string(stage), done);
-    };
-  }
+  const ProfileOptions options{min_seconds,           min_calls,      kernels, ceiling,
+                               to_progress(progress), to_sizes(sizes)};
   return text_and_json(without_gil([&] { return profile(executable, inputs, options); }));
 }
 
@@ -222,13 +228,14 @@ void bind_executable(nb::module_& module, nb::class_<Graph>& graph) {
       });
 
   nb::class_<PyExecutable>(module, "Executable")
-      .def("__init__",
-           [](PyExecutable* self, const Graph& source, nb::handle given, const nb::dict& objects) {
-             const Options options = to_options(given);
-             const TensorMap weights = import_tensors(objects, "weight");
-             new (self)
-                 PyExecutable(without_gil([&] { return compile(source, options, weights); }));
-           })
+      .def(
+          "__init__",
+          [](PyExecutable* self, const Graph& source, nb::handle given, const nb::dict& objects) {
+            const Options options = to_options(given);
+            const TensorMap weights = import_tensors(objects, "weight");
+            new (self) PyExecutable(without_gil([&] { return compile(source, options, weights); }));
+          },
+          nb::keep_alive<1, 3>())
       .def("run", run, "inputs"_a.none(), "outputs"_a = nb::none(), "as_torch"_a = false,
            "sizes"_a = nb::none())
       .def("prepare",

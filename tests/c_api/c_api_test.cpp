@@ -328,6 +328,19 @@ TEST_F(CApi, ReportsAGuardOnlyToTheThreadThatTrippedIt) {
   EXPECT_EQ(andon_last_report(), nullptr);
 }
 
+TEST_F(CApi, TakesTheOptionsOfTuning) {
+  ASSERT_OK(andon_options_set(options_, "tune", "true"));
+  ASSERT_OK(andon_options_set(options_, "tune_seconds", "-1"));
+  ASSERT_OK(andon_graph_parse(kLog, "test.andon", &graph_));
+  EXPECT_TRUE(failed(andon_compile(graph_, options_, weights_, &executable_), ANDON_ERROR_INPUT,
+                     "tune_seconds"));
+  ASSERT_OK(andon_options_set(options_, "tune_seconds", "0.5"));
+  compile();
+  Buffer y({7}, {1});
+  ASSERT_OK(run(Buffer({1}, {1}).tensor, &y.tensor));
+  EXPECT_EQ(y.data[0], 0);
+}
+
 TEST_F(CApi, SendsTheActionLogToASink) {
   ASSERT_OK(andon_options_set(options_, "action", "log"));
   compile(kLog);
@@ -378,6 +391,7 @@ TEST_F(CApi, GivesEachKindOfFailureItsStatus) {
   EXPECT_EQ(graph_, nullptr);
   EXPECT_TRUE(failed(andon_options_set(options_, "gaurd", "on"), ANDON_ERROR_INPUT, "'gaurd'"));
   EXPECT_TRUE(failed(andon_options_set(options_, "threads", "2x"), ANDON_ERROR_INPUT, "'2x'"));
+  EXPECT_TRUE(failed(andon_options_set(options_, "tune", "yes"), ANDON_ERROR_INPUT, "'yes'"));
 
   compile("input x: f32[n]\ny = take(x, 5)\noutput y");
   EXPECT_TRUE(failed(run(Buffer({1}, {1}).tensor, nullptr), ANDON_ERROR_INDEX, "5"));

@@ -39,6 +39,12 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* what, A
   command.add_option("--threads", to.threads, "On the CPU; by default every core")->type_name("N");
   command.add_option("--tiles", to.tiles, "Forces the macro, midi and micro tiles of every matmul")
       ->type_name("MxNxK/MxNxK/MxNxK");
+  CLI::Option* tune = command.add_flag(
+      "--tune", to.tune, "Times each kernel's schedules on the device, and uses the fastest");
+  command
+      .add_option("--tune-seconds", to.tune_seconds,
+                  "How long to tune for; default 30, and 0 only uses earlier winners")
+      ->needs(tune);
   return command;
 }
 
@@ -177,6 +183,8 @@ Options with_arguments(Options options, const Arguments& arguments) {
   options.epsilon = arguments.epsilon.value_or(options.epsilon);
   options.sample_rate = arguments.sample_rate.value_or(options.sample_rate);
   options.reproducer_dir = arguments.reproducer.value_or(options.reproducer_dir);
+  options.tune = arguments.tune;
+  options.tune_seconds = arguments.tune_seconds.value_or(options.tune_seconds);
   if (arguments.guard) options.guard = parse_guard_mode(*arguments.guard);
   if (arguments.action) options.action = parse_guard_action(*arguments.action);
   if (arguments.precision) options.precision = parse_precision(*arguments.precision);

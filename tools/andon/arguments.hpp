@@ -19,7 +19,8 @@ struct Arguments {
   bool json = false;
   bool brief = false;
   bool check = false;
-  std::optional<double> seconds;
+  bool tune = false;
+  std::optional<double> seconds, tune_seconds;
 
   // What is left out keeps its default, or the value that a reproducer saved.
   std::optional<std::string> device, target, guard, action, precision, reproducer, tiles;

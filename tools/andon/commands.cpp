@@ -27,8 +27,13 @@ Options with_saved_device(Options options) {
   return options;
 }
 
-Executable compile_job(const Job& job) {
-  return compile(job.graph, with_saved_device(job.options), job.weights);
+Executable compile_job(const Job& job, StatusLine& status) {
+  status.set("compiling");
+  Options options = with_saved_device(job.options);
+  options.tune_progress = [&status](std::string_view stage, double done) {
+    status.set(done < 1 ? stage : "compiling", done < 1 ? done : 0);
+  };
+  return compile(job.graph, options, job.weights);
 }
 
 /// `plan` and `dump` ask a device only when no target is named.
@@ -82,8 +87,7 @@ std::string run_command(const Arguments& arguments) {
   StatusLine status("reading");
   const Job job = load_job(arguments);
   require_tensors(job);
-  status.set("compiling");
-  const Executable executable = compile_job(job);
+  const Executable executable = compile_job(job, status);
   status.set("running");
   const Results outputs = results_of(executable, job.inputs);
   std::string text;
@@ -103,10 +107,9 @@ std::string bench_command(const Arguments& arguments) {
   // Opening a device takes a while, and is no part of compiling.
   device_target(job.options.device, with_saved_device(job.options).target);
 
-  status.set("compiling");
   const std::int64_t self_tests = statistics().kernels_compiled;
   const auto start = std::chrono::steady_clock::now();
-  const Executable executable = compile_job(job);
+  const Executable executable = compile_job(job, status);
   const std::chrono::duration<double> compiling = std::chrono::steady_clock::now() - start;
   const std::int64_t compiled = statistics().kernels_compiled - self_tests;
 
@@ -129,7 +132,22 @@ std::string bench_command(const Arguments& arguments) {
   return arguments.json ? to_json(result) : to_text(result);
 }
 
+/// Tuning needs the device and an executable, so tensors that were left out are random.
+std::string inspect_tuned_command(const Arguments& arguments) {
+  StatusLine status("reading");
+  Job job = load_job(arguments);
+  invent_tensors(job);
+  const Executable executable = compile_job(job, status);
+  if (arguments.folder) {
+    dump(executable, job.inputs, *arguments.folder, {.progress = status.progress()});
+    return *arguments.folder + "/index.html\n";
+  }
+  const PlanInfo plan = describe(executable, job.inputs);
+  return arguments.json ? to_json(plan) : to_text(plan);
+}
+
 std::string inspect_command(const Arguments& arguments) {
+  if (arguments.tune) return inspect_tuned_command(arguments);
   StatusLine status("planning");
   Job job = load_job(arguments);
   job.options.sizes = known_sizes(job);

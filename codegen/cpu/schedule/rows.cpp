@@ -217,7 +217,12 @@ std::vector<RowsCandidate> RowsScheduler::alternatives() {
   std::vector<RowsCandidate> layouts{along_row(false)};
   if (can_group()) layouts.push_back(along_row(true));
   for (int axis = 0; axis < reduced_axis_; ++axis) {
-    if (!sized_.kernel.extents[axis].is(1)) layouts.push_back(across_rows(axis));
+    if (sized_.kernel.extents[axis].is(1)) continue;
+    const RowsCandidate across = layouts.emplace_back(across_rows(axis));
+    if (!preferred().across_rows) continue;
+    for (const std::int64_t most : {across.rows / 4, across.rows * 4}) {
+      layouts.emplace_back(across).rows = even_block(sized_.extent(axis), most, kLineWords);
+    }
   }
   std::vector<RowsCandidate> all;
   for (const RowsCandidate& layout : layouts) {

@@ -33,6 +33,9 @@ class MapScheduler final : public Scheduler<MapCandidate> {
 
   std::vector<MapCandidate> candidates() const override {
     std::vector<MapCandidate> list{cheapest()};
+    for (const int side : {kTileSide / 2, kTileSide, 2 * kTileSide}) {
+      if (const auto candidate = tiled(side)) add_if_new(list, *candidate);
+    }
     for (const int threads : {threads_, threads_ / 2, threads_ * 2}) {
       if (threads < 1 || threads > largest_workgroup(target_)) continue;
       add_if_new(list, one_chunk(threads));
@@ -102,8 +105,9 @@ class MapScheduler final : public Scheduler<MapCandidate> {
     return loads;
   }
 
-  /// Empty when no load needs a tile, or when none fits shared memory.
-  std::optional<MapCandidate> tiled() const {
+  /// Empty when no load needs a tile, or when none fits shared memory. With no `square`, the
+  /// traffic decides the tile's sides.
+  std::optional<MapCandidate> tiled(std::optional<int> square = {}) const {
     TransposeTile tile;
     std::vector<ir::ExprId> loads;
     for (int axis = 0; axis < last_; ++axis) {
@@ -121,8 +125,8 @@ class MapScheduler final : public Scheduler<MapCandidate> {
     // An unaligned row of a tile shares its first and last memory sectors with other workgroups,
     // and a partly written sector is expensive. Rows that are twice as long make half as many.
     const bool aligned = lanes * traffic_.element_bytes() >= kWidestAccess;
-    tile.rows = fit_side(aligned ? side : kTileSide, tile.axis);
-    tile.columns = fit_side(aligned ? side : 2 * side, last_);
+    tile.rows = fit_side(square.value_or(aligned ? side : kTileSide), tile.axis);
+    tile.columns = fit_side(square.value_or(aligned ? side : 2 * side), last_);
 
     std::int64_t position_bytes = 0;
     for (const ir::ExprId id : loads) position_bytes += value_bytes(kernel_.expr[id].type);

@@ -116,7 +116,7 @@ class Diagnosis:
             builder.graph.output(builder.unique("element"), ops.guard(value), guarded=False)
         inputs = self.replay.feed(builder.finish())
         options = replace(self._program.options, guard="on", action="stop", reproducer_dir="")
-        options = replace(options, threads=options.threads or torch.get_num_threads())
+        options = replace(options, threads=options.threads or torch.get_num_threads(), tune=False)
         try:
             Executable(builder.graph, options).run(inputs)
         except GuardError as error:
