@@ -80,6 +80,13 @@ TEST_P(Regressions, ASizeBesideF16KeepsItsValue) {
   trial.run({{"n", 35000}});
 }
 
+TEST_P(Regressions, AProductReadsARepeatedRowInRuns) {
+  Trial trial(path());
+  const Value row = reshape(slice(trial.input({2, 30}), 1, 0, 24), {1, 48});
+  trial.check(matmul(broadcast_to(row, {20, 48}), trial.input({48, 40})));
+  trial.run();
+}
+
 TEST_P(Regressions, TheLargestCausalOffsetHidesNothing) {
   Trial trial(path());
   const Value ones = trial.input({3, 8}, f32, 1, 1);

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "andon/log.hpp"
+#include "engine/tuning/contest.hpp"
 #include "tests/random/sample.hpp"
 #include "tests/support/bounds.hpp"
 #include "tests/support/environment.hpp"
@@ -39,7 +40,7 @@ class RandomGraphs : public OnPath {
 };
 ANDON_ON_PATHS(RandomGraphs, all_paths());
 
-void check_seeds(const Path& path, Repertoire repertoire) {
+void check_seeds(const Path& path, Repertoire repertoire, bool tune = false) {
   const auto [first, count] = seeds_for(path, repertoire);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     const std::string name = "seed " + std::to_string(seed);
@@ -51,6 +52,7 @@ void check_seeds(const Path& path, Repertoire repertoire) {
       ADD_FAILURE() << name << " can't be built: " << error.what();
       continue;
     }
+    sample.options.tune = tune;
     if (count == 1) std::fputs(to_text(sample).c_str(), stderr);
     const std::string fault = find_fault(sample, path);
     if (fault.empty()) continue;
@@ -75,6 +77,39 @@ TEST_P(RandomGraphs, WithQuantisedWeightsStayWithinTheirErrorBounds) {
 
 TEST_P(RandomGraphs, OfImagesStayWithinTheirErrorBounds) {
   check_seeds(path(), Repertoire::images);
+}
+
+class TunedRandomGraphs : public RandomGraphs {};
+ANDON_ON_PATHS(TunedRandomGraphs, one_path_a_backend());
+
+TEST_P(TunedRandomGraphs, StayWithinTheirErrorBoundsWhicheverCandidateWins) {
+  ANDON_FULL_ONLY();
+  const TemporaryFolder cache;
+  const ScopedEnvironment cache_setting("ANDON_CACHE_DIR", cache.path());
+  // Each kernel has one challenger, which the clock favours.
+  engine::TuningProbe probe;
+  Random random(1);
+  probe.edit = [&](std::vector<engine::Contender>& all) {
+    if (all.size() < 2) return;
+    all = {all[0], all[random.integer(1, std::ssize(all) - 1)]};
+    all[0].about.cost = -1;
+  };
+  int samples = 0;
+  probe.clock = [&](const engine::Contender& contender) {
+    ++samples;
+    return contender.about.cost < 0 ? 1 : 0.5;
+  };
+  // A refusal would hide a wrong candidate from the check against the reference.
+  set_log_level(LogLevel::info);
+  set_log_sink([](LogLevel, std::string_view message) {
+    EXPECT_EQ(message.find("refused '"), std::string_view::npos) << message;
+  });
+  for (const Repertoire repertoire :
+       {Repertoire::basic, Repertoire::quantized, Repertoire::images}) {
+    check_seeds(path(), repertoire, /*tune=*/true);
+  }
+  set_log_sink({});
+  EXPECT_GT(samples, 0);
 }
 
 TEST_P(RandomGraphs, NestedQuotientsOfSmallOffsetsAreRight) {

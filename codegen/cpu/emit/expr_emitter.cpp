@@ -150,7 +150,8 @@ Reg ExprEmitter::addresses(ExprId load, const Reg& otherwise) {
   for (const ExprId id : {expr_[load].offset(), expr_[load].predicate()}) {
     if (id != kNoExpr) compute({{id, shape_of(id)}});
   }
-  const Reg all = lane_addresses(load, 0);
+  // A load that is the same in every lane has only one address.
+  const Reg all = b_.as(lane_addresses(load, 0), b_.vector(Kind::ptr));
   return select(access_mask(load, 0).value_or(1), all, otherwise);
 }
 
