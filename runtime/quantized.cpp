@@ -114,9 +114,12 @@ Tensor dequantize(const Tensor& quantized) {
 }
 
 ir::PackedBlocksPtr packed_layout(const Tensor& quantized, int tile_rows) {
-  return std::make_shared<const ir::PackedBlocks>(quantization_of(quantized).format,
-                                                  row_count(quantized.shape()),
-                                                  quantized.shape().back(), tile_rows);
+  auto layout = std::make_shared<ir::PackedBlocks>(quantization_of(quantized).format,
+                                                   row_count(quantized.shape()),
+                                                   quantized.shape().back(), tile_rows);
+  // A GPU's tiles have one row, and its kernels gain nothing from small steps.
+  if (tile_rows > 1) layout->examine(first_block(quantized));
+  return layout;
 }
 
 Tensor repack(const Tensor& quantized, const ir::PackedBlocks& layout, int device, int threads) {

@@ -29,6 +29,10 @@ void check_backend(DeviceId id, const Target& target) {
   if (id.backend == Backend::cpu && !cpu_can_run(target.cpu)) {
     cannot_run(id, target, "the processor lacks its instructions");
   }
+  if (id.backend == Backend::cpu && codegen::cpu::has_amx_instructions(target.cpu) &&
+      !cpu_device().target.cpu.amx) {
+    cannot_run(id, target, "Linux has refused this process the use of AMX, or ANDON_AMX is 0");
+  }
 }
 
 void check_matrix2(DeviceId id, const Target& wanted, const GpuTarget& has) {

@@ -41,6 +41,17 @@ Target x86_64_v4() {
   return target;
 }
 
+// Intel's servers from Sapphire Rapids on.
+Target x86_64_amx() {
+  Target target = x86_64_v4();
+  target.cpu.features = "+amx-bf16,+amx-int8,+amx-tile,+avx512bf16,+avx512vnni";
+  target.cpu.l1_bytes = 48 << 10;
+  target.cpu.l2_bytes = 2 << 20;
+  target.cpu.integer_dot = true;
+  target.cpu.amx = true;
+  return target;
+}
+
 Target aarch64() {
   return {.cpu = {.arch = "aarch64",
                   .model = "generic",
@@ -108,6 +119,7 @@ constexpr std::array kNamedTargets{
     NamedTarget{"x86-64-v2", x86_64_v2},
     NamedTarget{"x86-64-v3", x86_64_v3},
     NamedTarget{"x86-64-v4", x86_64_v4},
+    NamedTarget{"x86-64-amx", x86_64_amx},
     NamedTarget{"aarch64", aarch64},
     NamedTarget{"vulkan-plain", vulkan_plain},
     NamedTarget{"vulkan-coopmat", vulkan_coopmat},

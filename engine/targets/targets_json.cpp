@@ -43,6 +43,7 @@ void fields(auto& field, CpuTarget& cpu) {
   field("l2_bytes", cpu.l2_bytes, kCacheBytes);
   field("l3_bytes", cpu.l3_bytes, Range{0, kCacheBytes.high});
   field("integer_dot", cpu.integer_dot, MayBeAbsent{});
+  field("amx", cpu.amx, MayBeAbsent{});
 }
 
 void fields(auto& field, MatrixShape& shape) {

@@ -24,6 +24,8 @@ struct CpuTarget {
   std::int64_t l3_bytes = 8 << 20;
   /// One instruction adds four products of bytes to each 32-bit lane: VNNI, or NEON's SDOT.
   bool integer_dot = false;
+  /// Intel's AMX multiplies tiles of bf16 and of bytes. It is only used with vectors of 64 bytes.
+  bool amx = false;
   bool operator==(const CpuTarget&) const = default;
 };
 
@@ -121,7 +123,7 @@ struct Target {
   bool operator==(const Target&) const = default;
 };
 
-/// Takes "host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan-plain",
+/// Takes "host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-amx", "aarch64", "vulkan-plain",
 /// "vulkan-coopmat", "vulkan-coopmat2", "vulkan-intel-xe", "vulkan-amd-rdna3", or the path of a
 /// file saved from `andon devices --json`.
 Target find_target(std::string_view name_or_file);

@@ -71,8 +71,32 @@ std::int64_t PackedBlocks::shared_run() const {
   return run;
 }
 
+bool PackedBlocks::has_one_group() const {
+  const auto covers_row = [&](const BlockField& field) { return field.group >= length; };
+  return length > 0 && format->zero_field >= 0 && format->bias.empty() &&
+         std::ranges::all_of(format->fields, covers_row);
+}
+
 std::string PackedBlocks::text() const {
-  return cat(format->name, '[', rows, ", ", length, "] in tiles of ", tile_rows);
+  return cat(format->name, '[', rows, ", ", length, "] in tiles of ", tile_rows,
+             has_small_steps ? " with small steps" : "");
+}
+
+void PackedBlocks::examine(const std::uint8_t* blocks) {
+  has_small_steps = has_one_group();
+  if (!has_small_steps) return;
+  BlockReader reader(*format, length);
+  for (std::int64_t row = 0; row < rows && has_small_steps; ++row) {
+    reader.read_row(blocks + row * format->row_bytes(length));
+    const int zero = *reader.field(format->zero_field);
+    std::uint8_t least = UINT8_MAX;
+    std::uint8_t most = 0;
+    for (const std::uint8_t code : std::span(reader.codes(), length)) {
+      least = std::min(least, code);
+      most = std::max(most, code);
+    }
+    has_small_steps = zero - least <= kSmallStep && most - zero <= kSmallStep;
+  }
 }
 
 void PackedBlocks::pack(const std::uint8_t* blocks, std::int64_t first, std::int64_t end,

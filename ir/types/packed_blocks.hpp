@@ -23,6 +23,10 @@ struct PackedBlocks {
   /// Spans and rows are padded to a multiple of this many elements.
   static constexpr std::int64_t kStep = 32;
 
+  /// Raised by this much, such steps are unsigned, and two of their products with signed bytes fit
+  /// in 16 bits. Quantisers keep to this range when they are asked for 7 bits.
+  static constexpr int kSmallStep = 64;
+
   struct Plane {
     std::int64_t offset = 0;  ///< The bytes that one row has in the span's earlier planes.
     int unit_bytes = 4;
@@ -43,9 +47,13 @@ struct PackedBlocks {
   }
   /// The longest run, up to kStep, such that the elements of each aligned run share all fields.
   std::int64_t shared_run() const;
+  /// Whether a row's values are its one scale times the integers `code - zero`, its *steps*.
+  bool has_one_group() const;
   /// All that decides the code that reads it: "q4_k[512, 2048] in tiles of 16".
   std::string text() const;
 
+  /// Reads the whole matrix, to set `has_small_steps`.
+  void examine(const std::uint8_t* blocks);
   /// Repacks the tiles from `first` up to `end`. Both addresses are those of the whole matrix.
   void pack(const std::uint8_t* blocks, std::int64_t first, std::int64_t end,
             std::uint8_t* packed) const;
@@ -59,6 +67,8 @@ struct PackedBlocks {
   std::int64_t span_bytes = 0;  ///< For one row.
   std::vector<Plane> codes;
   std::vector<Plane> fields;  ///< In the format's order.
+  /// It has one group, and no step's magnitude is over kSmallStep. Only this depends on the values.
+  bool has_small_steps = false;
 };
 
 using PackedBlocksPtr = std::shared_ptr<const PackedBlocks>;

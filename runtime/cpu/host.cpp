@@ -1,7 +1,10 @@
 // What this machine's processor is, and how much of it the process may use.
+#include "runtime/cpu/host.hpp"
+
 #include <llvm-c/Core.h>
 #include <llvm/ADT/StringMap.h>
 #include <llvm/TargetParser/Host.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -68,26 +71,28 @@ std::string processor_name(const std::string& fallback) {
   return fallback;
 }
 
+/// Linux saves AMX's registers only for a process that has asked for it. It refuses if a thread's
+/// signal stack is too small for them, and kernels before 5.16 don't know the request.
+bool request_amx() {
+  if (const char* text = std::getenv("ANDON_AMX"); text != nullptr && text == std::string("0")) {
+    return false;
+  }
+#if defined(__x86_64__)
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which older headers lack.
+  constexpr int kTileData = 18;               // The number of that state for XSAVE.
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+
 DeviceInfo detect() {
-  CpuTarget cpu{.arch = kIsArm ? "aarch64" : "x86-64", .model = llvm::sys::getHostCPUName().str()};
-  if (!kIsArm && cpu.model == "generic") cpu.model = "x86-64";
   std::vector<std::string> features;
   for (const auto& feature : llvm::sys::getHostCPUFeatures()) {
     features.push_back((feature.second ? "+" : "-") + feature.first().str());
   }
-  // The features are part of each kernel's key, so their order must be stable, and LLVM lists them
-  // in a hash table's order.
-  std::ranges::sort(features);
-  for (const std::string& feature : features) {
-    cpu.features += (cpu.features.empty() ? "" : ",") + feature;
-  }
-  const auto has = [&](const char* feature) { return std::ranges::count(features, feature) > 0; };
-  const bool avx512 = has("+avx512f") && has("+avx512bw") && has("+avx512dq") && has("+avx512vl");
-  cpu.vector_bytes = avx512 ? 64 : has("+avx2") ? 32 : 16;
-  cpu.vector_registers = kIsArm || avx512 ? 32 : 16;
-  cpu.fma = kIsArm || has("+fma");
-  cpu.bf16_dot = has("+bf16") || (avx512 && has("+avx512bf16"));
-  cpu.integer_dot = has("+dotprod") || has(avx512 ? "+avx512vnni" : "+avxvnni");
+  CpuTarget cpu = describe_processor(kIsArm ? "aarch64" : "x86-64",
+                                     llvm::sys::getHostCPUName().str(), features, request_amx);
   read_caches(cpu);
   DeviceInfo device{.id = "cpu", .name = processor_name(cpu.model)};
   unsigned major = 0;
@@ -95,7 +100,9 @@ DeviceInfo detect() {
   unsigned patch = 0;
   LLVMGetVersion(&major, &minor, &patch);
   device.driver = cat("LLVM ", major, ".", minor, ".", patch);
-  if (!kIsArm && !has("+sse4.1")) device.unusable = "the processor lacks SSE4.1";
+  if (!kIsArm && std::ranges::count(features, "+sse4.1") == 0) {
+    device.unusable = "the processor lacks SSE4.1";
+  }
   device.target = {.name = "host", .backend = Backend::cpu, .cpu = cpu};
   return device;
 }
@@ -130,6 +137,30 @@ std::int64_t quota_cores() {
 }
 
 }  // namespace
+
+CpuTarget describe_processor(std::string arch, std::string model, std::vector<std::string> features,
+                             const std::function<bool()>& may_use_amx) {
+  CpuTarget cpu{.arch = std::move(arch), .model = std::move(model)};
+  const bool is_arm = cpu.arch == "aarch64";
+  if (!is_arm && cpu.model == "generic") cpu.model = "x86-64";
+  // The features are part of each kernel's key, so their order must be stable, and LLVM lists them
+  // in a hash table's order.
+  std::ranges::sort(features);
+  for (const std::string& feature : features) {
+    cpu.features += (cpu.features.empty() ? "" : ",") + feature;
+  }
+  const auto has = [&](const char* feature) { return std::ranges::count(features, feature) > 0; };
+  const bool avx512 = has("+avx512f") && has("+avx512bw") && has("+avx512dq") && has("+avx512vl");
+  cpu.vector_bytes = avx512 ? 64 : has("+avx2") ? 32 : 16;
+  cpu.vector_registers = is_arm || avx512 ? 32 : 16;
+  cpu.fma = is_arm || has("+fma");
+  // Intel's processors take longer over AVX-512's dot product of bf16 than over the two
+  // multiply-adds of f32 that it replaces. Only AMD's gain from it, and only they have SSE4a.
+  cpu.bf16_dot = has("+bf16") || (avx512 && has("+avx512bf16") && has("+sse4a"));
+  cpu.integer_dot = has("+dotprod") || has(avx512 ? "+avx512vnni" : "+avxvnni");
+  cpu.amx = avx512 && has("+amx-tile") && has("+amx-bf16") && has("+amx-int8") && may_use_amx();
+  return cpu;
+}
 
 DeviceInfo cpu_device() {
   const ForkGate gate;

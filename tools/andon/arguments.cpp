@@ -32,7 +32,7 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* what, A
   command.add_option("--device", to.device, "auto (default), cpu, vulkan, vulkan:N or reference");
   command.add_option(
       "--target", to.target,
-      "host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, vulkan-plain, vulkan-coopmat, "
+      "host, x86-64-v2, x86-64-v3, x86-64-v4, x86-64-amx, aarch64, vulkan-plain, vulkan-coopmat, "
       "vulkan-coopmat2, vulkan-intel-xe, vulkan-amd-rdna3, or a file saved from 'devices --json'");
   command.add_option("--guard", to.guard, "off, on (default) or strict");
   command.add_option("--precision", to.precision, "exact (default), f16, bf16 or i8");

@@ -169,7 +169,7 @@ std::string abilities(const DeviceInfo& device) {
   std::ostringstream text;
   if (device.target.backend == Backend::cpu) {
     text << cpu.arch << ", " << cpu.vector_registers << " registers of " << cpu.vector_bytes * 8
-         << " bits" << (cpu.bf16_dot ? ", bf16 dot product" : "") << ", caches of "
+         << " bits" << (cpu.bf16_dot ? ", bf16 dot product" : "") << (cpu.amx ? ", AMX" : "") << ", caches of "
          << (cpu.l1_bytes >> 10) << ", " << (cpu.l2_bytes >> 10) << " and " << (cpu.l3_bytes >> 10)
          << " KiB";
   } else if (device.target.backend == Backend::vulkan) {

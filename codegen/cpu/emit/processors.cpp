@@ -48,6 +48,13 @@ std::vector<std::string> features_of(const CpuTarget& target) {
   return names;
 }
 
+bool has_amx_instructions(const CpuTarget& target) {
+  if (!target.amx) return false;
+  const std::vector<std::string> features = features_of(target);
+  return std::ranges::binary_search(features, "amx-bf16") &&
+         std::ranges::binary_search(features, "amx-int8");
+}
+
 void check_processor(const CpuTarget& target, const std::string& triple) {
   std::string error;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(llvm::Triple(triple), error);

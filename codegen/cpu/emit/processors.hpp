@@ -16,4 +16,8 @@ void check_processor(const CpuTarget& target, const std::string& triple);
 /// own list of additions and removals applied.
 std::vector<std::string> features_of(const CpuTarget& target);
 
+/// Whether code for `target` holds AMX's instructions. A Target may also set `amx` without those
+/// features, as a test does. The same schedules then run with plain loops in their place.
+bool has_amx_instructions(const CpuTarget& target);
+
 }  // namespace andon::codegen::cpu
