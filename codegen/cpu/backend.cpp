@@ -18,8 +18,9 @@ ir::Packing packed_operand(const ir::Kernel& kernel, const CpuChoices& choices) 
   const auto& matmul = std::get<MatmulChoices>(choices.code.body);
   const ProductView view(kernel, matmul.swapped);
   const ir::Instr& operand = kernel.expr[view.b->value];
-  ir::Packing packing{choices.packed_bytes, cat(matmul.bf16_pairs, " ", matmul.tile.vectors, " ",
-                                                matmul.block_depth.value)};
+  ir::Packing packing{
+      choices.packed_bytes,
+      cat(static_cast<int>(matmul.words), " ", matmul.tile.vectors, " ", matmul.block_depth.value)};
   std::vector<int> axes;
   for (int axis = 0; axis < ir::MatmulAxes(kernel).m; ++axis) {
     if (operand.varies_along(axis)) axes.push_back(axis);

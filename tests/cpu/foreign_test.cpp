@@ -74,6 +74,27 @@ TEST(Avx512, ATailOfAnyLengthTakesAMaskRegister) {
   EXPECT_GT(count(assembly(trial, find_target("x86-64-v4"), {{"n", 5}}), "{%k"), 0);
 }
 
+TEST(AmxCode, EachKindOfProductTakesItsInstructionAndReleasesTheTiles) {
+  const auto expect_instruction = [](const Trial& trial, const char* instruction) {
+    const std::string text = assembly(trial, find_target("x86-64-amx"));
+    EXPECT_GE(count(text, instruction), 4) << instruction;
+    EXPECT_EQ(count(text, "tilerelease"), 1) << instruction;
+  };
+  CpuTrial product;
+  product.check(matmul(product.input({64, 64}, bf16), product.input({64, 64}, bf16)));
+  expect_instruction(product, "tdpbf16ps");
+  CpuTrial heads;
+  const Value x = heads.input({64, 64}, bf16);
+  heads.check(attention(x, x, x));
+  expect_instruction(heads, "tdpbf16ps");
+  for (const auto& [format, instruction] : {std::pair{"q4_0", "tdpbssd"}, {"u8_g64", "tdpbsud"}}) {
+    CpuTrial bytes;
+    const Value w = bytes.graph.weight("w", random_quantized(format, {32, 64}, 1));
+    bytes.check(matmul(cast(bytes.input({32, 64}, i8), f32), transpose(w)));
+    expect_instruction(bytes, instruction);
+  }
+}
+
 TEST(IntegerDots, EachProcessorTakesItsOwnInstruction) {
   CpuTrial trial;
   trial.options.precision = Precision::i8;

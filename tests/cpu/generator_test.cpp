@@ -42,6 +42,7 @@ TEST_P(Generator, IsRightWithSixteenLanesAndTheBf16DotProduct) {
   target.cpu.vector_bytes = 64;
   target.cpu.vector_registers = 32;
   target.cpu.bf16_dot = true;
+  target.cpu.amx = false;
   run_on(target);
 }
 

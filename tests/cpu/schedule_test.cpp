@@ -165,7 +165,7 @@ class Candidates : public testing::TestWithParam<Scenario> {
   static void for_requests(const std::function<void(const codegen::ScheduleRequest&)>& visit) {
     CpuTrial trial;
     GetParam().build(trial);
-    for (const char* name : {"x86-64-v2", "x86-64-v3", "x86-64-v4"}) {
+    for (const char* name : {"x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-amx"}) {
       const Target target = with_small_caches(find_target(name));
       for (const SizeValues& sizes : GetParam().runs) {
         const codegen::SizedPlan sized = schedule_trial(trial, target, sizes);

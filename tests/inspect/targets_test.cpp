@@ -27,8 +27,8 @@ testing::AssertionResult refused(const std::string& text, const std::string& wor
 TEST(Targets, EveryNamedTargetReadsBackFromItsDescription) {
   const TemporaryFolder folder;
   for (const char* name :
-       {"host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan-plain", "vulkan-coopmat",
-        "vulkan-coopmat2", "vulkan-intel-xe", "vulkan-amd-rdna3"}) {
+       {"host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-amx", "aarch64", "vulkan-plain",
+        "vulkan-coopmat", "vulkan-coopmat2", "vulkan-intel-xe", "vulkan-amd-rdna3"}) {
     const Target target = find_target(name);
     write_file(folder.path() + "/saved", to_json({{.id = "any", .target = target}}));
     EXPECT_TRUE(find_target(folder.path() + "/saved") == target) << name;

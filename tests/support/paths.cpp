@@ -79,6 +79,15 @@ std::vector<Path> one_path_a_backend() {
       [](const Path& path) { return path.name != "cpu_host" && path.name != "vulkan_plain"; });
 }
 
+Target host_with_amx() {
+  Target target = find_target("host");
+  if (!target.cpu.amx && target.cpu.arch == "x86-64") target.cpu.features += ",-amx-tile";
+  target.cpu.vector_bytes = 64;
+  target.cpu.vector_registers = 32;
+  target.cpu.amx = true;
+  return target;
+}
+
 void OnPath::SetUp() {
   try {
     path().resolve();

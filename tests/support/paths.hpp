@@ -42,6 +42,10 @@ std::vector<Path> matrix_paths();
 /// cpu_host and vulkan_plain, for what doesn't depend on the generated code.
 std::vector<Path> one_path_a_backend();
 
+/// The host's processor with AVX-512's vector shape and with AMX, which is emulated where this
+/// process can't use the real one.
+Target host_with_amx();
+
 /// Skips a path that can't run here. In CI, one that should have run is a failure.
 class OnPath : public testing::TestWithParam<Path> {
  protected:

@@ -169,9 +169,9 @@ std::string abilities(const DeviceInfo& device) {
   std::ostringstream text;
   if (device.target.backend == Backend::cpu) {
     text << cpu.arch << ", " << cpu.vector_registers << " registers of " << cpu.vector_bytes * 8
-         << " bits" << (cpu.bf16_dot ? ", bf16 dot product" : "") << (cpu.amx ? ", AMX" : "") << ", caches of "
-         << (cpu.l1_bytes >> 10) << ", " << (cpu.l2_bytes >> 10) << " and " << (cpu.l3_bytes >> 10)
-         << " KiB";
+         << " bits" << (cpu.bf16_dot ? ", bf16 dot product" : "") << (cpu.amx ? ", AMX" : "")
+         << ", caches of " << (cpu.l1_bytes >> 10) << ", " << (cpu.l2_bytes >> 10) << " and "
+         << (cpu.l3_bytes >> 10) << " KiB";
   } else if (device.target.backend == Backend::vulkan) {
     text << (device.hardware_gpu ? "hardware" : "software")
          << (device.hardware_gpu && gpu.shares_host_memory ? ", integrated" : "")

@@ -255,6 +255,15 @@ void pack_runs(FunctionBuilder& fn, const ir::Hook& hook, const Regs& origin, co
   });
 }
 
+void transpose_words(IrBuilder& b, const Matrix& from, const Reg& columns, const Matrix& to) {
+  Regs rows;
+  for (int lane = 0; lane < b.lanes(); ++lane) rows.push_back(from.at(lane, 0));
+  b.loop(0, columns, 4, [&](const Reg& column) {
+    const auto words = load_columns(rows, column, f32);
+    for (int i = 0; i < 4; ++i) store(to.from(column, 0).at(i, 0), words[i]);
+  });
+}
+
 void store_block(FunctionBuilder& fn, const ir::Hook& hook, int slot, const Regs& origin,
                  const Range& rows, const Range& columns, const Matrix& from,
                  const std::optional<Matrix>& temporary) {

@@ -30,6 +30,9 @@ void pack_block(FunctionBuilder& fn, const ir::Hook& hook, const Regs& origin, c
 void pack_runs(FunctionBuilder& fn, const ir::Hook& hook, const Regs& origin, const Range& rows,
                const Range& columns, const Matrix& to);
 
+/// Writes the transpose of a vector's lanes of rows, by `columns` rounded up to a multiple of four.
+void transpose_words(IrBuilder& b, const Matrix& from, const Reg& columns, const Matrix& to);
+
 /// Runs a store hook over `rows` by `columns`, taking its result `slot` from `from`. With a
 /// `temporary`, the block is first transposed into that, and the hook is vectorised along the rows'
 /// axis.

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "codegen/cpu/emit/amx/tile_registers.hpp"
+#include "codegen/cpu/emit/bf16_pairs.hpp"
 #include "codegen/cpu/emit/blocks.hpp"
 #include "codegen/cpu/emit/products.hpp"
 #include "codegen/cpu/emit/skeletons.hpp"
@@ -22,7 +24,8 @@ class Matmul {
         choices_(std::get<MatmulChoices>(fn.code.body)),
         view_(fn.kernel, choices_.swapped),
         panel_width_(std::int64_t{choices_.tile.vectors} * fn.lanes),
-        block_depth_(fn.dim(choices_.block_depth)) {}
+        block_depth_(fn.dim(choices_.block_depth)),
+        has_pairs_(choices_.words == Words::bf16_pairs) {}
 
   void run(const Task& task) {
     switch (choices_.method) {
@@ -61,10 +64,8 @@ class Matmul {
         const Range all = fn_.full_range(view_.columns);
         b_.loop(0, all.end, panel_width_, [&](const Reg& column) {
           const Reg panel = packed_panel(origin, depth.begin, column);
-          const Reg wide = choices_.bf16_pairs ? fn_.local(choices_.b.offset) : panel;
-          pack_block(fn_, *view_.b, origin, depth, all.subrange(column, panel_width_, panel_width_),
-                     {wide, panel_width_, panel_width_, 0});
-          if (choices_.bf16_pairs) pair_rows(wide, panel, depth.size());
+          pack_b(origin, depth, all.subrange(column, panel_width_, panel_width_),
+                 {panel, panel_width_, panel_width_, 0});
         });
       });
     });
@@ -149,36 +150,8 @@ class Matmul {
     if (!choices_.split) store_result(task, rows, total, false);
   }
 
-  /// Rounds two f32 to bf16, and puts them in the low and the high half of one word.
-  static Reg pair(const Reg& low, const Reg& high) {
-    const Reg first = zero_extend(to_stored(low, bf16), Kind::i32);
-    return first | (zero_extend(to_stored(high, bf16), Kind::i32) << 16);
-  }
-
-  /// Turns each two rows of a panel of B into one row of bf16 pairs. `to` may be `from`.
-  void pair_rows(const Reg& from, const Reg& to, const Reg& depth) {
-    b_.loop(0, depth, 2, [&](const Reg& k) {
-      b_.loop(0, panel_width_, fn_.lanes, [&](const Reg& column) {
-        const Reg address = gep(from, Kind::f32, k * panel_width_ + column);
-        const Reg low = load(address, b_.vector());
-        const Reg high =
-            load(gep(address, Kind::f32, select(k + 1 < depth, panel_width_, 0)), b_.vector());
-        const Reg words = pair(low, select(k + 1 < depth, high, 0));
-        store(gep(to, Kind::f32, k * (panel_width_ / 2) + column), words);
-      });
-    });
-  }
-
-  /// Rounds each row of a packed A to bf16, in place, so that neighbours along the depth share a
-  /// word.
-  void pair_columns(const Matrix& matrix, const Reg& rows, const Reg& depth) {
-    b_.loop(0, rows, 1, [&](const Reg& row) {
-      b_.loop(0, depth, fn_.lanes, [&](const Reg& k) {
-        const Reg live = b_.iota(b_.vector(Kind::i32)) < convert(b_.as(depth - k, {}), Kind::i32);
-        const Reg values = select(live, load(matrix.at(row, k), b_.vector()), 0);
-        store(gep(matrix.at(row, 0), Kind::i16, k), to_stored(values, bf16));
-      });
-    });
+  void pack_b(const Regs& origin, const Range& depth, const Range& columns, const Matrix& to) {
+    (has_pairs_ ? pack_pairs_as_b : pack_block)(fn_, *view_.b, origin, depth, columns, to);
   }
 
   /// How many different matrices a prepacked B has.
@@ -225,17 +198,11 @@ class Matmul {
         product.b_panel = panel_width_;
         product.b_is_unpadded = true;
         return;
-      case OperandSource::packed: {
+      case OperandSource::packed:
         product.b = fn_.local(choices_.b.offset);
-        const Matrix panels{product.b, panel_width_, panel_width_, product.b_panel};
-        pack_block(fn_, *view_.b, task.origin, depth, columns, panels);
-        if (!choices_.bf16_pairs) return;
-        b_.loop(0, columns.size(), panel_width_, [&](const Reg& column) {
-          const Reg panel = panels.at(0, column);
-          pair_rows(panel, panel, depth.size());
-        });
+        pack_b(task.origin, depth, columns,
+               {product.b, panel_width_, panel_width_, product.b_panel});
         return;
-      }
     }
   }
 
@@ -278,12 +245,16 @@ class Matmul {
                                           view_.depth, depth.begin);
       product.a = ExprEmitter(fn_, corner).address(view_.a->value);
       const Reg row = stride(*view_.a, view_.rows);
-      product.a_row = !choices_.bf16_pairs ? row : row.is_literal() ? row.literal / 2 : row >> 1;
+      product.a_row = !has_pairs_ ? row : row.is_literal() ? row.literal / 2 : row >> 1;
       return;
     }
     const Matrix packed = fn_.matrix(choices_.a);
-    (choices_.a_run > 0 ? pack_runs : pack_block)(fn_, *view_.a, task.origin, rows, depth, packed);
-    if (choices_.bf16_pairs) pair_columns(packed, rows.size(), depth.size());
+    if (choices_.a_run > 0) {
+      pack_runs(fn_, *view_.a, task.origin, rows, depth, packed);
+      if (has_pairs_) round_rows_to_pairs(fn_, packed, rows.size(), depth);
+    } else {
+      (has_pairs_ ? pack_pairs_as_a : pack_block)(fn_, *view_.a, task.origin, rows, depth, packed);
+    }
     product.a = packed.data;
     product.a_row = packed.row;
   }
@@ -302,7 +273,7 @@ class Matmul {
       corner[batch] = select(goes_deeper | goes_right, corner[batch], corner[batch] + 1);
     }
     const Reg width = fn_.dim(fn_.code.task_shape[view_.columns]);
-    const Reg words = choices_.bf16_pairs ? block_depth_ / 2 : block_depth_;
+    const Reg words = has_pairs_ ? block_depth_ / 2 : block_depth_;
     BlockPrefetch ahead{.start = 0, .row = 4 * width, .bytes = 4 * width};
     Reg lines = words;
     if (choices_.b_source == OperandSource::prepacked) {
@@ -321,6 +292,24 @@ class Matmul {
     ahead.step = min(ceil_div(ahead.bytes, max(rounds / share, 1)), kMaxPrefetchStep);
     ahead.strip = share * ahead.row;
     return ahead;
+  }
+
+  /// On AMX, plans the prefetching of the strip of A after `rows`. After a macro tile's last strip
+  /// that is its first one in the next K block.
+  BlockPrefetch prefetch_of_next_strip(const Task& task, const Range& rows, const Range& depth) {
+    const Reg goes_down = rows.end < task.ranges[view_.rows].end;
+    const Reg next_depth =
+        select(depth.end < task.ranges[view_.depth].end, depth.end, task.origin[view_.depth]);
+    Regs corner = task.origin;
+    corner[view_.rows] = select(goes_down, rows.end, task.origin[view_.rows]);
+    corner[view_.depth] = select(goes_down, depth.begin, next_depth);
+    const Reg bytes = block_depth_ * 2;
+    const Reg rounds = fn_.dim(fn_.code.task_shape[view_.columns]) / panel_width_ *
+                       (block_depth_ / 2 / choices_.tile.unroll);
+    return {.start = ExprEmitter(fn_, corner).address(view_.a->value),
+            .row = stride(*view_.a, view_.rows) * 2,
+            .bytes = bytes,
+            .step = min(ceil_div(bytes * kAmxBlock, rounds), kMaxPrefetchStep)};
   }
 
   /// What to prefetch for these rows. In the last K block it is up to two matrices that the store
@@ -347,7 +336,8 @@ class Matmul {
   /// Emits the loop over a macro tile's rows, one midi tile at a time.
   void for_midi_rows(const Range& rows, const std::function<void(const Range&)>& body) {
     const std::int64_t height = choices_.midi_rows.value;
-    if (height != choices_.tile.rows || kernel_.extents[rows.axis].is_multiple_of(height)) {
+    if (choices_.tile.amx || height != choices_.tile.rows ||
+        kernel_.extents[rows.axis].is_multiple_of(height)) {
       b_.loop(rows.begin, rows.end, height,
               [&](const Reg& start) { body(rows.subrange(start, height, height)); });
       return;
@@ -385,7 +375,7 @@ class Matmul {
     }
     for_k_blocks(all_depth, [&](const Range& depth) {
       TileProduct product{.tile = choices_.tile,
-                          .bf16_pairs = choices_.bf16_pairs,
+                          .words = choices_.words,
                           .all_rows = kernel_.extents[view_.rows],
                           .all_columns = kernel_.extents[view_.columns]};
       const bool is_even =
@@ -394,15 +384,19 @@ class Matmul {
           !fn_.extent(view_.depth).is(0);
       const Reg elements = is_even ? block_depth_ : depth.size();
       product.columns = task.ranges[view_.columns].size();
-      product.depth = choices_.bf16_pairs ? ceil_div(elements, 2) : elements;
+      product.depth = has_pairs_ ? ceil_div(elements, 2) : elements;
       product.accumulates = depth.begin > all_depth.begin;
       if (choices_.compensated) product.remainders_at = fn_.dim(choices_.remainders_at);
       product.prefetches_a = choices_.prefetches_a;
+      product.streams_b = true;
       locate_b(product, task, depth);
       if (choices_.prefetches_b) product.b_prefetch = prefetch_of_next_block(task, depth);
       for_midi_rows(all_rows, [&](const Range& rows) {
         product.first_row = rows.begin - all_rows.begin;
         locate_a(product, task, rows, depth);
+        if (choices_.tile.amx && choices_.prefetches_a) {
+          product.a_prefetch = prefetch_of_next_strip(task, rows, depth);
+        }
         product.rows = rows.size();
         const Reg skipped = (rows.begin - all_rows.begin) * fn_.dim(choices_.sums_advance);
         product.c = all_sums.from(0, skipped);
@@ -427,19 +421,19 @@ class Matmul {
   ProductView view_;
   std::int64_t panel_width_;  // In columns.
   Reg block_depth_;
+  bool has_pairs_;
 };
 
 }  // namespace
 
 void emit_matmul(FunctionBuilder& fn, int phase) {
   Matmul matmul(fn);
-  fn.for_tasks([&](const Task& task) {
-    if (phase == 0) {
-      matmul.run(task);
-    } else {
-      matmul.merge(task);
-    }
-  });
+  if (phase > 0) return fn.for_tasks([&](const Task& task) { matmul.merge(task); });
+  const auto run_tasks = [&] { fn.for_tasks([&](const Task& task) { matmul.run(task); }); };
+  const auto& choices = std::get<MatmulChoices>(fn.code.body);
+  if (!choices.tile.amx) return run_tasks();
+  // Without words of its own, a product on AMX goes by a quantised weight's steps.
+  with_amx(fn.b, choices.words == Words::floats ? kAmxStepWords : kAmxRows, run_tasks);
 }
 
 void emit_pack_function(FunctionBuilder& fn) { Matmul(fn).prepack(); }

@@ -19,8 +19,26 @@ struct BlockPrefetch {
   /// Each strip of A prefetches its own share of the rows. This is the distance in bytes from one
   /// share to the next.
   Reg strip{};
+
+  BlockPrefetch of_strip(const Reg& number) const {
+    return {gep(start, Kind::i8, number * strip), row, bytes, step, strip};
+  }
 };
 inline constexpr std::int64_t kMaxPrefetchStep = 128;
+
+/// Walks through a BlockPrefetch.
+class Prefetcher {
+ public:
+  Prefetcher(IrBuilder& b, const BlockPrefetch& block)
+      : block_(block), row_(b, block.start), offset_(b, 0) {}
+  /// Emits one iteration's prefetches.
+  void advance() const;
+
+ private:
+  BlockPrefetch block_;
+  Variable row_;
+  Variable offset_;
+};
 
 /// Where a matmul's store hook runs, when it is inlined into the microkernel.
 struct FusedStore {
@@ -47,7 +65,7 @@ struct IndirectRows {
 /// c = a * b by register tiles. All three are 32-bit words in memory, and strides count words.
 struct TileProduct {
   RegisterTile tile{};
-  bool bf16_pairs = false;
+  Words words = Words::floats;
   /// The extents of the whole problem, which tell the emitter what edge tiles can occur.
   ir::Dim all_rows{};
   ir::Dim all_columns{};
@@ -80,6 +98,9 @@ struct TileProduct {
   std::vector<Matrix> prefetched{};
   /// The microkernel for each panel prefetches one row of the next strip of A.
   bool prefetches_a = false;
+  /// On AMX, A is packed, and this is the source of its next strip.
+  std::optional<BlockPrefetch> a_prefetch{};
+  bool streams_b = false;  ///< On AMX: B comes from L2, and should not push A out of L1.
   /// Emits code before each strip, given its first row and its height.
   std::function<void(const Reg& row, const Reg& height)> before_strip{};
 };
@@ -88,6 +109,10 @@ struct TileProduct {
 /// as 6 + 2, since a tile with too few accumulators stalls on their latency.
 Reg strip_height(const RegisterTile& tile, const Reg& remaining);
 void multiply_tiles(IrBuilder& b, const TileProduct& product);
+/// What `multiply_tiles` does for an AMX tile. It must run under `with_amx`. All three matrices are
+/// padded to whole tiles, and B's columns to whole panels. Along the depth, that must be with
+/// zeros.
+void multiply_with_amx(IrBuilder& b, const TileProduct& product);
 
 /// How many rows or columns of B a skinny product reads at once. Two multiply-add units with a
 /// latency of four need this many accumulators, and hardware prefetchers follow about this many

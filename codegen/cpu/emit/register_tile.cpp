@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/cpu/emit/products.hpp"
+#include "codegen/cpu/emit/quantized/byte_dot.hpp"
 #include "codegen/long_sums.hpp"
 #include "support/checked.hpp"
 #include "support/strings.hpp"
@@ -19,22 +20,33 @@ struct Microkernel {
   bool has_tail = false;  ///< Its last vector may be partial, and must then be masked.
 };
 
-/// The position that a BlockPrefetch has reached.
-struct PrefetchCursor {
-  Variable row;
-  Variable offset;
-};
+/// Adds the products of a word of A with a vector of B's words to an accumulator. Integers pass
+/// through it as the bits of f32.
+class WordProduct {
+ public:
+  WordProduct(IrBuilder& b, Words words) : words_(words) {
+    if (words != Words::floats && words != Words::bf16_pairs) {
+      dot_.emplace(b, words == Words::small_bytes ? 7 : 8);
+    }
+  }
 
-void advance_prefetch(const BlockPrefetch& ahead, const PrefetchCursor& cursor) {
-  const Reg row = cursor.row.get();
-  const Reg offset = cursor.offset.get();
-  prefetch(gep(row, Kind::i8, offset));
-  if (!ahead.step.is_literal() || ahead.step.literal > 64)
-    prefetch(gep(gep(row, Kind::i8, offset), Kind::i8, 64));
-  const Reg next = offset + ahead.step;
-  cursor.offset.set(select(next < ahead.bytes, next, 0));
-  cursor.row.set(select(next < ahead.bytes, row, gep(row, Kind::i8, ahead.row)));
-}
+  Reg add(const Reg& a, const Reg& b, const Reg& sum) const {
+    if (!dot_) return (words_ == Words::floats ? multiply_add : multiply_add_pairs)(a, b, sum);
+    const Reg left = bitcast(a, Kind::i32);
+    const Reg right = bitcast(b, Kind::i32);
+    if (words_ == Words::i16_pairs) {
+      const Reg product = dot_->multiply_halves(left, right);
+      return bitcast(bitcast(sum, Kind::i32) + product, Kind::f32);
+    }
+    ByteDot::Sum total(*dot_, bitcast(sum, Kind::i32));
+    total.add(dot_->cut(right), left);
+    return bitcast(total.total(), Kind::f32);
+  }
+
+ private:
+  Words words_;
+  std::optional<ByteDot> dot_;
+};
 
 /// Runs the store hook on a tile's accumulators.
 void store_from_registers(FunctionBuilder& fn, const TileProduct& p, const Microkernel& shape,
@@ -135,7 +147,7 @@ void multiply_runs(IrBuilder& b, const TileProduct& p, const IndirectRows& indir
 /// The microkernel itself: one strip of A times the panel of B numbered `index`. With a fused
 /// store, `fn` is the builder of the outlined function that this is part of.
 void multiply_panel(IrBuilder& b, const TileProduct& p, const Microkernel& shape, Regs a_rows,
-                    const Reg& index, const std::optional<PrefetchCursor>& ahead,
+                    const Reg& index, const std::optional<Prefetcher>& ahead,
                     std::optional<FunctionBuilder>& fn) {
   const std::int64_t lanes = b.lanes();
   const Reg panel = gep(p.b, Kind::f32, index * p.b_panel);
@@ -149,6 +161,7 @@ void multiply_panel(IrBuilder& b, const TileProduct& p, const Microkernel& shape
     const Reg left = b.as(p.columns - column - (shape.vectors - 1) * lanes, {});
     live = b.iota(b.vector(Kind::i32)) < convert(left, Kind::i32);
   }
+  const WordProduct words(b, p.words);
   const auto steps = [&](const Reg& first, int count) {
     const Reg b_first = gep(panel, Kind::f32, first * p.b_step);
     for (int step = 0; step < count; ++step) {
@@ -164,7 +177,7 @@ void multiply_panel(IrBuilder& b, const TileProduct& p, const Microkernel& shape
         const Reg a = b.as(load(gep(a_first, Kind::f32, p.a_step * step), {Kind::f32}), b.vector());
         for (int v = 0; v < shape.vectors; ++v) {
           const Variable& sum = sums[row * shape.vectors + v];
-          sum.set((p.bf16_pairs ? multiply_add_pairs : multiply_add)(a, b_row[v], sum.get()));
+          sum.set(words.add(a, b_row[v], sum.get()));
         }
       }
     }
@@ -178,7 +191,7 @@ void multiply_panel(IrBuilder& b, const TileProduct& p, const Microkernel& shape
   const auto multiply = [&](const Reg& begin, const Reg& end) {
     const Reg unrolled = end - (end - begin) % p.tile.unroll;
     b.loop(begin, unrolled, p.tile.unroll, [&](const Reg& first) {
-      if (ahead) advance_prefetch(*p.b_prefetch, *ahead);
+      if (ahead) ahead->advance();
       if (p.prefetches_a) prefetch(gep(next_a, Kind::f32, first));
       steps(first, p.tile.unroll);
     });
@@ -255,8 +268,8 @@ void multiply_strip(IrBuilder& b, TileProduct p, const Microkernel& shape, const
               std::optional<FunctionBuilder> fn;
               if (p.fused_store)
                 fn.emplace(b, p.fused_store->fn->kernel, p.fused_store->fn->code, entry);
-              std::optional<PrefetchCursor> ahead;
-              if (p.b_prefetch) ahead = {Variable(b, p.b_prefetch->start), Variable(b, 0)};
+              std::optional<Prefetcher> ahead;
+              if (p.b_prefetch) ahead.emplace(b, *p.b_prefetch);
               b.loop(0, count, 1, [&](const Reg& panel) {
                 multiply_panel(b, p, shape, a_rows, panel, ahead, fn);
               });
@@ -306,6 +319,17 @@ void multiply_columns(IrBuilder& b, const TileProduct& p, int rows, bool clamps_
 
 }  // namespace
 
+void Prefetcher::advance() const {
+  const Reg row = row_.get();
+  const Reg offset = offset_.get();
+  prefetch(gep(row, Kind::i8, offset));
+  if (!block_.step.is_literal() || block_.step.literal > 64)
+    prefetch(gep(gep(row, Kind::i8, offset), Kind::i8, 64));
+  const Reg next = offset + block_.step;
+  offset_.set(select(next < block_.bytes, next, 0));
+  row_.set(select(next < block_.bytes, row, gep(row, Kind::i8, block_.row)));
+}
+
 void add_compensated(const Reg& total_address, const Reg& remainder_address, const Reg& term,
                      const std::optional<Reg>& scale) {
   const auto scaled = [&](const Reg& address) {
@@ -330,6 +354,7 @@ Reg strip_height(const RegisterTile& tile, const Reg& remaining) {
 
 void multiply_tiles(IrBuilder& b, const TileProduct& product) {
   const RegisterTile& tile = product.tile;
+  if (tile.amx) return multiply_with_amx(b, product);
   const ir::Dim& all = product.all_rows;
   // Emit only the microkernels that this number of rows can need.
   const bool only_full = all.is_multiple_of(tile.rows);
@@ -353,9 +378,7 @@ void multiply_tiles(IrBuilder& b, const TileProduct& product) {
     }
     for (Matrix& later : strip.prefetched) later = later.from(row, 0);
     if (strip.b_prefetch) {
-      const Reg index = ceil_div(product.first_row + row, tile.rows);
-      strip.b_prefetch->start =
-          gep(strip.b_prefetch->start, Kind::i8, index * strip.b_prefetch->strip);
+      strip.b_prefetch = strip.b_prefetch->of_strip(ceil_div(product.first_row + row, tile.rows));
     }
     const Reg full = only_full ? 1 : only_edge ? 0 : equal(strip.rows, tile.rows);
     b.if_then(

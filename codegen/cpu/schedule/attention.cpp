@@ -22,6 +22,10 @@ constexpr std::int64_t kDecodeKeys = 128;
 /// A constant number of queries up to this is decoded too, as the heads that share their keys are.
 /// With a query in each lane they would leave a wide vector mostly empty.
 constexpr std::int64_t kDecodeQueries = 8;
+/// On AMX a task packs K and V, so it has many queries to share that. They go through a block of
+/// keys a panel at a time, whose scores take half of L1.
+constexpr std::int64_t kAmxQueries = 512;
+constexpr std::int64_t kAmxKeys = 128;
 
 /// Takes the memory for the sums over the keys, and for the online softmax's state.
 void allocate_sums(ScheduleBuilder& builder, AttentionChoices& attention, std::int64_t keys,
@@ -30,6 +34,15 @@ void allocate_sums(ScheduleBuilder& builder, AttentionChoices& attention, std::i
   if (attention.compensated) attention.remainders_at = {rows * padded_row(columns)};
   attention.sums = builder.matrix(attention.compensated ? 2 * rows : rows, columns, true);
   attention.state = builder.matrix(4, queries, true);
+}
+
+/// When heads are interleaved, one head's rows lie too far apart for the hardware prefetcher. That
+/// matters once the operands outgrow L2.
+ir::Dim choose_prefetching(const SizedKernel& sized, ScheduleBuilder& builder) {
+  const ir::AttentionAxes axes(sized.kernel);
+  const double q_bytes =
+      4 * sized.volume(axes.query + 1) * static_cast<double>(sized.extent(axes.depth));
+  return builder.argument(q_bytes > static_cast<double>(sized.target.l2_bytes) / 2 ? 1 : 0, 1);
 }
 
 }  // namespace
@@ -72,12 +85,28 @@ AttentionCandidate AttentionScheduler::tiled(std::int64_t tile_vectors,
           .block_keys = kKeys};
 }
 
+AttentionCandidate AttentionScheduler::on_amx(std::int64_t most_queries) const {
+  // With several threads, each should have a few tasks, unless that leaves them too few queries.
+  const std::int64_t heads = std::max<std::int64_t>(sized_.positions(axes_.query), 1);
+  const std::int64_t count = threads(false);
+  const std::int64_t wanted = queries_ / ceil_div(count > 1 ? 3 * count : 1, heads);
+  const std::int64_t fewest = std::min(2 * kQueries, queries_ / ceil_div(count, heads));
+  return {
+      .tile_vectors = kAmxTile.vectors,
+      .queries = even_block(queries_, std::min(std::max(wanted, fewest), most_queries), kAmxBlock),
+      .block_keys = kAmxKeys,
+      .amx = true};
+}
+
 AttentionCandidate AttentionScheduler::preferred() const {
   const bool has_few_keys = sized_.is_constant(axes_.key) && sized_.extent(axes_.key) < kDecodeKeys;
   if (!body_.is_softmax() ||
       queries_ >
           (sized_.is_constant(axes_.query) && !has_few_keys ? kDecodeQueries : kSkinnyRows)) {
     const std::int64_t known_queries = sized_.is_constant(axes_.query) ? queries_ : 0;
+    if (body_.is_softmax() && suits_amx(sized_.target, body_.operand, {0, known_queries, depth_})) {
+      return on_amx(kAmxQueries);
+    }
     return tiled(register_tile(sized_.target, known_queries).vectors, kQueries);
   }
   return {.scores_method = skinny_method(sized_, body_.k, axes_.depth, axes_.key),
@@ -91,6 +120,11 @@ std::vector<AttentionCandidate> AttentionScheduler::alternatives() const {
   const AttentionCandidate base = preferred();
   std::vector<AttentionCandidate> all;
   all.emplace_back(base).block_keys *= 2;
+  if (base.amx) {
+    all.emplace_back(base).block_keys /= 2;
+    for (const std::int64_t most : {kAmxQueries / 4, kAmxQueries / 2}) all.push_back(on_amx(most));
+    return all;
+  }
   if (base.scores_method == ProductMethod::tiles) {
     for (std::int64_t vectors = 1; vectors <= base.tile_vectors; ++vectors) {
       for (const std::int64_t most : {kQueries / 2, kQueries, kQueries * 2}) {
@@ -114,6 +148,7 @@ double AttentionScheduler::cost(const AttentionCandidate& candidate) const {
 }
 
 Schedule AttentionScheduler::realize(const AttentionCandidate& candidate) const {
+  if (candidate.amx) return realize_amx(candidate);
   return candidate.scores_method == ProductMethod::tiles ? realize_tiled(candidate)
                                                          : realize_decode(candidate);
 }
@@ -166,11 +201,7 @@ Schedule AttentionScheduler::realize_tiled(const AttentionCandidate& candidate) 
   // falls in only a few of L1's sets, so V is packed instead.
   attention.v_in_place = is_dense_matrix(kernel, body_.v, axes_.key, axes_.value_depth, f32) &&
                          !kernel.access(body_.v.value).strides[axes_.key].is_multiple_of(128);
-  // When heads are interleaved, one head's rows lie too far apart for the hardware prefetcher. That
-  // matters once the operands outgrow L2.
-  const double q_bytes = 4 * sized_.volume(axes_.query + 1) * static_cast<double>(depth_);
-  const bool outgrows_l2 = q_bytes > static_cast<double>(sized_.target.l2_bytes) / 2;
-  attention.prefetches = builder.argument(outgrows_l2 ? 1 : 0, 1);
+  attention.prefetches = choose_prefetching(sized_, builder);
 
   // The scratch matrices have a column for each query. They are rounded up to a multiple of the
   // usual block, so that their strides, which are in the code, don't change with the sizes.
@@ -199,6 +230,36 @@ Schedule AttentionScheduler::realize_tiled(const AttentionCandidate& candidate) 
   return builder.finish(body_.is_softmax() ? "online softmax, a query to a lane"
                                            : "recomputed scores, a query to a lane",
                         {task, task, micro});
+}
+
+/// Tasks are as for register tiles. Each matrix is padded to whole AMX tiles.
+Schedule AttentionScheduler::realize_amx(const AttentionCandidate& candidate) const {
+  const ir::Kernel& kernel = sized_.kernel;
+  const std::int64_t keys = candidate.block_keys;
+  const TileSize task{candidate.queries, keys, depth_};
+  const TileCalculator tiles({queries_, sized_.extent(axes_.key), depth_}, {task, task, task});
+  ScheduleBuilder builder(sized_, threads(false));
+  builder.partition_batch(axes_.query);
+  builder.partition(axes_.query, tiles.grid(TileLevel::macro).m, task.m, kAmxBlock);
+
+  AttentionChoices attention{.tile = kAmxTile, .block_keys = keys};
+  attention.prefetches = choose_prefetching(sized_, builder);
+  const std::int64_t columns = kernel.parameters == 0 ? task.m : kAmxQueries;
+  const std::int64_t depth_words = round_up(depth_, kDepthMultiple) / 2;
+  const std::int64_t value_rows = round_up(value_depth_, kAmxRows);
+  attention.q = builder.matrix(depth_words, columns, true);
+  attention.k = builder.matrix(keys, depth_words, true);
+  attention.v = builder.matrix(value_rows, keys / 2, true);
+  attention.scores = builder.matrix(keys, kAmxBlock, true);
+  allocate_sums(builder, attention, sized_.extent(axes_.key), value_rows, columns, columns);
+  attention.transposes_store =
+      prefers_axis(kernel, body_.store, axes_.value_depth, axes_.query, sized_.lanes);
+  if (attention.transposes_store)
+    attention.temporary = builder.matrix(kAmxBlock, value_depth_, true);
+  attention.staged = builder.stage(
+      transposed_loads(kernel, body_.score, axes_.query, axes_.key, sized_.lanes), keys, kAmxBlock);
+  builder.choices.code.body = std::move(attention);
+  return builder.finish("online softmax, a query to a lane, on AMX", {task, task, kAmxMicro});
 }
 
 }  // namespace andon::codegen::cpu

@@ -51,6 +51,7 @@ struct AttentionCandidate {
   std::int64_t queries = 1;       ///< Of a task.
   std::int64_t block_keys = 1;
   std::int64_t parts = 1;  ///< With a few queries, the tasks that share one head's keys.
+  bool amx = false;
   bool operator==(const AttentionCandidate&) const = default;
 };
 

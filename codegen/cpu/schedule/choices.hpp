@@ -19,6 +19,18 @@ inline constexpr std::int64_t kLineWords = kCacheLine / 4;
 inline constexpr std::int64_t kRecordElements = 128;
 inline constexpr std::int64_t kRecordBytes = 192;
 
+/// A chosen K block is a multiple of this, so that in bf16 pairs it is whole cache lines.
+inline constexpr std::int64_t kDepthMultiple = 32;
+
+/// An AMX tile has this many rows, of as many words. The microkernel's sums are two by two tiles.
+inline constexpr int kAmxRows = 16;
+inline constexpr int kAmxBlock = 2 * kAmxRows;
+/// For a quantised weight's steps on AMX: the words of a step, the steps that are unpacked at once,
+/// and the cache lines that each takes for a tile's columns, which are its codes and three terms.
+inline constexpr int kAmxStepWords = 8;
+inline constexpr int kAmxChunkSteps = 8;
+inline constexpr int kAmxUnpackedRows = kAmxStepWords + 3;
+
 /// A matrix of 32-bit words in a thread's own scratch memory.
 struct ScratchMatrix {
   ir::Dim offset{};      ///< In bytes.
@@ -73,7 +85,18 @@ struct RegisterTile {
   int rows = 1;
   int edge_rows = 1;  ///< The height of a second, shorter microkernel, for the last rows.
   int vectors = 1;
-  int unroll = 4;  ///< Of the loop over the depth.
+  int unroll = 4;    ///< Of the loop over the depth.
+  bool amx = false;  ///< They are AMX's tile registers instead.
+};
+
+/// What each 32-bit word of a microkernel's operands holds. Its elements are neighbours along the
+/// depth. Sums of integers are i32, and all others f32.
+enum class Words : std::uint8_t {
+  floats,
+  bf16_pairs,
+  i16_pairs,
+  bytes,        ///< A's are signed, and B's unsigned.
+  small_bytes,  ///< The same, but none of B's is over 128.
 };
 
 enum class ProductMethod : std::uint8_t {
@@ -96,8 +119,9 @@ struct MatmulChoices {
   ProductMethod method = ProductMethod::tiles;
   /// The transposed product is computed, so the kernel's `b` hook is A and its `a` hook is B.
   bool swapped = false;
-  /// Each word of an operand holds two bf16 that are neighbours along the depth.
-  bool bf16_pairs = false;
+  /// With a quantised B, anything but `floats` means that its sums are integers over the whole
+  /// depth. See emit/quantized/whole_rows.hpp.
+  Words words = Words::floats;
   /// Split K: a task has part of the depth, and a second phase adds the partial sums.
   bool split = false;
   /// The sum is long, so it is taken in chains and compensated, as codegen/long_sums.hpp says.
@@ -131,13 +155,16 @@ struct MatmulChoices {
   ir::Dim partial_sums_bytes{};
   /// Holds the transposed sums, or a skinny product's sums over one K block.
   ScratchMatrix temporary{};
-  ir::Dim
-      byte_rows{};  ///< With a quantised B: the offset of A's rows, when they are held as bytes.
+  /// With a quantised B: the offset of A's rows, when they are held in records of bytes.
+  ir::Dim byte_rows{};
+  /// When the sums are integers: A's rows as `words`, and the offset of each row's sum.
+  ScratchMatrix integer_rows{};
+  ir::Dim row_sums{};
 };
 
 /// A task takes a block of queries. With ProductMethod::tiles the scores and the sums are held
 /// transposed, with one query in each lane. The softmax then needs no reduction across lanes, and K
-/// and V need no transposition.
+/// and V need no transposition. On AMX, Q, K, V and the probabilities are held as bf16 pairs.
 struct AttentionChoices {
   ProductMethod scores_method = ProductMethod::tiles;  ///< For Q times K.
   ProductMethod values_method = ProductMethod::tiles;  ///< For the probabilities times V.

@@ -75,10 +75,10 @@ TileProblem MatmulScheduler::problem(bool swapped, ProductMethod method) const {
   const std::int64_t m = sized_.extent(view.rows);
   const double multiply_adds = sized_.volume(sized_.kernel.rank());
   // Register tiles do two vector multiply-adds a cycle. A skinny product is bound by reading B, at
-  // about four cycles a vector.
+  // about four cycles a vector. With its packing, AMX is about eight times as fast as vectors.
   const double cycles =
       method == ProductMethod::tiles
-          ? multiply_adds / 2 / sized_.lanes
+          ? multiply_adds / (takes_amx(sized_) ? 16 : 2) / sized_.lanes
           : multiply_adds / static_cast<double>(std::max<std::int64_t>(m, 1)) * 4 / sized_.lanes;
   return {.m = m,
           .n = sized_.extent(view.columns),
@@ -144,7 +144,8 @@ MatmulCandidate MatmulScheduler::tiled(const Orientation& way, OperandSource b_s
   const TileCalculator tiles(way.problem, tiling);
   return {.swapped = way.swapped,
           .b_source = b_source,
-          .stores_from_registers = tiles.k_blocks() <= 1 && has_light_store(sized_, way.view),
+          .stores_from_registers =
+              !way.tile.amx && tiles.k_blocks() <= 1 && has_light_store(sized_, way.view),
           .tiling = tiling,
           .split_blocks = choose_split(way.problem, tiles)};
 }
@@ -173,7 +174,7 @@ void MatmulScheduler::add_neighbours(const MatmulCandidate& base,
 
   all.emplace_back(base).stores_from_registers = false;
   const Orientation& way = orientation(base.swapped);
-  for (std::int64_t vectors = 1; vectors < way.tile.vectors; ++vectors) {
+  for (std::int64_t vectors = 1; vectors < way.tile.vectors && !way.tile.amx; ++vectors) {
     all.push_back(tiled(way, base.b_source, register_tile(sized_.target, vectors * sized_.lanes)));
   }
   Tiling shorter = base.tiling;

@@ -42,6 +42,7 @@ Tiling with_one_k_level(Tiling tiling) {
 
 RegisterTile microkernel(const SizedKernel& sized, const Orientation& way,
                          const TileCalculator& tiles) {
+  if (way.tile.amx) return way.tile;
   const TileSize& micro = tiles.tiling().micro;
   const auto rows = static_cast<int>(micro.m);
   RegisterTile tile{.rows = rows,
@@ -73,11 +74,14 @@ void choose_prefetches(const SizedKernel& sized, const Orientation& way, MatmulC
   };
   const bool streams_b = way.streams_b(matmul.b_source);
   const bool b_is_plain = matrix_load(kernel, *view.b, view.depth, view.columns) != ir::kNoExpr;
-  matmul.prefetches_a = matmul.a_source == OperandSource::in_place && matmul.a_run == 0 &&
-                        is_large(kernel.expr[view.a->value].axes);
+  const bool a_is_by_rows = matmul.tile.amx
+                                ? is_dense_matrix(kernel, *view.a, view.rows, view.depth, bf16)
+                                : matmul.a_source == OperandSource::in_place;
+  matmul.prefetches_a =
+      a_is_by_rows && matmul.a_run == 0 && is_large(kernel.expr[view.a->value].axes);
   matmul.prefetches_b = matmul.b_source == OperandSource::prepacked ||
                         (b_is_plain && !streams_b && is_large(kernel.expr[view.b->value].axes));
-  matmul.prefetches_c = !streams_b && is_large(~(1U << view.depth));
+  matmul.prefetches_c = !streams_b && !matmul.tile.amx && is_large(~(1U << view.depth));
 }
 
 /// A prepacked B has a panel for each K block of each register tile's columns, in each batch that
@@ -103,7 +107,10 @@ void allocate_operands(const SizedKernel& sized, const Orientation& way,
   const std::int64_t width = tiling.micro.n;
   const bool depth_is_constant = sized.is_constant(way.view.depth) || sized.request.forced;
   matmul.block_depth = depth_is_constant ? ir::Dim{depth} : builder.argument(depth, kDepthMultiple);
-  if (matmul.a_source == OperandSource::packed) {
+  const std::int64_t words = way.bf16_pairs ? round_up(depth, kDepthMultiple) / 2 : depth;
+  if (matmul.a_source == OperandSource::packed && way.bf16_pairs && matmul.a_run == 0) {
+    matmul.a = builder.matrix(round_up(tiling.midi.m, 4), words, depth_is_constant);
+  } else if (matmul.a_source == OperandSource::packed) {
     const std::int64_t rows = tiling.midi.m + (matmul.a_run > 0 ? 1 : 0);
     matmul.a = builder.matrix(rows, round_up(depth, kDepthMultiple), depth_is_constant);
   } else if (matmul.a_run > 0) {
@@ -116,13 +123,11 @@ void allocate_operands(const SizedKernel& sized, const Orientation& way,
     case OperandSource::in_place: break;
     case OperandSource::packed: {
       const std::int64_t panels = tiles.grid(TileLevel::midi).n * tiles.grid(TileLevel::micro).n;
-      matmul.b = builder.matrix(panels, depth * width, depth_is_constant);
+      matmul.b = builder.matrix(panels, words * width, depth_is_constant);
       break;
     }
     case OperandSource::prepacked:
-      // The pack function computes one panel in f32 here, and then rounds it to pairs.
-      if (matmul.bf16_pairs) matmul.b.offset = builder.allocate(4 * depth * width);
-      matmul.b.row_stride = {depth / (matmul.bf16_pairs ? 2 : 1) * width};
+      matmul.b.row_stride = {words * width};
       builder.choices.packed_bytes =
           checked_mul(prepacked_panels(sized, way, tiles), 4 * matmul.b.row_stride.value);
       break;
@@ -174,7 +179,7 @@ Schedule realize_tiled_matmul(const SizedKernel& sized, const Orientation& way,
   const TileCalculator tiles(way.problem, with_one_k_level(candidate.tiling));
   const auto& [macro, midi, micro] = tiles.tiling();
   MatmulChoices matmul{.swapped = way.swapped,
-                       .bf16_pairs = way.bf16_pairs,
+                       .words = way.bf16_pairs ? Words::bf16_pairs : Words::floats,
                        .compensated = is_long_sum(way.problem.k),
                        .transposes_store = way.transposes_store,
                        .stores_from_registers = candidate.stores_from_registers,
@@ -210,7 +215,7 @@ Schedule realize_tiled_matmul(const SizedKernel& sized, const Orientation& way,
 
   std::string method = packing_name(matmul.b_source);
   if (matmul.a_run > 0) method += ", A by runs";
-  if (matmul.bf16_pairs) method += ", bf16 dot product";
+  if (way.bf16_pairs) method += matmul.tile.amx ? ", on AMX" : ", bf16 dot product";
   if (matmul.split) method += ", split K";
   if (matmul.swapped) method += ", as the transposed product";
   return builder.finish(std::move(method), candidate.tiling);

@@ -54,7 +54,7 @@ bool can_prepack_b(const ir::Kernel& kernel, const ProductView& view, bool bf16_
 }
 
 /// For each vector, a multiply-add takes half a cycle, a copy two, and a transposing copy four.
-/// With bf16 pairs there are half as many multiply-adds, but packing takes a second pass.
+/// With bf16 pairs there are half as many multiply-adds, and AMX takes 16 cycles for each tile.
 double estimate_cycles(const SizedKernel& sized, const Orientation& way) {
   const ProductView& view = way.view;
   const auto m = static_cast<double>(way.problem.m);
@@ -62,7 +62,10 @@ double estimate_cycles(const SizedKernel& sized, const Orientation& way) {
   const auto vectors = static_cast<double>(ceil_div(way.problem.n, sized.lanes));
   double cycles = std::max(m, 4.0) * vectors * k * (way.tile.vectors == 1 ? 0.6 : 0.5);
   if (way.bf16_pairs) cycles /= 2;
-  const double pairing = way.bf16_pairs ? 2 : 0;
+  if (way.tile.amx) {
+    cycles = static_cast<double>(round_up(way.problem.m, kAmxRows)) *
+             static_cast<double>(round_up(way.problem.n, kAmxBlock)) * k / 512;
+  }
   // An operand that is contiguous along neither of its axes is gathered, a lane at a time.
   const auto gathering = [&](const ir::Hook& hook, int other) {
     return 2.0 * sized.lanes *
@@ -73,14 +76,14 @@ double estimate_cycles(const SizedKernel& sized, const Orientation& way) {
   if (way.b_source == OperandSource::packed) {
     const bool transposes_b =
         prefers_axis(sized.kernel, *view.b, view.depth, view.columns, sized.lanes);
-    cycles += vectors * k * (pairing + (transposes_b ? 4 : 2) + gathering(*view.b, view.columns));
+    cycles += vectors * k * ((transposes_b ? 4 : 2) + gathering(*view.b, view.columns));
   }
   if (way.a_source == OperandSource::packed) {
     // A is packed again for each macro tile along the columns.
-    const double times = std::max(1.0, static_cast<double>(way.problem.n) / 128);
+    const double times =
+        std::max(1.0, static_cast<double>(way.problem.n) / (way.tile.amx ? 512 : 128));
     cycles += m * k / sized.lanes * times *
-              (pairing + (way.transposes_a ? 4 : 2) +
-               (way.a_run > 0 ? 0 : gathering(*view.a, view.rows)));
+              ((way.transposes_a ? 4 : 2) + (way.a_run > 0 ? 0 : gathering(*view.a, view.rows)));
   }
   if (way.transposes_store) cycles += m * vectors * 6;
   return cycles;
@@ -101,18 +104,31 @@ ProductMethod skinny_method(const SizedKernel& sized, const ir::Hook& b, int dep
   return dots ? ProductMethod::dots : ProductMethod::axpys;
 }
 
+bool takes_amx(const SizedKernel& sized) {
+  const DType operand = std::get<ir::MatmulBody>(sized.kernel.body).operand;
+  if (const std::optional<Tiling>& forced = sized.request.forced) {
+    return forced->micro == kAmxMicro && suits_amx(sized.target, operand, kAmxMicro);
+  }
+  const ir::MatmulAxes axes(sized.kernel);
+  const auto known = [&](int axis) { return sized.is_constant(axis) ? sized.extent(axis) : 0; };
+  return suits_amx(sized.target, operand, {known(axes.m), known(axes.n), known(axes.k)});
+}
+
 Orientation::Orientation(const SizedKernel& sized, bool swapped, const TileProblem& problem)
     : swapped(swapped),
       view(sized.kernel, swapped),
       problem(problem),
-      bf16_pairs(sized.target.bf16_dot && problem.operand == bf16),
-      tile(register_tile(sized.target, sized.is_constant(view.columns) ? problem.n : 0)) {
+      tile(takes_amx(sized)
+               ? kAmxTile
+               : register_tile(sized.target, sized.is_constant(view.columns) ? problem.n : 0)),
+      bf16_pairs(tile.amx || (sized.target.bf16_dot && problem.operand == bf16)) {
   const ir::Kernel& kernel = sized.kernel;
   const int lanes = sized.lanes;
   const ir::Hook& store = std::get<ir::MatmulBody>(kernel.body).store;
   transposes_store = prefers_axis(kernel, store, view.rows, view.columns, lanes);
-  a_source = can_read_a_in_place(kernel, view, bf16_pairs) ? OperandSource::in_place
-                                                           : OperandSource::packed;
+  // A tile's load can't stop at an edge, and is slow unless its rows are whole cache lines.
+  a_source = !tile.amx && can_read_a_in_place(kernel, view, bf16_pairs) ? OperandSource::in_place
+                                                                        : OperandSource::packed;
   if (const auto runs = ir::load_in_runs(kernel, *view.a, view.depth);
       runs && a_source == OperandSource::packed) {
     a_run = runs->length;

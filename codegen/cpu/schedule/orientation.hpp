@@ -18,6 +18,10 @@ std::int64_t skinny_rows(const SizedKernel& sized, int axis);
 /// The skinny method that reads the operand `b` with the fewest gathers.
 ProductMethod skinny_method(const SizedKernel& sized, const ir::Hook& b, int depth, int columns);
 
+/// Whether a tiled matmul runs on AMX. Named sizes have no say, so that one packed weight serves
+/// all their values.
+bool takes_amx(const SizedKernel& sized);
+
 /// One of the two ways to lay a product over register tiles. `problem` is as `view` sees it.
 struct Orientation {
   Orientation(const SizedKernel& sized, bool swapped, const TileProblem& problem);
@@ -30,8 +34,8 @@ struct Orientation {
   bool swapped;
   ProductView view;
   TileProblem problem;
-  bool bf16_pairs;
   RegisterTile tile;
+  bool bf16_pairs;
   int a_run = 0;          ///< As MatmulChoices::a_run.
   bool transposes_a;      ///< Packing A needs a transposition.
   bool transposes_store;  ///< So does running the store hook.

@@ -1,8 +1,10 @@
 #include "codegen/cpu/schedule/quantized.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "codegen/cpu/schedule/lane_strides.hpp"
+#include "codegen/cpu/schedule/tiling.hpp"
 #include "codegen/long_sums.hpp"
 #include "support/checked.hpp"
 
@@ -15,15 +17,111 @@ constexpr std::int64_t kQuantizedBlockColumns = 64;
 /// sums of the most stay in L1.
 constexpr std::int64_t kFewestSharedRows = 32;
 constexpr std::int64_t kMostSharedRows = 64;
+/// Integer sums are stored only once, so they needn't stay in L1.
+constexpr std::int64_t kMostIntegerRows = 256;
+/// This many products of a signed byte and a step always fit an i32.
+constexpr std::int64_t kLongestIntegerSum = 65536;
+/// With fewer rows, most of an AMX tile's time would go to scaling its padding.
+constexpr std::int64_t kFewestAmxRows = 10;
 
 ir::ByteOperand byte_operand(const SizedKernel& sized) {
   return std::get<ir::MatmulBody>(sized.kernel.body).byte_operand;
 }
 
-int quantized_threads(const SizedKernel& sized, const ProductView& view) {
+/// How a product with a quantised weight multiplies.
+struct Arithmetic {
+  /// As MatmulChoices::words: anything but `floats` keeps integer sums over the whole depth.
+  Words words = Words::floats;
+  RegisterTile tile;
+
+  bool has_integer_sums() const { return words != Words::floats; }
+};
+
+/// For sums that are integers over the whole depth.
+Arithmetic integer_arithmetic(const CpuTarget& target, const ir::PackedBlocks& layout) {
+  if (has_amx(target)) return {Words::bytes, kAmxTile};
+  RegisterTile tile = register_tile(target, 0);
+  if (target.integer_dot) return {Words::bytes, tile};
+  // Without VNNI, bytes are multiplied into saturating sums of 16 bits, which only small steps are
+  // sure to fit. Others are widened. Besides a row of B and a word of A, that takes a register for
+  // the product, and bytes take another for the ones that widen it.
+  const int spare = target.vector_registers - tile.vectors - (layout.has_small_steps ? 3 : 2);
+  tile.rows = std::min(tile.rows, spare / tile.vectors);
+  tile.edge_rows = default_edge_rows(tile.rows);
+  return {layout.has_small_steps ? Words::small_bytes : Words::i16_pairs, tile};
+}
+
+Arithmetic choose_arithmetic(const SizedKernel& sized, const ProductView& view) {
+  const CpuTarget& target = sized.target;
+  const ir::PackedBlocks& layout =
+      *sized.kernel.buffer(streamed_weight(sized.kernel, *view.b, view.depth)).packed;
+  if (byte_operand(sized) == ir::ByteOperand::exact && layout.has_one_group() &&
+      layout.length <= kLongestIntegerSum && target.arch == "x86-64") {
+    return integer_arithmetic(target, layout);
+  }
+  if (byte_operand(sized) != ir::ByteOperand::none && has_amx(target) &&
+      layout.shared_run() == ir::PackedBlocks::kStep && sized.extent(view.rows) >= kFewestAmxRows) {
+    return {.tile = {.rows = kAmxRows, .vectors = kQuantizedBlockColumns / kAmxRows, .amx = true}};
+  }
+  return {.tile = {.vectors = target.vector_registers >= 32 ? 2 : 1}};
+}
+
+int quantized_threads(const SizedKernel& sized, const ProductView& view,
+                      const Arithmetic& arithmetic) {
   // Unpacking costs about as much as four more rows do.
   const auto rows = static_cast<double>(std::max<std::int64_t>(sized.extent(view.rows), 1));
-  return sized.threads_for(sized.volume(sized.kernel.rank()) / rows * (rows + 4) / 2 / sized.lanes);
+  const double each_cycle = !arithmetic.has_integer_sums() ? 2 : arithmetic.tile.amx ? 16 : 4;
+  return sized.threads_for(sized.volume(sized.kernel.rank()) / rows * (rows + 4) / each_cycle /
+                           sized.lanes);
+}
+
+/// The words of a row of A, or of a column of B, when the sums are integers.
+std::int64_t integer_words(const Arithmetic& arithmetic, std::int64_t depth) {
+  return round_up(depth, kRecordElements) / (arithmetic.words == Words::i16_pairs ? 2 : 4);
+}
+
+/// A task's rows are a multiple of this. AMX reads and writes whole tiles.
+std::int64_t row_multiple(const Arithmetic& arithmetic) {
+  return arithmetic.tile.amx ? kAmxRows : 4;
+}
+
+std::int64_t most_rows(const Arithmetic& arithmetic) {
+  return arithmetic.has_integer_sums() ? kMostIntegerRows : kMostSharedRows;
+}
+
+TileSize choose_task(const SizedKernel& sized, const ProductView& view,
+                     const Arithmetic& arithmetic) {
+  // A task's rows pass over each of its tiles, so they should stay in half of L2.
+  const std::int64_t depth = sized.extent(view.depth);
+  std::int64_t row_bytes = 4 * depth;
+  if (arithmetic.has_integer_sums()) {
+    row_bytes = 4 * integer_words(arithmetic, depth);
+  } else if (byte_operand(sized) != ir::ByteOperand::none) {
+    row_bytes = ceil_div(depth, kRecordElements) * kRecordBytes;
+  }
+  const std::int64_t threads = quantized_threads(sized, view, arithmetic);
+  const std::int64_t m = sized.extent(view.rows);
+  const std::int64_t fitting =
+      std::clamp(sized.target.l2_bytes / 2 / row_bytes, kLineWords, most_rows(arithmetic));
+  const std::int64_t rows = even_block(
+      m, std::min(fitting, std::max(m / threads, kFewestSharedRows)), row_multiple(arithmetic));
+  // Each task prepares its rows again, so there are only enough to keep the threads evenly busy.
+  const std::int64_t strips = std::max<std::int64_t>(
+      sized.positions(ir::MatmulAxes(sized.kernel).m) * ceil_div(m, rows), 1);
+  std::int64_t parts = threads == 1 ? 1 : ceil_div(4 * threads, strips);
+  if (arithmetic.has_integer_sums()) parts = std::min(parts, threads / std::gcd(strips, threads));
+  const std::int64_t n = sized.extent(view.columns);
+  return {rows, even_block(n, ceil_div(n, parts), kQuantizedBlockColumns),
+          round_up(depth, ir::PackedBlocks::kStep)};
+}
+
+std::string method_name(const SizedKernel& sized, const Arithmetic& arithmetic) {
+  if (byte_operand(sized) == ir::ByteOperand::none) return "quantised";
+  std::string name = "quantised, by integer dot products";
+  if (arithmetic.has_integer_sums()) name += " of whole rows";
+  if (arithmetic.words == Words::i16_pairs) name += ", widened";
+  if (arithmetic.tile.amx) name += ", on AMX";
+  return name;
 }
 
 }  // namespace
@@ -51,29 +149,14 @@ std::optional<MatmulCandidate> quantized_matmul(const SizedKernel& sized) {
     const bool as_bytes = byte_operand(sized) != ir::ByteOperand::none;
     if (!as_bytes && is_long_sum(depth)) continue;
 
-    // A task's rows pass over each of its tiles, so they should stay in half of L2.
-    const std::int64_t row_bytes =
-        as_bytes ? ceil_div(depth, kRecordElements) * kRecordBytes : 4 * depth;
-    const std::int64_t threads = quantized_threads(sized, view);
-    const std::int64_t m = sized.extent(view.rows);
-    const std::int64_t fitting =
-        std::clamp(sized.target.l2_bytes / 2 / row_bytes, kLineWords, kMostSharedRows);
-    const std::int64_t rows =
-        even_block(m, std::min(fitting, std::max(m / threads, kFewestSharedRows)), 4);
-    // Each task prepares its rows again, so there are only enough to keep the threads evenly busy.
-    const std::int64_t strips = sized.positions(ir::MatmulAxes(sized.kernel).m) * ceil_div(m, rows);
-    const std::int64_t parts =
-        threads == 1 ? 1 : ceil_div(4 * threads, std::max<std::int64_t>(strips, 1));
-    const std::int64_t n = sized.extent(view.columns);
-    const TileSize task{rows, even_block(n, ceil_div(n, parts), kQuantizedBlockColumns),
-                        round_up(depth, ir::PackedBlocks::kStep)};
-    const std::int64_t width =
-        std::int64_t{sized.target.vector_registers >= 32 ? 2 : 1} * sized.lanes;
+    const Arithmetic arithmetic = choose_arithmetic(sized, view);
+    const TileSize task = choose_task(sized, view, arithmetic);
+    const std::int64_t width = std::int64_t{arithmetic.tile.vectors} * sized.lanes;
     return MatmulCandidate{
         .method = ProductMethod::quantized,
         .swapped = swapped,
         .tiling = {
-            task, {rows, kQuantizedBlockColumns, task.k}, {1, width, ir::PackedBlocks::kStep}}};
+            task, {task.m, kQuantizedBlockColumns, task.k}, {1, width, ir::PackedBlocks::kStep}}};
   }
   return std::nullopt;
 }
@@ -89,29 +172,42 @@ Schedule realize_quantized_matmul(const SizedKernel& sized, const MatmulCandidat
           .grid(TileLevel::macro);
   const ir::Hook& store = std::get<ir::MatmulBody>(kernel.body).store;
   const bool transposes_a = prefers_axis(kernel, *view.a, view.rows, view.depth, sized.lanes);
+  const Arithmetic arithmetic = choose_arithmetic(sized, view);
   MatmulChoices matmul{
       .method = ProductMethod::quantized,
       .swapped = candidate.swapped,
+      .words = arithmetic.words,
       .transposes_store = prefers_axis(kernel, store, view.rows, view.columns, sized.lanes),
-      .tile = {.vectors = static_cast<int>(micro.n / sized.lanes)},
+      .tile = arithmetic.tile,
       .midi_rows = {transposes_a ? kLineWords : 1},
       .midi_columns = {midi.n}};
   matmul.block_depth = {midi.k};
 
-  ScheduleBuilder builder(sized, quantized_threads(sized, view));
+  ScheduleBuilder builder(sized, quantized_threads(sized, view, arithmetic));
   builder.partition_batch(ir::MatmulAxes(kernel).m);
-  builder.partition(view.rows, grid.m, macro.m, 4);
+  builder.partition(view.rows, grid.m, macro.m, row_multiple(arithmetic));
   builder.partition(view.columns, grid.n, macro.n, midi.n);
   const bool as_bytes = byte_operand(sized) != ir::ByteOperand::none;
   const std::int64_t padded = round_up(depth, kRecordElements);
   matmul.a = builder.matrix(as_bytes ? matmul.midi_rows.value : macro.m, padded, true);
-  if (as_bytes)
+  std::int64_t sums_rows = macro.m;
+  if (arithmetic.has_integer_sums()) {
+    const std::int64_t words = integer_words(arithmetic, depth);
+    matmul.integer_rows = builder.matrix(macro.m, words, true);
+    matmul.row_sums = builder.allocate(4 * macro.m);
+    matmul.b.offset = builder.allocate(4 * words * micro.n);
+    sums_rows += matmul.tile.rows;  // The last microkernel may write past the end.
+  } else if (as_bytes) {
     matmul.byte_rows = builder.allocate(macro.m * padded / kRecordElements * kRecordBytes);
-  matmul.sums = builder.matrix(macro.m, midi.n, true);
-  if (matmul.transposes_store) matmul.temporary = builder.matrix(midi.n, kMostSharedRows, true);
+    if (matmul.tile.amx) {
+      matmul.b.offset = builder.allocate(4 * micro.n * kAmxChunkSteps * kAmxUnpackedRows);
+    }
+  }
+  matmul.sums = builder.matrix(sums_rows, midi.n, true);
+  if (matmul.transposes_store)
+    matmul.temporary = builder.matrix(midi.n, most_rows(arithmetic), true);
   builder.choices.code.body = matmul;
-  return builder.finish(as_bytes ? "quantised, by integer dot products" : "quantised",
-                        candidate.tiling);
+  return builder.finish(method_name(sized, arithmetic), candidate.tiling);
 }
 
 }  // namespace andon::codegen::cpu

@@ -115,8 +115,10 @@ class AttentionScheduler {
   int threads(bool is_decode) const;
   std::int64_t key_parts() const;
   AttentionCandidate tiled(std::int64_t tile_vectors, std::int64_t most_queries) const;
+  AttentionCandidate on_amx(std::int64_t most_queries) const;
   Schedule realize_decode(const AttentionCandidate& candidate) const;
   Schedule realize_tiled(const AttentionCandidate& candidate) const;
+  Schedule realize_amx(const AttentionCandidate& candidate) const;
 
   const SizedKernel& sized_;
   const ir::AttentionBody& body_;

@@ -20,6 +20,8 @@ constexpr std::int64_t kMaxForcedRows = 32;
 constexpr std::int64_t kMaxUnroll = 32;
 /// The limit on the scratch memory that a thread needs for one forced macro tile.
 constexpr std::int64_t kMaxForcedBytes = std::int64_t{1} << 28;
+/// The most columns of a macro tile on AMX. A strip's sums then still reach the store hook from L2.
+constexpr std::int64_t kMaxAmxColumns = 1024;
 
 /// The vector registers that a microkernel needs besides its accumulators: a row of B, a broadcast
 /// element of A, and without FMA one for their product.
@@ -41,14 +43,17 @@ std::int64_t block_depth(const CpuTarget& target, const TileProblem& problem,
   return even_block(problem.k, words * depth_per_word(target, problem), kDepthMultiple);
 }
 
+/// Smaller macro tiles read the operands more often. Reading a tile's part of B costs as much as
+/// `rows` more rows of multiply-adds, and reading its part of A as `columns` more columns.
+struct ReadingCost {
+  double rows;
+  double columns;
+};
+
 /// Searches the macro tiles no larger than `largest`, in multiples of `unit`, for the one with
 /// which the last thread finishes soonest.
 TileSize balance_across_threads(const TileProblem& problem, const TileSize& largest,
-                                const TileSize& unit, bool packs_b) {
-  // Smaller tiles read the operands more often. Reading a tile's part of B is counted as `b_cost`
-  // extra rows of multiply-adds, and reading its part of A as `a_cost` extra columns.
-  const double b_cost = packs_b ? 24 : 8;
-  const double a_cost = 8;
+                                const TileSize& unit, const ReadingCost& reading) {
   TileSize best = largest;
   double best_time = std::numeric_limits<double>::infinity();
   const auto next = [](std::int64_t extent, std::int64_t size, std::int64_t multiple) {
@@ -64,8 +69,8 @@ TileSize balance_across_threads(const TileProblem& problem, const TileSize& larg
     };
     for (size.n = largest.n;; size.n = next(problem.n, size.n, unit.n)) {
       const double rounds = std::ceil(tasks(size.n) / problem.threads);
-      const double time =
-          rounds * (static_cast<double>(size.m) + b_cost) * (static_cast<double>(size.n) + a_cost);
+      const double time = rounds * (static_cast<double>(size.m) + reading.rows) *
+                          (static_cast<double>(size.n) + reading.columns);
       if (time < best_time) {
         best_time = time;
         best = size;
@@ -76,7 +81,34 @@ TileSize balance_across_threads(const TileProblem& problem, const TileSize& larg
   }
 }
 
+/// AMX multiplies 16 times as fast as vectors do, from the same caches. So only L2 keeps up with
+/// it, and the sums must stay there too.
+Tiling tile_for_amx(const CpuTarget& target, const TileProblem& problem, bool packs_b) {
+  TileSize macro;
+  // A strip of A takes two thirds of L1, and a K block of B a quarter of L2, as does the next one.
+  macro.k = even_block(problem.k, target.l1_bytes * 2 / 3 / 2 / kAmxBlock, kDepthMultiple);
+  macro.n =
+      even_block(problem.n, std::min(target.l2_bytes / 4 / 2 / macro.k, kMaxAmxColumns), kAmxBlock);
+  // With one K block no sums are kept, so a macro tile can be taller.
+  const std::int64_t sums_bytes = problem.k > macro.k ? target.l2_bytes / 2 : 2 * target.l2_bytes;
+  macro.m = even_block(problem.m, sums_bytes / 4 / macro.n, kAmxBlock);
+  if (problem.threads > 1) {
+    macro = balance_across_threads(problem, macro, kAmxMicro, {packs_b ? 128.0 : 64.0, 96});
+  }
+  return {macro, {kAmxBlock, macro.n, macro.k}, kAmxMicro};
+}
+
 }  // namespace
+
+bool suits_amx(const CpuTarget& target, DType operand, const TileSize& size) {
+  const auto filled = [](std::int64_t extent, std::int64_t tile) {
+    return extent == 0 ? 1
+                       : static_cast<double>(extent) / static_cast<double>(round_up(extent, tile));
+  };
+  return has_amx(target) && operand == bf16 &&
+         filled(size.m, kAmxRows) * filled(size.n, kAmxRows) * filled(size.k, kDepthMultiple) >=
+             0.25;
+}
 
 RegisterTile register_tile(const CpuTarget& target, std::int64_t columns) {
   // Six rows give the fewest loads for each multiply-add: 6x2 vectors with 16 registers, and 6x4
@@ -90,6 +122,7 @@ RegisterTile register_tile(const CpuTarget& target, std::int64_t columns) {
 
 Tiling tile_product(const CpuTarget& target, const TileProblem& problem, const RegisterTile& tile,
                     std::int64_t midi_rows, bool packs_b, bool streams_b) {
+  if (tile.amx) return tile_for_amx(target, problem, packs_b);
   const TileSize unit{midi_rows, std::int64_t{tile.vectors} * target.vector_bytes / 4, 1};
   TileSize macro;
   macro.k = streams_b ? kDepthMultiple : block_depth(target, problem, tile);
@@ -102,12 +135,14 @@ Tiling tile_product(const CpuTarget& target, const TileProblem& problem, const R
   // Packing B costs as much as about twenty rows of multiply-adds, so macro tiles are tall. Their
   // sums may take up to twice L2's size.
   macro.m = even_block(problem.m, 2 * target.l2_bytes / 4 / macro.n, unit.m);
-  if (problem.threads > 1) macro = balance_across_threads(problem, macro, unit, packs_b);
+  if (problem.threads > 1)
+    macro = balance_across_threads(problem, macro, unit, {packs_b ? 24.0 : 8.0, 8});
   return {macro, {midi_rows, macro.n, macro.k}, {tile.rows, unit.n, tile.unroll}};
 }
 
 Tiling choose_tiling(const CpuTarget& target, const TileProblem& problem) {
-  const RegisterTile tile = register_tile(target, problem.n);
+  const bool amx = suits_amx(target, problem.operand, {problem.m, problem.n, problem.k});
+  const RegisterTile tile = amx ? kAmxTile : register_tile(target, problem.n);
   return tile_product(target, problem, tile, tile.rows, true, false);
 }
 
@@ -126,7 +161,8 @@ void check_tiling(const CpuTarget& target, const TileProblem& problem, const Til
   }
   const std::int64_t vectors = std::min<std::int64_t>(micro.n / lanes, 1 << 20);
   const std::int64_t registers = micro.m * vectors + operand_registers(target, vectors);
-  if (registers > target.vector_registers) {
+  const bool is_amx = micro == kAmxMicro && suits_amx(target, problem.operand, micro);
+  if (registers > target.vector_registers && !is_amx) {
     refuse("the micro tile needs ", registers, " vector registers, and there are ",
            target.vector_registers);
   }

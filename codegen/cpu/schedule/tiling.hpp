@@ -9,8 +9,16 @@
 
 namespace andon::codegen::cpu {
 
-/// A chosen K block is a multiple of this, so that it is whole vectors even in bf16 pairs.
-inline constexpr std::int64_t kDepthMultiple = 32;
+/// A row of an AMX tile is one vector, which the code around its products relies on.
+inline bool has_amx(const CpuTarget& target) { return target.amx && target.vector_bytes == 64; }
+
+/// It prefetches twice in each step along the depth.
+inline constexpr RegisterTile kAmxTile{kAmxBlock, kAmxBlock, 2, kAmxRows / 2, true};
+/// The micro tile of a product of bf16 on AMX. No vector registers could hold it.
+inline constexpr TileSize kAmxMicro{kAmxBlock, kAmxBlock, kDepthMultiple};
+
+/// Whether a product fills enough of AMX's tiles to gain from them. A size of 0 means any number.
+bool suits_amx(const CpuTarget& target, DType operand, const TileSize& size);
 
 /// The largest register tile that is useful for this many columns; 0 means any number.
 RegisterTile register_tile(const CpuTarget& target, std::int64_t columns);

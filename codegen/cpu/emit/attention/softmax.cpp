@@ -1,156 +1,21 @@
-// The attention skeleton. A task takes a block of queries through the keys that they can see, one
-// block of keys at a time. For each query it keeps the online softmax's running max and sum, so the
-// whole score matrix is never stored.
-#include <algorithm>
-#include <limits>
-
+// Attention for many queries, with one in each lane of a vector. The two products are transposed:
+// scores = K * Q^T, and sums = V^T * probabilities.
+#include "codegen/cpu/emit/amx/tile_registers.hpp"
+#include "codegen/cpu/emit/attention/online_softmax.hpp"
+#include "codegen/cpu/emit/bf16_pairs.hpp"
 #include "codegen/cpu/emit/blocks.hpp"
-#include "codegen/cpu/emit/products.hpp"
 #include "codegen/cpu/emit/skeletons.hpp"
-#include "ir/kernel/approximations.hpp"
-#include "ir/module/cpu_abi.hpp"
-#include "support/strings.hpp"
 
 namespace andon::codegen::cpu {
 namespace {
 
-constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
-
-/// The rows of AttentionChoices::state.
-constexpr int kMax = 0;
-constexpr int kSum = 1;
-constexpr int kScale = 2;
-constexpr int kSumRemainder = 3;
-
-Unrolled exp_nonpositive(const Unrolled& values) {
-  return expand(ir::exp_of_nonpositive(), std::span(&values, 1));
-}
-
-/// Ignoring a NaN score makes this one instruction. The NaN still reaches the softmax's sum,
-/// through its exp.
-Reg max_ignoring_nan(const Reg& value, const Reg& running) {
-  return select(value > running, value, running);
-}
-
-class Attention {
+class TiledAttention : public OnlineSoftmax {
  public:
-  Attention(FunctionBuilder& fn, const Task& task)
-      : fn_(fn),
-        b_(fn.b),
-        body_(std::get<ir::AttentionBody>(fn.kernel.body)),
-        choices_(std::get<AttentionChoices>(fn.code.body)),
-        axes_(fn.kernel),
-        task_(task),
-        origin_(task.origin),
-        queries_(task.ranges[axes_.query]),
-        depth_(fn.full_range(axes_.depth)),
-        value_depth_(fn.full_range(axes_.value_depth)),
-        q_(fn.matrix(choices_.q)),
-        scores_(fn.matrix(choices_.scores)),
-        sums_(fn.matrix(choices_.sums)),
-        state_(fn.matrix(choices_.state)),
-        minus_infinity_(fn.b.real(kMinusInfinity)) {}
+  using OnlineSoftmax::OnlineSoftmax;
 
-  void run(int phase) {
-    switch (choices_.scores_method) {
-      case ProductMethod::tiles: return emit_tiled();
-      case ProductMethod::dots:
-      case ProductMethod::axpys: return phase == 0 ? emit_decode() : merge_parts();
-      case ProductMethod::quantized: unhandled_enumerator();
-    }
-  }
+  void run() { choices_.tile.amx ? emit_on_amx() : emit_tiled(); }
 
  private:
-  /// How the online softmax adjusts to a new max.
-  struct Rescaling {
-    Reg shift;  ///< What to subtract from the new scores.
-    Reg scale;  ///< The factor for everything summed so far.
-  };
-  Rescaling update_max(const Reg& max_address, const Reg& new_max) {
-    // While every score is -Inf, so is the max, and subtracting it would give NaN.
-    const Reg shift = select(equal(new_max, minus_infinity_), 0, new_max);
-    const Reg scale = exp_nonpositive({load(max_address, new_max.type) - shift})[0];
-    store(max_address, new_max);
-    return {shift, scale};
-  }
-
-  /// A sum over the keys, in scratch memory. Its remainder is used only if it is compensated.
-  struct RunningSum {
-    Reg total;
-    Reg remainder;
-  };
-  RunningSum sum_of_weights(const Reg& query) const {
-    return {state_.at(kSum, query), state_.at(kSumRemainder, query)};
-  }
-  RunningSum sum_of_values(const Reg& row, const Reg& column) const {
-    const Reg total = sums_.at(row, column);
-    return {total, gep(total, Kind::f32, fn_.dim(choices_.remainders_at))};
-  }
-
-  void clear(const RunningSum& sum) {
-    store(sum.total, b_.real(0, b_.vector()));
-    if (choices_.compensated) store(sum.remainder, b_.real(0, b_.vector()));
-  }
-
-  void rescale_and_add(const RunningSum& sum, const Reg& scale, const Reg& term) const {
-    if (choices_.compensated) {
-      add_compensated(sum.total, sum.remainder, term, scale);
-    } else {
-      store(sum.total, multiply_add(load(sum.total, term.type), scale, term));
-    }
-  }
-
-  /// Whether a query whose softmax has the sum `total` gives zeros.
-  Reg gives_zero(const Reg& total) {
-    switch (body_.bad_rows) {
-      case ir::BadRows::nan: return equal(fn_.extent(axes_.key), 0);
-      case ir::BadRows::zero_if_masked: return equal(total, 0);
-      case ir::BadRows::zero: return !(total > 0);
-    }
-    unhandled_enumerator();
-  }
-
-  Reg normalized(const Reg& sum, const Reg& total, const Reg& reciprocal) {
-    const Reg zero = gives_zero(total);
-    return b_.as(select(zero, 0, sum * reciprocal), sum.type);
-  }
-
-  /// Sets the scores that a causal mask hides to -Inf. The run may lie along the queries or along
-  /// the keys.
-  Reg apply_causal_mask(const Reg& score, const VectorRun& run, int copy, const Reg& query,
-                        const Reg& key) {
-    if (!body_.causal_offset) return score;
-    const Reg lane = b_.iota(b_.vector(Kind::i32)) + std::int64_t{copy} * fn_.lanes;
-    const Reg beyond = b_.as(key - query - fn_.dim(*body_.causal_offset), {});
-    // The distance is clamped so that the lanes can be compared in 32 bits.
-    const Reg distance = convert(max(min(beyond, 1 << 20), -(1 << 20)), Kind::i32);
-    return select(run.axis == axes_.query ? lane < distance : lane > negate(distance),
-                  minus_infinity_, score);
-  }
-
-  /// The keys that any of this task's queries can see.
-  Range visible_keys() {
-    Range keys = fn_.full_range(axes_.key);
-    if (body_.causal_offset) {
-      // The end is rounded up, so that the inner loops meet a tail only at the end of the axis.
-      const Reg visible = max(queries_.end + fn_.dim(*body_.causal_offset), 0);
-      const std::int64_t unit = std::max(fn_.lanes, kMaxStreams);
-      keys.end = min(keys.end, (visible + (unit - 1)) / unit * unit);
-      keys.alignment = unit;
-    }
-    return keys;
-  }
-
-  void for_key_blocks(const Range& keys, const std::function<void(const Range&)>& body) {
-    b_.loop(keys.begin, keys.end, choices_.block_keys, [&](const Reg& start) {
-      body(keys.subrange(start, choices_.block_keys, choices_.block_keys));
-    });
-  }
-
-  void for_query_vectors(const std::function<void(const Reg& column)>& body) {
-    b_.loop(0, queries_.size(), fn_.lanes, body);
-  }
-
   /// A block of K or V: in place, or packed through its hook.
   Matrix operand(const ir::Hook& hook, bool in_place, const ScratchMatrix& buffer,
                  const Range& keys, const Range& columns) {
@@ -203,14 +68,24 @@ class Attention {
         for (int i = 0; i < count; ++i)
           values.push_back(load(rows.at(i, 0), b_.vector()) - change.shift);
         values = exp_nonpositive(values);
-        for (int i = 0; i < count; ++i) store(rows.at(i, 0), values[i]);
+        if (choices_.tile.amx) {
+          // Each row of pairs overwrites a row of scores that has been read already.
+          for (int i = 0; i < count; i += 2) {
+            const Reg second = i + 1 < count ? values[i + 1] : b_.real(0, b_.vector());
+            store(scores_.at(row / 2 + i / 2, column), round_to_pairs(values[i], second));
+          }
+        } else {
+          for (int i = 0; i < count; ++i) store(rows.at(i, 0), values[i]);
+        }
         const Reg added = combine_all(ir::Reduction::sum, values);
         sum.set(sum.get() + added);
       };
       const Reg stop = keys.size() - keys.size() % kKeysAtOnce;
       b_.loop(0, stop, kKeysAtOnce, [&](const Reg& row) { exponentiate(row, kKeysAtOnce); });
       if (!fn_.kernel.extents[axes_.key].is_multiple_of(kKeysAtOnce)) {
-        b_.loop(stop, keys.size(), 1, [&](const Reg& row) { exponentiate(row, 1); });
+        const Reg paired = choices_.tile.amx ? keys.size() - keys.size() % 2 : stop;
+        if (choices_.tile.amx) b_.if_then(stop < paired, [&] { exponentiate(stop, 2); });
+        b_.loop(paired, keys.size(), 1, [&](const Reg& row) { exponentiate(row, 1); });
       }
       rescale_and_add(sum_of_weights(column), change.scale, sum.get());
     });
@@ -250,16 +125,48 @@ class Attention {
     prefetch_block(fn_, body_.k, origin, prefetch_share(block, row, value_depth_.end), depth_);
   }
 
-  /// With a query in each lane, the two products are transposed: scores = K * Q^T, and sums = V^T *
-  /// probabilities.
-  void emit_tiled() {
-    const std::vector<ir::Dim>& extents = fn_.kernel.extents;
-    pack_block(fn_, body_.q, origin_, depth_, queries_, q_);
+  void start() {
     for_query_vectors([&](const Reg& column) {
       store(state_.at(kMax, column), b_.as(minus_infinity_, b_.vector()));
       clear(sum_of_weights(column));
       b_.loop(0, value_depth_.end, 1, [&](const Reg& row) { clear(sum_of_values(row, column)); });
     });
+  }
+
+  /// Divides the sums by the softmax's, and stores them.
+  void finish() {
+    for_query_vectors([&](const Reg& column) {
+      const Reg total = load(state_.at(kSum, column), b_.vector());
+      const Reg reciprocal = 1 / total;
+      b_.loop(0, value_depth_.end, 1, [&](const Reg& row) {
+        const Reg address = sums_.at(row, column);
+        store(address, normalized(load(address, b_.vector()), total, reciprocal));
+      });
+    });
+    std::optional<Matrix> temporary;
+    if (choices_.transposes_store) temporary = fn_.matrix(choices_.temporary);
+    store_block(fn_, body_.store, ir::AttentionBody::kResult, origin_, value_depth_, queries_,
+                sums_, temporary);
+  }
+
+  /// The second product, but for the strides of V and the depth.
+  TileProduct values_product(TileProduct values, const Reg& v) const {
+    values.all_rows = fn_.kernel.extents[axes_.value_depth];
+    values.a = v;
+    values.b = scores_.data;
+    values.b_step = scores_.row;
+    values.c = sums_;
+    values.rows = value_depth_.end;
+    values.accumulates = 1;
+    values.scales = state_.at(kScale, 0);
+    if (choices_.compensated) values.remainders_at = fn_.dim(choices_.remainders_at);
+    return values;
+  }
+
+  void emit_tiled() {
+    const std::vector<ir::Dim>& extents = fn_.kernel.extents;
+    pack_block(fn_, body_.q, origin_, depth_, queries_, q_);
+    start();
     const TileProduct common{.tile = choices_.tile,
                              .all_columns = extents[axes_.query],
                              .b_panel = std::int64_t{choices_.tile.vectors} * fn_.lanes,
@@ -289,181 +196,99 @@ class Attention {
       exponentiate_block(keys);
 
       const Matrix v = operand(body_.v, choices_.v_in_place, choices_.v, keys, value_depth_);
-      TileProduct values = common;
-      values.all_rows = extents[axes_.value_depth];
-      values.a = v.data;
+      TileProduct values = values_product(common, v.data);
       values.a_row = 1;
       values.a_step = v.row;
-      values.b = scores_.data;
-      values.b_step = scores_.row;
-      values.c = sums_;
-      values.rows = value_depth_.end;
       values.depth = keys.size();
-      values.accumulates = 1;
-      values.scales = state_.at(kScale, 0);
-      if (choices_.compensated) values.remainders_at = fn_.dim(choices_.remainders_at);
       values.before_strip = [&](const Reg& row, const Reg&) {
         b_.if_then(prefetches, [&] { prefetch_during_values(row, keys, visible, next); });
       };
       multiply_tiles(b_, values);
     });
-    for_query_vectors([&](const Reg& column) {
-      const Reg total = load(state_.at(kSum, column), b_.vector());
-      const Reg reciprocal = 1 / total;
-      b_.loop(0, value_depth_.end, 1, [&](const Reg& row) {
-        const Reg address = sums_.at(row, column);
-        store(address, normalized(load(address, b_.vector()), total, reciprocal));
+    finish();
+  }
+
+  /// The same state, for the panel of queries from `first` on. All panels share the scores' memory.
+  TiledAttention panel_at(const Reg& first) const {
+    TiledAttention panel = *this;
+    const Reg column = first - queries_.begin;
+    panel.queries_ = queries_.subrange(first, kAmxBlock, kAmxBlock);
+    panel.q_ = q_.from(0, column);
+    panel.sums_ = sums_.from(0, column);
+    panel.state_ = state_.from(0, column);
+    return panel;
+  }
+
+  /// Takes one panel of queries through those of a block's keys that it can see.
+  void multiply_panel(const Range& keys, const Matrix& k, const Matrix& v) {
+    const ir::Dim& all_keys = fn_.kernel.extents[axes_.key];
+    const TileProduct common{
+        .tile = choices_.tile, .words = Words::bf16_pairs, .columns = kAmxBlock};
+    TileProduct scores = common;
+    scores.all_rows = {body_.causal_offset || !all_keys.is_multiple_of(kAmxBlock) ? 1 : kAmxBlock,
+                       0};
+    scores.a = k.data;
+    scores.a_row = k.row;
+    scores.b = q_.data;
+    scores.b_step = q_.row;
+    scores.c = scores_;
+    scores.rows = keys.size();
+    scores.depth = ceil_div(depth_.end, 2);
+    multiply_tiles(b_, scores);
+    score_block(keys);
+    exponentiate_block(keys);
+    pad_pairs_of_b(fn_, scores_, keys, queries_.size());
+
+    TileProduct values = values_product(common, v.data);
+    values.a_row = v.row;
+    values.depth = ceil_div(keys.size(), 2);
+    multiply_tiles(b_, values);
+  }
+
+  /// A block of K and of V is packed once, and then meets each panel of the task's queries.
+  void emit_on_amx() {
+    const auto for_panels = [&](const std::function<void(TiledAttention&)>& body) {
+      b_.loop(queries_.begin, queries_.end, kAmxBlock, [&](const Reg& first) {
+        TiledAttention panel = panel_at(first);
+        body(panel);
       });
-    });
-    std::optional<Matrix> temporary;
-    if (choices_.transposes_store) temporary = fn_.matrix(choices_.temporary);
-    store_block(fn_, body_.store, ir::AttentionBody::kResult, origin_, value_depth_, queries_,
-                sums_, temporary);
-  }
-
-  /// One step of the online softmax for one query, with the keys in the lanes. It replaces the
-  /// block's products with exp(score - max), and updates the query's state.
-  void softmax_row(const Reg& row, const Range& keys) {
-    const Reg query = queries_.begin + row;
-    const Variable maxima(b_, b_.as(load(state_.at(kMax, row), {Kind::f32}), b_.vector()));
-    fn_.for_runs(keys, 1, [&](const VectorRun& run) {
-      const Reg address = scores_.at(row, run.start - keys.begin);
-      ExprEmitter emitter(fn_, with_coordinate(origin_, axes_.query, query), run);
-      emitter.bind_result(ir::AttentionBody::kProduct, load_run(address, run));
-      const Reg visible = apply_causal_mask(emitter.run(body_.score)[0], run, 0, query, run.start);
-      const Reg score = fn_.padded(run, visible, minus_infinity_);
-      maxima.set(max_ignoring_nan(score, maxima.get()));
-      store(address, score);
-    });
-    const Rescaling change =
-        update_max(state_.at(kMax, row), reduce_lanes(ir::Reduction::max, maxima.get()));
-    store(state_.at(kScale, row), change.scale);
-    const Variable sum(b_, b_.real(0, b_.vector()));
-    b_.loop(0, keys.size(), fn_.lanes, [&](const Reg& column) {
-      const Reg address = scores_.at(row, column);
-      const Reg weights = exp_nonpositive({load(address, b_.vector()) - change.shift})[0];
-      store(address, weights);
-      sum.set(sum.get() + weights);
-    });
-    rescale_and_add(sum_of_weights(row), change.scale, reduce_lanes(ir::Reduction::sum, sum.get()));
-  }
-
-  /// Emits `body` for each of a few queries, and each vector of its sums.
-  void for_sums(const std::function<void(const Reg& row, const Reg& column)>& body) {
-    b_.loop(0, queries_.size(), 1, [&](const Reg& row) {
-      b_.loop(0, value_depth_.end, fn_.lanes, [&](const Reg& column) { body(row, column); });
-    });
-  }
-
-  void start_decode() {
-    for_query_vectors([&](const Reg& row) {
-      store(state_.at(kMax, row), b_.as(minus_infinity_, b_.vector()));
-      clear(sum_of_weights(row));
-    });
-    for_sums([&](const Reg& row, const Reg& column) { clear(sum_of_values(row, column)); });
-  }
-
-  void finish_decode() {
-    for_sums([&](const Reg& row, const Reg& column) {
-      const Reg total = load(state_.at(kSum, row), {Kind::f32});
-      const Reg reciprocal = 1 / total;
-      const Reg address = sums_.at(row, column);
-      store(address, normalized(load(address, b_.vector()), total, reciprocal));
-    });
-    store_block(fn_, body_.store, ir::AttentionBody::kResult, origin_, queries_, value_depth_,
-                sums_);
-  }
-
-  /// For a few queries: both products are skinny, and read K and V through their hooks. Each
-  /// prefetches the other's next block, so that memory is kept busy throughout.
-  void emit_decode() {
-    const Reg rows = queries_.size();
-    const int most = choices_.tile.rows;
-    const Matrix block_sums = fn_.matrix(choices_.temporary);
-    const auto prefetching = [&](const ir::Hook& hook, const Reg& first, const Range& columns) {
-      return [this, &hook, first, &columns](const Reg& done, int count) {
-        const Reg key = first + done;
-        prefetch_block(fn_, hook, origin_, {axes_.key, key, key + count}, columns);
-      };
     };
-    pack_block(fn_, body_.q, origin_, queries_, depth_, q_);
-    start_decode();
-    for_key_blocks(fn_.tasks().part_of(visible_keys(), task_, kLineWords), [&](const Range& keys) {
-      multiply_skinny(fn_, {choices_.scores_method, most, rows, q_, &body_.k, origin_, depth_, keys,
-                            scores_, false, prefetching(body_.v, keys.begin, value_depth_)});
-      b_.loop(0, rows, 1, [&](const Reg& row) { softmax_row(row, keys); });
-      multiply_skinny(
-          fn_, {choices_.values_method, most, rows, scores_, &body_.v, origin_, keys, value_depth_,
-                block_sums, true, prefetching(body_.k, keys.end, depth_)});
-      for_sums([&](const Reg& row, const Reg& column) {
-        const Reg scale = load(state_.at(kScale, row), {Kind::f32});
-        rescale_and_add(sum_of_values(row, column), scale,
-                        load(block_sums.at(row, column), b_.vector()));
-      });
-    });
-    if (fn_.code.phases == 1) return finish_decode();
-    const Matrix part = part_results(task_.index);
-    for_sums([&](const Reg& row, const Reg& column) {
-      store(part.at(row, kLineWords + column), load(sums_.at(row, column), b_.vector()));
-    });
-    b_.loop(0, rows, 1, [&](const Reg& row) {
-      for (const int entry : {kMax, kSum}) {
-        store(part.at(row, entry), load(state_.at(entry, row), {Kind::f32}));
-      }
-    });
-  }
-
-  /// Where a task leaves its results when the keys are split.
-  Matrix part_results(const Reg& task) const {
-    const Matrix all{fn_.pointer(ir::cpu_abi::kSharedSlot), choices_.part_words};
-    return all.from(task * choices_.tile.rows, 0);
-  }
-
-  /// The first task of each head adds up the parts in order, as it would further blocks of keys.
-  void merge_parts() {
-    b_.if_then(equal(task_.part, 0), [&] {
-      start_decode();
-      b_.loop(task_.index, task_.index + fn_.dim(fn_.code.parts), 1, [&](const Reg& task) {
-        const Matrix part = part_results(task);
-        b_.loop(0, queries_.size(), 1, [&](const Reg& row) {
-          const Reg own_max = load(part.at(row, kMax), {Kind::f32});
-          const Reg address = state_.at(kMax, row);
-          const Rescaling change =
-              update_max(address, max_ignoring_nan(own_max, load(address, {Kind::f32})));
-          const Reg weight = exp_nonpositive({own_max - change.shift})[0];
-          rescale_and_add(sum_of_weights(row), change.scale,
-                          load(part.at(row, kSum), {Kind::f32}) * weight);
-          b_.loop(0, value_depth_.end, fn_.lanes, [&](const Reg& column) {
-            rescale_and_add(sum_of_values(row, column), change.scale,
-                            load(part.at(row, kLineWords + column), b_.vector()) * weight);
-          });
+    pack_pairs_as_b(fn_, body_.q, origin_, depth_, queries_, q_);
+    start();
+    const Matrix k = fn_.matrix(choices_.k);
+    const Matrix v = fn_.matrix(choices_.v);
+    const Range visible = visible_keys();
+    for_key_blocks(visible, [&](const Range& keys) {
+      pack_pairs_as_a(fn_, body_.k, origin_, keys, depth_, k);
+      pack_pairs_as_a(fn_, body_.v, origin_, value_depth_, keys, v);
+      for_panels([&](TiledAttention& panel) {
+        b_.if_then(fn_.dim(choices_.prefetches) > 0, [&] {
+          const Range next = visible.subrange(keys.end, choices_.block_keys, 1);
+          const Range share =
+              prefetch_share(next, panel.queries_.begin - queries_.begin, queries_.size());
+          prefetch_block(fn_, body_.k, origin_, share, depth_);
+          prefetch_block(fn_, body_.v, origin_, share, value_depth_);
         });
+        Range seen = keys;
+        if (body_.causal_offset) seen.end = min(keys.end, panel.visible_keys().end);
+        b_.if_then(seen.begin < seen.end, [&] { panel.multiply_panel(seen, k, v); });
       });
-      finish_decode();
     });
+    for_panels([](TiledAttention& panel) { panel.finish(); });
   }
-
-  FunctionBuilder& fn_;
-  IrBuilder& b_;
-  const ir::AttentionBody& body_;
-  const AttentionChoices& choices_;
-  ir::AttentionAxes axes_;
-  const Task& task_;
-  const Regs& origin_;
-  const Range& queries_;
-  Range depth_;
-  Range value_depth_;
-  Matrix q_;
-  Matrix scores_;
-  Matrix sums_;
-  Matrix state_;
-  Reg minus_infinity_;
 };
 
 }  // namespace
 
 void emit_attention(FunctionBuilder& fn, int phase) {
-  fn.for_tasks([&](const Task& task) { Attention(fn, task).run(phase); });
+  const auto& choices = std::get<AttentionChoices>(fn.code.body);
+  if (choices.scores_method != ProductMethod::tiles) {
+    return fn.for_tasks([&](const Task& task) { emit_decoding(fn, task, phase); });
+  }
+  const auto run_tasks = [&] {
+    fn.for_tasks([&](const Task& task) { TiledAttention(fn, task).run(); });
+  };
+  choices.tile.amx ? with_amx(fn.b, kAmxRows, run_tasks) : run_tasks();
 }
 
 }  // namespace andon::codegen::cpu

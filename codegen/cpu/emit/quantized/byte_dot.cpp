@@ -57,7 +57,7 @@ Reg ByteDot::multiply_pairs(const Reg& codes, const Reg& bytes) const {
   const Reg left = bitcast(codes, Kind::i16);
   if (instruction_ == Instruction::portable) {
     const Reg right = bitcast(bytes, Kind::i16);
-    return (left & 0xff) * ((right << 8) >> 8) + (left >> 8) * (right >> 8);
+    return (left & 0xff) * ((right << 8) >> 8) + ((left >> 8) & 0xff) * (right >> 8);
   }
   const char* name = codes.type.lanes == 16  ? "llvm.x86.avx512.pmaddubs.w.512"
                      : codes.type.lanes == 8 ? "llvm.x86.avx2.pmadd.ub.sw"
@@ -65,15 +65,16 @@ Reg ByteDot::multiply_pairs(const Reg& codes, const Reg& bytes) const {
   return b_.intrinsic(name, {}, {bitcast(codes, Kind::i8), bitcast(bytes, Kind::i8)}, left.type);
 }
 
-/// In each 32-bit lane, `factor` times the sum of its two halves.
-Reg ByteDot::add_pairs(const Reg& halves, int factor) const {
-  const Reg words = bitcast(halves, Kind::i32);
-  if (instruction_ == Instruction::portable)
-    return (((words << 16) >> 16) + (words >> 16)) * factor;
+Reg ByteDot::multiply_halves(const Reg& a, const Reg& b) const {
+  const Reg words = bitcast(a, Kind::i32);
+  if (instruction_ == Instruction::portable) {
+    const Reg others = bitcast(b, Kind::i32);
+    return ((words << 16) >> 16) * ((others << 16) >> 16) + (words >> 16) * (others >> 16);
+  }
   const char* name = words.type.lanes == 16  ? "llvm.x86.avx512.pmaddw.d.512"
                      : words.type.lanes == 8 ? "llvm.x86.avx2.pmadd.wd"
                                              : "llvm.x86.sse2.pmadd.wd";
-  return b_.intrinsic(name, {}, {halves, b_.as(factor, halves.type)}, words.type);
+  return b_.intrinsic(name, {}, {bitcast(a, Kind::i16), bitcast(b, Kind::i16)}, words.type);
 }
 
 void ByteDot::Sum::add(const Regs& parts, const Reg& bytes) {
@@ -90,7 +91,8 @@ void ByteDot::Sum::add(const Regs& parts, const Reg& bytes) {
 void ByteDot::Sum::widen() {
   if (narrow_terms_ == 0) return;
   for (int i = 0; i < dot_->parts(); ++i)
-    wide_[0] = wide_[0] + dot_->add_pairs(narrow_[i], i == 0 ? 1 : 16);
+    wide_[0] =
+        wide_[0] + dot_->multiply_halves(narrow_[i], dot_->b_.as(i == 0 ? 1 : 16, narrow_[i].type));
   narrow_ = Regs(2);
   narrow_terms_ = 0;
 }

@@ -8,7 +8,8 @@
 
 namespace andon::codegen::cpu {
 
-/// The target's way to take such products without overflow, for codes of `bits`.
+/// The target's way to take such products without overflow, for codes of `bits`. Those of 7 bits
+/// may also be 128.
 class ByteDot {
  public:
   ByteDot(IrBuilder& builder, int bits);
@@ -21,10 +22,13 @@ class ByteDot {
   /// latencies.
   bool accumulates() const;
 
+  /// In each 32-bit lane, the dot product of two pairs of i16. Only x86 has an instruction for it.
+  Reg multiply_halves(const Reg& a, const Reg& b) const;
+
   /// A sum that is under way.
   class Sum {
    public:
-    explicit Sum(const ByteDot& dot) : dot_(&dot) {}
+    explicit Sum(const ByteDot& dot, const Reg& initial = 0) : dot_(&dot), wide_{initial, 0} {}
     /// Adds the products of a quad that was cut with the bytes of a vector of i32.
     void add(const Regs& parts, const Reg& bytes);
     /// The sum, as a vector of i32.
@@ -34,7 +38,7 @@ class ByteDot {
     void widen();
 
     const ByteDot* dot_;
-    Regs wide_ = Regs(2);    // Sums in i32, for each part.
+    Regs wide_;              // Sums in i32, for each part.
     Regs narrow_ = Regs(2);  // Sums in i16, which `widen` adds to those before they can overflow.
     int narrow_terms_ = 0;
   };
@@ -45,7 +49,6 @@ class ByteDot {
 
   Reg accumulate(const Reg& sum, const Reg& codes, const Reg& bytes) const;
   Reg multiply_pairs(const Reg& codes, const Reg& bytes) const;
-  Reg add_pairs(const Reg& halves, int factor) const;
 
   IrBuilder& b_;
   Instruction instruction_;

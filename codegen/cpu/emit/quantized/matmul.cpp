@@ -3,6 +3,7 @@
 #include "codegen/cpu/emit/blocks.hpp"
 #include "codegen/cpu/emit/quantized/byte_dot.hpp"
 #include "codegen/cpu/emit/quantized/product.hpp"
+#include "codegen/cpu/emit/quantized/whole_rows.hpp"
 #include "codegen/cpu/emit/skeletons.hpp"
 
 namespace andon::codegen::cpu {
@@ -20,7 +21,9 @@ class QuantizedMatmul {
         rows_(task.ranges[view_.rows]),
         product_{.weight = ir::quantized_operand(fn.kernel, *view_.b, view_.depth),
                  .rows = rows_.size(),
-                 .values = fn.matrix(choices_.a)} {}
+                 .values = fn.matrix(choices_.a)} {
+    if (choices_.words != Words::floats) whole_rows_.emplace(fn, product_.weight);
+  }
 
   void run() {
     prepare_rows();
@@ -47,22 +50,28 @@ class QuantizedMatmul {
       b_.loop(0, rows_.size(), 1, [&](const Reg& row) { pad_row(values.at(row, 0), length); });
       return;
     }
-    const ByteRows& bytes = product_.bytes.emplace(fn_.local(choices_.byte_rows),
-                                                   fn_.dim(fn_.code.task_shape[view_.rows]));
+    const ByteRows bytes(fn_.local(choices_.byte_rows), fn_.dim(fn_.code.task_shape[view_.rows]));
+    if (!whole_rows_) product_.bytes = bytes;
     const std::int64_t height = choices_.midi_rows.value;
     b_.loop(rows_.begin, rows_.end, height, [&](const Reg& top) {
       const Range strip = rows_.subrange(top, height, height);
       pack_block(fn_, *view_.a, task_.origin, strip, depth, values);
       b_.loop(0, strip.size(), 1, [&](const Reg& row) {
         pad_row(values.at(row, 0), length);
-        bytes.fill(top - rows_.begin + row, values.at(row, 0), length, body_.byte_operand);
+        const Reg place = top - rows_.begin + row;
+        if (whole_rows_) {
+          whole_rows_->fill(place, values.at(row, 0));
+        } else {
+          bytes.fill(place, values.at(row, 0), length, body_.byte_operand);
+        }
       });
     });
   }
 
   void multiply(const Range& block, const Matrix& sums) {
     const ir::PackedBlocks& layout = *fn_.kernel.buffer(product_.weight).packed;
-    const bool splits = product_.bytes && ByteDot(b_, layout.format->code_bits).parts() > 1;
+    const bool splits =
+        product_.bytes && !choices_.tile.amx && ByteDot(b_, layout.format->code_bits).parts() > 1;
     const std::int64_t width = std::int64_t{splits ? 1 : choices_.tile.vectors} * fn_.lanes;
     // The next tiles are fetched while the rows pass over these.
     product_.prefetch_bytes = std::max<std::int64_t>(width, layout.tile_rows) * layout.row_bytes();
@@ -76,7 +85,13 @@ class QuantizedMatmul {
             convert(emitter.value(fn_.kernel.expr[product_.weight].row())[0], Kind::i64));
       }
       product_.sums = sums.from(0, first - block.begin);
-      multiply_quantized(fn_, product_);
+      if (whole_rows_) {
+        whole_rows_->multiply(product_);
+      } else if (choices_.tile.amx && product_.bytes) {
+        multiply_steps_with_amx(fn_, product_, *product_.bytes, min(block.end - first, width));
+      } else {
+        multiply_quantized(fn_, product_);
+      }
     });
   }
 
@@ -88,6 +103,7 @@ class QuantizedMatmul {
   ProductView view_;
   const Range& rows_;
   QuantizedProduct product_;
+  std::optional<WholeRowProduct> whole_rows_;
 };
 
 }  // namespace
