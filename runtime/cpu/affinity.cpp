@@ -99,4 +99,14 @@ std::optional<cpu_set_t> process_cores() {
   return cores;
 }
 
+void move_to_another_core(const cpu_set_t& taken) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others;
+  CPU_AND(&others, &allowed, &taken);
+  CPU_XOR(&others, &others, &allowed);
+  if (CPU_COUNT(&others) == 0 || sched_setaffinity(0, sizeof others, &others) != 0) return;
+  sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 }  // namespace andon::runtime

@@ -11,4 +11,8 @@ namespace andon::runtime {
 /// for all of OpenMP's places. Nothing is returned if the system won't say.
 std::optional<cpu_set_t> process_cores();
 
+/// Moves this thread to a core that it may use and that is not in `taken`, if there is one. Its
+/// affinity is then as it was, so the system remains free to move it again.
+void move_to_another_core(const cpu_set_t& taken);
+
 }  // namespace andon::runtime

@@ -9,6 +9,7 @@
 #include <csignal>
 #include <exception>
 #include <memory>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -26,6 +27,8 @@ constexpr std::chrono::microseconds kSpin{200};
 /// Each thread takes its share of the tasks in about this many chunks, so that others can steal
 /// some.
 constexpr std::int64_t kChunks = 16;
+/// A worker that shares a core tries to leave it at most this often, since there may be no other.
+constexpr std::chrono::milliseconds kBetweenMoves{2};
 
 /// Spins until `done`, or until that has gone on for too long.
 template <typename Condition>
@@ -49,6 +52,7 @@ class Pool {
     runner_ = runner;
     context_ = context;
     threads_ = grow(threads);
+    note_core(0);
     chunk_ = std::max<std::int64_t>(tasks / threads_ / kChunks, 1);
     // A thread starts on the same part of each job, where its cache is likely to be warm.
     for (int thread = 0; thread < threads_; ++thread) {
@@ -110,7 +114,9 @@ class Pool {
     pthread_setname_np(pthread_self(), "andon");
     const DefaultFloatState float_state;
     std::atomic<State>& state = workers_[thread].state;
+    std::chrono::steady_clock::time_point last_move;
     while (true) {
+      keep_apart(thread, last_move);
       State expected = kOffered;
       if (!spin_until([&] { return state.load(std::memory_order_relaxed) == kOffered; })) {
         expected = kIdle;
@@ -120,6 +126,35 @@ class Pool {
         if (state.exchange(kIdle) == kAwaited) state.notify_all();
       }
     }
+  }
+
+  int note_core(int thread) {
+    const int core = sched_getcpu();
+    // It seldom changes, so all threads can keep this cache line.
+    if (cores_[thread].load(std::memory_order_relaxed) != core) {
+      cores_[thread].store(core, std::memory_order_relaxed);
+    }
+    return core;
+  }
+
+  /// Linux may wake a worker on the core of the thread that woke it, above all in a virtual
+  /// machine, and leave both there for a second while other cores idle. So a worker that finds
+  /// itself on the core of an earlier thread moves away.
+  void keep_apart(int thread, std::chrono::steady_clock::time_point& last_move) {
+    const int core = note_core(thread);
+    const auto earlier = std::span(cores_).first(thread);
+    const auto is_here = [&](const std::atomic<int>& other) {
+      return other.load(std::memory_order_relaxed) == core;
+    };
+    if (core < 0 || std::ranges::none_of(earlier, is_here)) return;
+    const auto now = std::chrono::steady_clock::now();
+    if (now - last_move < kBetweenMoves) return;
+    last_move = now;
+    cpu_set_t taken{};
+    for (const std::atomic<int>& other : earlier)
+      CPU_SET(other.load(std::memory_order_relaxed), &taken);
+    move_to_another_core(taken);
+    note_core(thread);
   }
 
   void work(int thread) {
@@ -150,6 +185,7 @@ class Pool {
   int threads_ = 0;
   std::int64_t chunk_ = 0;
   std::array<Worker, kMaxThreads> workers_{};
+  alignas(64) std::array<std::atomic<int>, kMaxThreads> cores_{};  // Where each thread last ran.
 };
 
 /// The pool has no destructor, since its threads outlive every static object. A forked child
