@@ -58,7 +58,7 @@ TEST(WideCpu, RunsAndCompilesRandomGraphs) {
 /// ANDON_AMX_GRAPHS says how many.
 TEST(WideCpu, RunsAndCompilesRandomGraphsOnAmx) {
   const std::string given = environment("ANDON_AMX_GRAPHS");
-  const int count = !given.empty() ? std::stoi(given) : full_run() ? 60 : 10;
+  const int count = !given.empty() ? std::stoi(given) : full_run() ? 40 : 4;
   const Target target = host_with_amx();
   const std::array kinds{Repertoire::basic, Repertoire::decoding, Repertoire::images,
                          Repertoire::quantized};

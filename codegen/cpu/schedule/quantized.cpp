@@ -1,6 +1,7 @@
 #include "codegen/cpu/schedule/quantized.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "codegen/cpu/schedule/lane_strides.hpp"
@@ -48,6 +49,7 @@ Arithmetic integer_arithmetic(const CpuTarget& target, const ir::PackedBlocks& l
   const int spare = target.vector_registers - tile.vectors - (layout.has_small_steps ? 3 : 2);
   tile.rows = std::min(tile.rows, spare / tile.vectors);
   tile.edge_rows = default_edge_rows(tile.rows);
+  tile.unroll = 1;  // LLVM would reassociate the additions of several steps, and then spill.
   return {layout.has_small_steps ? Words::small_bytes : Words::i16_pairs, tile};
 }
 
@@ -103,14 +105,21 @@ TileSize choose_task(const SizedKernel& sized, const ProductView& view,
   const std::int64_t m = sized.extent(view.rows);
   const std::int64_t fitting =
       std::clamp(sized.target.l2_bytes / 2 / row_bytes, kLineWords, most_rows(arithmetic));
-  const std::int64_t rows = even_block(
-      m, std::min(fitting, std::max(m / threads, kFewestSharedRows)), row_multiple(arithmetic));
+  const std::int64_t n = sized.extent(view.columns);
+  std::int64_t wanted = std::max(m / threads, kFewestSharedRows);
+  // Where the arithmetic is quick, reading the weight again for every few rows would take as long.
+  const bool is_quick = arithmetic.has_integer_sums() || arithmetic.tile.amx;
+  if (is_quick) {
+    const double area =
+        static_cast<double>(m) * static_cast<double>(n) / static_cast<double>(threads);
+    wanted = std::max(wanted, static_cast<std::int64_t>(std::sqrt(area) / 2));
+  }
+  const std::int64_t rows = even_block(m, std::min(fitting, wanted), row_multiple(arithmetic));
   // Each task prepares its rows again, so there are only enough to keep the threads evenly busy.
   const std::int64_t strips = std::max<std::int64_t>(
       sized.positions(ir::MatmulAxes(sized.kernel).m) * ceil_div(m, rows), 1);
   std::int64_t parts = threads == 1 ? 1 : ceil_div(4 * threads, strips);
-  if (arithmetic.has_integer_sums()) parts = std::min(parts, threads / std::gcd(strips, threads));
-  const std::int64_t n = sized.extent(view.columns);
+  if (is_quick) parts = std::min(parts, threads / std::gcd(strips, threads));
   return {rows, even_block(n, ceil_div(n, parts), kQuantizedBlockColumns),
           round_up(depth, ir::PackedBlocks::kStep)};
 }

@@ -85,12 +85,14 @@ TileSize balance_across_threads(const TileProblem& problem, const TileSize& larg
 /// it, and the sums must stay there too.
 Tiling tile_for_amx(const CpuTarget& target, const TileProblem& problem, bool packs_b) {
   TileSize macro;
-  // A strip of A takes two thirds of L1, and a K block of B a quarter of L2, as does the next one.
-  macro.k = even_block(problem.k, target.l1_bytes * 2 / 3 / 2 / kAmxBlock, kDepthMultiple);
-  macro.n =
-      even_block(problem.n, std::min(target.l2_bytes / 4 / 2 / macro.k, kMaxAmxColumns), kAmxBlock);
-  // With one K block no sums are kept, so a macro tile can be taller.
-  const std::int64_t sums_bytes = problem.k > macro.k ? target.l2_bytes / 2 : 2 * target.l2_bytes;
+  // A strip of A takes two thirds of L1. Twice that is still better than a second K block.
+  const std::int64_t depth = target.l1_bytes * 2 / 3 / 2 / kAmxBlock;
+  macro.k = even_block(problem.k, problem.k <= 2 * depth ? 2 * depth : depth, kDepthMultiple);
+  // Two threads may share L2, and each also prefetches its next block of B. So such a block takes
+  // an eighth of it, and the sums a quarter. With one K block no sums are kept.
+  const std::int64_t columns = target.l2_bytes / 8 / 2 / std::min(macro.k, depth);
+  macro.n = even_block(problem.n, std::min(columns, kMaxAmxColumns), kAmxBlock);
+  const std::int64_t sums_bytes = problem.k > macro.k ? target.l2_bytes / 4 : 2 * target.l2_bytes;
   macro.m = even_block(problem.m, sums_bytes / 4 / macro.n, kAmxBlock);
   if (problem.threads > 1) {
     macro = balance_across_threads(problem, macro, kAmxMicro, {packs_b ? 128.0 : 64.0, 96});

@@ -24,7 +24,7 @@ class AmxSteps {
             fn.pointer(ir::cpu_abi::kFirstBufferSlot + fn.kernel.access(product.weight).buffer)),
         tiles_(fn.b, kAmxStepWords),
         unpacked_{fn.local(std::get<MatmulChoices>(fn.code.body).b.offset), kAmxRows},
-        dots_{fn.b.stack_array(kCacheLine * kAmxRows * kAmxChunkSteps), kAmxRows},
+        dots_{fn.b.stack_array(2 * kCacheLine * kAmxRows * kAmxChunkSteps), kAmxRows},
         centres_(format_.zero_field < 0 && format_.zero > 0 && format_.zero <= 128 &&
                  (1 << format_.code_bits) - format_.zero <= 128) {}
 
@@ -34,34 +34,59 @@ class AmxSteps {
     for (std::int64_t tile = 0; tile < std::ssize(product_.weight_rows); ++tile) {
       store(gep(first_rows, Kind::i64, tile), product_.weight_rows[tile]);
     }
-    const auto for_tiles = [&](const auto& body) {
-      b_.loop(0, ceil_div(columns, kAmxRows), 1, [&](const Reg& tile) {
-        body(tile, load(gep(first_rows, Kind::i64, tile), {Kind::i64}));
-      });
+    const auto weight_row = [&](const Reg& tile) {
+      return load(gep(first_rows, Kind::i64, tile), {Kind::i64});
     };
     const std::int64_t all_steps = layout_.spans * layout_.span / kStep;
     b_.loop(0, all_steps, kAmxChunkSteps, [&](const Reg& first) {
       const Chunk chunk{first, all_steps % kAmxChunkSteps == 0
                                    ? kAmxChunkSteps
                                    : min(all_steps - first, kAmxChunkSteps)};
-      for_tiles([&](const Reg& tile, const Reg& weight_row) { unpack(chunk, tile, weight_row); });
-      b_.loop(0, product_.rows, kAmxRows, [&](const Reg& top) {
-        for_tiles([&](const Reg& tile, const Reg& weight_row) {
-          multiply(chunk, top, tile);
-          add_scaled(chunk, top, tile, next_chunk(chunk, all_steps, weight_row));
+      b_.loop(0, ceil_div(columns, kAmxRows), 1,
+              [&](const Reg& tile) { unpack(chunk, tile, weight_row(tile)); });
+      // While the vectors scale one tile of the result, AMX multiplies the next.
+      const Reg across = ceil_div(columns, kAmxRows);
+      const Reg count = ceil_div(product_.rows, kAmxRows) * across;
+      const auto place = [&](const Reg& number) {
+        return Place{number / across * kAmxRows, number % across,
+                     dots_.from(number % 2 * (kAmxChunkSteps * kAmxRows), 0)};
+      };
+      b_.loop(0, chunk.steps, kStepsAtOnce, [&](const Reg& step) {
+        multiply(chunk, place(0), step);
+        store_dots(place(0), step);
+      });
+      b_.loop(0, count, 1, [&](const Reg& number) {
+        const Place here = place(number);
+        const Place next = place(number + 1);
+        const Reg has_next = number + 1 < count;
+        const Reg ahead = next_chunk(chunk, all_steps, weight_row(here.tile));
+        const std::vector<Variable> totals = load_totals(chunk, here);
+        b_.loop(0, chunk.steps, kStepsAtOnce, [&](const Reg& start) {
+          b_.if_then(has_next, [&] { multiply(chunk, next, start); });
+          b_.loop(start, min(start + kStepsAtOnce, chunk.steps), 1,
+                  [&](const Reg& step) { add_scaled(chunk, here, step, ahead, totals); });
+          b_.if_then(has_next, [&] { store_dots(next, start); });
         });
+        for (int row = 0; row < kAmxRows; ++row) store(sums_of(here).at(row, 0), totals[row].get());
       });
     });
   }
 
  private:
   static constexpr int kStep = ir::PackedBlocks::kStep;
+  static constexpr int kStepsAtOnce = kRecordElements / kStep;
   /// The rows of an unpacked step that follow its codes.
   enum TermRow : std::uint8_t { kScaleRow = kAmxStepWords, kZeroRow, kBiasRow };
 
   struct Chunk {
     Reg first;  ///< It counts steps.
     Reg steps;
+  };
+  /// A tile of the result.
+  struct Place {
+    Reg top;
+    Reg tile;     ///< Its number along the columns.
+    Matrix dots;  ///< Each step's integer sums, one below the other.
   };
 
   Matrix unpacked(const Reg& tile, const Reg& step) const {
@@ -98,55 +123,62 @@ class AmxSteps {
     });
   }
 
-  /// Leaves each step's integer sums in `dots_`. It takes whole records, whose four steps have a
-  /// register each. What it makes of steps past the depth's end is never read.
-  void multiply(const Chunk& chunk, const Reg& top, const Reg& tile) const {
-    constexpr int kAtOnce = kRecordElements / kStep;
-    b_.loop(0, chunk.steps, kAtOnce, [&](const Reg& first) {
-      const Matrix record = bytes_.step((chunk.first + first) * kStep).words(top);
-      for (int i = 0; i < kAtOnce; ++i) {
-        const int a = TileRegisters::kA + i % 2;
-        const int b = TileRegisters::kB + i % 2;
-        tiles_.clear(TileRegisters::kSums + i);
-        tiles_.load_tile(a, record.from(0, std::int64_t{i} * kAmxStepWords));
-        tiles_.load_tile(b, unpacked(tile, first + i));
-        tiles_.multiply(TileRegisters::kSums + i, a, b,
-                        centres_ ? AmxOperands::signed_b : AmxOperands::unsigned_b);
-      }
-      for (int i = 0; i < kAtOnce; ++i) {
-        tiles_.store_tile(TileRegisters::kSums + i, dots_.from((first + i) * kAmxRows, 0));
-      }
-    });
+  /// Multiplies the steps of one record, each into a register of its own. What it makes of steps
+  /// past the depth's end is never read.
+  void multiply(const Chunk& chunk, const Place& place, const Reg& first) const {
+    const Matrix record = bytes_.step((chunk.first + first) * kStep).words(place.top);
+    for (int i = 0; i < kStepsAtOnce; ++i) {
+      const int a = TileRegisters::kA + i % 2;
+      const int b = TileRegisters::kB + i % 2;
+      tiles_.clear(TileRegisters::kSums + i);
+      tiles_.load_tile(a, record.from(0, std::int64_t{i} * kAmxStepWords));
+      tiles_.load_tile(b, unpacked(place.tile, first + i));
+      tiles_.multiply(TileRegisters::kSums + i, a, b,
+                      centres_ ? AmxOperands::signed_b : AmxOperands::unsigned_b);
+    }
   }
 
-  void add_scaled(const Chunk& chunk, const Reg& top, const Reg& tile, const Reg& next) const {
-    const Matrix sums = product_.sums.from(top, tile * kAmxRows);
+  void store_dots(const Place& place, const Reg& first) const {
+    for (int i = 0; i < kStepsAtOnce; ++i) {
+      tiles_.store_tile(TileRegisters::kSums + i, place.dots.from((first + i) * kAmxRows, 0));
+    }
+  }
+
+  Matrix sums_of(const Place& place) const {
+    return product_.sums.from(place.top, place.tile * kAmxRows);
+  }
+
+  std::vector<Variable> load_totals(const Chunk& chunk, const Place& place) const {
     std::vector<Variable> totals;
     totals.reserve(kAmxRows);
     for (int row = 0; row < kAmxRows; ++row) {
-      totals.emplace_back(b_, select(chunk.first > 0, load(sums.at(row, 0), b_.vector()), 0));
+      const Reg earlier = load(sums_of(place).at(row, 0), b_.vector());
+      totals.emplace_back(b_, select(chunk.first > 0, earlier, 0));
     }
-    b_.loop(0, chunk.steps, 1, [&](const Reg& step) {
-      b_.if_then(equal(top, 0), [&] {
-        for (std::int64_t byte = 0; byte < step_bytes(); byte += kCacheLine) {
-          prefetch(gep(next, Kind::i8, step * step_bytes() + byte));
-        }
-      });
-      const auto term = [&](TermRow row) {
-        return load(unpacked(tile, step).at(row, 0), b_.vector());
-      };
-      BlockTerms terms{term(kScaleRow), {}, {}};
-      if (subtracts_zero()) terms.zero = term(kZeroRow);
-      if (!format_.bias.empty()) terms.bias = term(kBiasRow);
-      const ByteRows::Step rows = bytes_.step((chunk.first + step) * kStep).from_row(top);
-      const Matrix dots = dots_.from(step * kAmxRows, 0);
-      for (int row = 0; row < kAmxRows; ++row) {
-        const Reg dot = load(dots.at(row, 0), b_.vector(Kind::i32));
-        const Reg part = dot_of_values(dot, rows.sum(row, 0, kStep), terms);
-        totals[row].set(multiply_add(part, rows.scale(row), totals[row].get()));
+    return totals;
+  }
+
+  /// Adds one step to the totals. The first strip also prefetches that step of the weights `ahead`.
+  void add_scaled(const Chunk& chunk, const Place& place, const Reg& step, const Reg& ahead,
+                  const std::vector<Variable>& totals) const {
+    b_.if_then(equal(place.top, 0), [&] {
+      for (std::int64_t byte = 0; byte < step_bytes(); byte += kCacheLine) {
+        prefetch(gep(ahead, Kind::i8, step * step_bytes() + byte));
       }
     });
-    for (int row = 0; row < kAmxRows; ++row) store(sums.at(row, 0), totals[row].get());
+    const auto term = [&](TermRow row) {
+      return load(unpacked(place.tile, step).at(row, 0), b_.vector());
+    };
+    BlockTerms terms{term(kScaleRow), {}, {}};
+    if (subtracts_zero()) terms.zero = term(kZeroRow);
+    if (!format_.bias.empty()) terms.bias = term(kBiasRow);
+    const ByteRows::Step rows = bytes_.step((chunk.first + step) * kStep).from_row(place.top);
+    const Matrix dots = place.dots.from(step * kAmxRows, 0);
+    for (int row = 0; row < kAmxRows; ++row) {
+      const Reg dot = load(dots.at(row, 0), b_.vector(Kind::i32));
+      const Reg part = dot_of_values(dot, rows.sum(row, 0, kStep), terms);
+      totals[row].set(multiply_add(part, rows.scale(row), totals[row].get()));
+    }
   }
 
   IrBuilder& b_;
@@ -157,7 +189,7 @@ class AmxSteps {
   Reg matrix_;
   TileRegisters tiles_;
   Matrix unpacked_;
-  Matrix dots_;
+  Matrix dots_;   // For two tiles, which take turns.
   bool centres_;  // The format's constant zero is taken off the codes, which are then signed.
 };
 
