@@ -60,7 +60,7 @@ def test_an_option_of_the_wrong_type_is_named(option):
 def test_torch_compile_takes_the_options():
     import torch
 
-    import andon.torch
+    import andon.torch  # noqa: F401 (it registers the backend)
 
     stages = []
     options = {"tune": True, "tune_progress": lambda stage, _: stages.append(stage)}
