@@ -197,28 +197,15 @@ TEST_F(Amx, AttentionOverManyKeysRescalesAllThatItHasSummed) {
   trial.run_on_amx(1);
 }
 
-TEST_F(Amx, ProductsWithEveryQuantisedFormatLoseNothingOfValuesThatFitBytes) {
-  for (const std::string& format : tested_formats()) {
+TEST_F(Amx, AQuantisedWeightMeetsManyRowsOfBf16AsItsValues) {
+  for (const char* format : {"q4_k", "q8_0", "u4_g48"}) {
     SCOPED_TRACE(format);
-    const ir::BlockFormatPtr described = ir::find_block_format(format);
-    const std::int64_t depth = described->has_partial_blocks ? 300
-                               : described->block_size == 32 ? 288
-                                                             : 512;
     AmxTrial trial(false);
-    trial.options.precision = Precision::i8;
-    const Value w = trial.graph.weight("w", random_quantized(format, {83, depth}, 1));
-    trial.check(matmul(trial.given(random_byte_multiples({71, depth}, 2)), transpose(w)));
-    const bool has_whole_steps = ir::PackedBlocks(described, 83, depth, 16).shared_run() == 32;
-    trial.run_on_amx(has_whole_steps ? 1 : 0);
+    const Value w = cast(trial.graph.weight("w", random_quantized(format, {83, 256}, 1)), bf16);
+    trial.check(matmul(trial.input({"rows", 256}, bf16), transpose(w)));
+    trial.run_on_amx(0, {{"rows", 9}});
+    trial.run_on_amx(1, {{"rows", 71}});
   }
-}
-
-TEST_F(Amx, RoundingToBytesHidesNoNan) {
-  AmxTrial trial;
-  trial.options.precision = Precision::i8;
-  const Value x = trial.given(tabulate(f32, {20, 64}, [](auto i) { return i == 1200 ? kNan : 1; }));
-  trial.check(matmul(x, transpose(trial.graph.weight("w", random_quantized("q4_0", {24, 64}, 1)))));
-  EXPECT_THROW(trial.executable()(trial.inputs()), GuardError);
 }
 
 TEST(Processor, HasAmxOnlyWithLinuxsPermission) {

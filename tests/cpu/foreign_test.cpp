@@ -87,12 +87,10 @@ TEST(AmxCode, EachKindOfProductTakesItsInstructionAndReleasesTheTiles) {
   const Value x = heads.input({64, 64}, bf16);
   heads.check(attention(x, x, x));
   expect_instruction(heads, "tdpbf16ps");
-  for (const auto& [format, instruction] : {std::pair{"q4_0", "tdpbssd"}, {"u8_g64", "tdpbsud"}}) {
-    CpuTrial bytes;
-    const Value w = bytes.graph.weight("w", random_quantized(format, {32, 64}, 1));
-    bytes.check(matmul(cast(bytes.input({32, 64}, i8), f32), transpose(w)));
-    expect_instruction(bytes, instruction);
-  }
+  CpuTrial bytes;
+  const Value w = bytes.graph.weight("w", random_quantized("u8_g64", {32, 64}, 1));
+  bytes.check(matmul(cast(bytes.input({32, 64}, i8), f32), transpose(w)));
+  expect_instruction(bytes, "tdpbsud");
 }
 
 TEST(IntegerDots, EachProcessorTakesItsOwnInstruction) {

@@ -64,9 +64,8 @@ TEST(WideCpu, RunsAndCompilesRandomGraphsOnAmx) {
                          Repertoire::quantized};
   std::vector<Sample> samples;
   for (int seed = 0; std::ssize(samples) < count && seed < 1000 * count; ++seed) {
-    const Repertoire kind = kinds[samples.size() % kinds.size()];
-    Sample sample = generate(seed, kind);
-    if (kind != Repertoire::quantized) sample.options.precision = Precision::bf16;
+    Sample sample = generate(seed, kinds[seed % kinds.size()]);
+    sample.options.precision = Precision::bf16;
     const auto on_amx = [](const KernelInfo& info) {
       return info.method.find("AMX") != std::string::npos;
     };

@@ -82,9 +82,9 @@ def integer_product(m: int, n: int, k: int) -> Job:
 
 def quantized_product(block_format: str, m: int, n: int, k: int) -> Job:
     graph = andon.Graph()
-    x, w = torch.randn(m, k), andon.quantize(torch.randn(n, k).numpy(), block_format)
-    graph.output("y", graph.input("x", andon.f32, x.shape) @ graph.weight("w", w).mT)
-    peer = partial(F.linear, x.bfloat16(), torch.from_dlpack(w.astype(andon.f32)).bfloat16())
+    x, w = random_bf16(m, k), andon.quantize(torch.randn(n, k).numpy(), block_format)
+    graph.output("y", graph.input("x", andon.bf16, x.shape) @ graph.weight("w", w).astype(andon.bf16).mT)
+    peer = partial(F.linear, x, torch.from_dlpack(w.astype(andon.f32)).bfloat16())
     return Job(graph, [x], 2 * m * n * k, peer, 2e-2, goal=0)
 
 
@@ -97,8 +97,8 @@ JOBS: dict[str, Callable[[], Job]] = {
     "bf16 attention 16x2048x64": partial(attention, 16, 2048, 64),
     "bf16 causal attention 16x2048x128": partial(attention, 16, 2048, 128, True),
     "exact i8 matmul 1024x4096x1024": partial(integer_product, 1024, 4096, 1024),
-    "q8_0 matmul 512x2048x2048": partial(quantized_product, "q8_0", 512, 2048, 2048),
-    "q4_0 matmul 512x2048x2048": partial(quantized_product, "q4_0", 512, 2048, 2048),
+    "bf16 by q8_0, matmul 512x2048x2048": partial(quantized_product, "q8_0", 512, 2048, 2048),
+    "bf16 by q4_0, matmul 512x2048x2048": partial(quantized_product, "q4_0", 512, 2048, 2048),
 }
 
 
@@ -110,7 +110,7 @@ def rows(name: str, job: Job, arguments: argparse.Namespace) -> Iterator[Row]:
     has_amx = "amx_bf16" in Path("/proc/cpuinfo").read_text(encoding="utf-8")
     for threads in arguments.threads:
         torch.set_num_threads(threads)
-        executable = andon.compile(job.graph, device="cpu", threads=threads, precision="i8")
+        executable = andon.compile(job.graph, device="cpu", threads=threads)
         ours = partial(first_output, executable, job.inputs)
         check(name, ours().float(), job.peer().float(), job.tolerance)
         times = milliseconds({"andon": ours, "peer": job.peer}, arguments.seconds, threads)

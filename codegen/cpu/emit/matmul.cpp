@@ -430,10 +430,7 @@ void emit_matmul(FunctionBuilder& fn, int phase) {
   Matmul matmul(fn);
   if (phase > 0) return fn.for_tasks([&](const Task& task) { matmul.merge(task); });
   const auto run_tasks = [&] { fn.for_tasks([&](const Task& task) { matmul.run(task); }); };
-  const auto& choices = std::get<MatmulChoices>(fn.code.body);
-  if (!choices.tile.amx) return run_tasks();
-  // Without words of its own, a product on AMX goes by a quantised weight's steps.
-  with_amx(fn.b, choices.words == Words::floats ? kAmxStepWords : kAmxRows, run_tasks);
+  std::get<MatmulChoices>(fn.code.body).tile.amx ? with_amx(fn.b, run_tasks) : run_tasks();
 }
 
 void emit_pack_function(FunctionBuilder& fn) { Matmul(fn).prepack(); }

@@ -25,11 +25,6 @@ inline constexpr std::int64_t kDepthMultiple = 32;
 /// An AMX tile has this many rows, of as many words. The microkernel's sums are two by two tiles.
 inline constexpr int kAmxRows = 16;
 inline constexpr int kAmxBlock = 2 * kAmxRows;
-/// For a quantised weight's steps on AMX: the words of a step, the steps that are unpacked at once,
-/// and the cache lines that each takes for a tile's columns, which are its codes and three terms.
-inline constexpr int kAmxStepWords = 8;
-inline constexpr int kAmxChunkSteps = 8;
-inline constexpr int kAmxUnpackedRows = kAmxStepWords + 3;
 
 /// A matrix of 32-bit words in a thread's own scratch memory.
 struct ScratchMatrix {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "codegen/cpu/schedule/lane_strides.hpp"
+#include "codegen/cpu/schedule/orientation.hpp"
 #include "codegen/cpu/schedule/tiling.hpp"
 #include "codegen/long_sums.hpp"
 #include "support/checked.hpp"
@@ -22,8 +23,8 @@ constexpr std::int64_t kMostSharedRows = 64;
 constexpr std::int64_t kMostIntegerRows = 256;
 /// This many products of a signed byte and a step always fit an i32.
 constexpr std::int64_t kLongestIntegerSum = 65536;
-/// With fewer rows, most of an AMX tile's time would go to scaling its padding.
-constexpr std::int64_t kFewestAmxRows = 10;
+/// With this many rows of bf16, AMX repays the packing of a weight's values.
+constexpr std::int64_t kFewestAmxRows = 48;
 
 ir::ByteOperand byte_operand(const SizedKernel& sized) {
   return std::get<ir::MatmulBody>(sized.kernel.body).byte_operand;
@@ -61,10 +62,8 @@ Arithmetic choose_arithmetic(const SizedKernel& sized, const ProductView& view) 
       layout.length <= kLongestIntegerSum && target.arch == "x86-64") {
     return integer_arithmetic(target, layout);
   }
-  if (byte_operand(sized) != ir::ByteOperand::none && has_amx(target) &&
-      layout.shared_run() == ir::PackedBlocks::kStep && sized.extent(view.rows) >= kFewestAmxRows) {
-    return {.tile = {.rows = kAmxRows, .vectors = kQuantizedBlockColumns / kAmxRows, .amx = true}};
-  }
+  // Where the scales change at every step, AMX is slower than VNNI: it can't scale its sums, so
+  // each step's would pass through memory.
   return {.tile = {.vectors = target.vector_registers >= 32 ? 2 : 1}};
 }
 
@@ -107,9 +106,8 @@ TileSize choose_task(const SizedKernel& sized, const ProductView& view,
       std::clamp(sized.target.l2_bytes / 2 / row_bytes, kLineWords, most_rows(arithmetic));
   const std::int64_t n = sized.extent(view.columns);
   std::int64_t wanted = std::max(m / threads, kFewestSharedRows);
-  // Where the arithmetic is quick, reading the weight again for every few rows would take as long.
-  const bool is_quick = arithmetic.has_integer_sums() || arithmetic.tile.amx;
-  if (is_quick) {
+  // Integer sums are so quick that reading the weight again for every few rows would take as long.
+  if (arithmetic.has_integer_sums()) {
     const double area =
         static_cast<double>(m) * static_cast<double>(n) / static_cast<double>(threads);
     wanted = std::max(wanted, static_cast<std::int64_t>(std::sqrt(area) / 2));
@@ -119,7 +117,7 @@ TileSize choose_task(const SizedKernel& sized, const ProductView& view,
   const std::int64_t strips = std::max<std::int64_t>(
       sized.positions(ir::MatmulAxes(sized.kernel).m) * ceil_div(m, rows), 1);
   std::int64_t parts = threads == 1 ? 1 : ceil_div(4 * threads, strips);
-  if (is_quick) parts = std::min(parts, threads / std::gcd(strips, threads));
+  if (arithmetic.has_integer_sums()) parts = std::min(parts, threads / std::gcd(strips, threads));
   return {rows, even_block(n, ceil_div(n, parts), kQuantizedBlockColumns),
           round_up(depth, ir::PackedBlocks::kStep)};
 }
@@ -157,6 +155,7 @@ std::optional<MatmulCandidate> quantized_matmul(const SizedKernel& sized) {
     const std::int64_t depth = sized.extent(view.depth);
     const bool as_bytes = byte_operand(sized) != ir::ByteOperand::none;
     if (!as_bytes && is_long_sum(depth)) continue;
+    if (!as_bytes && takes_amx(sized) && sized.extent(view.rows) >= kFewestAmxRows) continue;
 
     const Arithmetic arithmetic = choose_arithmetic(sized, view);
     const TileSize task = choose_task(sized, view, arithmetic);
@@ -208,9 +207,6 @@ Schedule realize_quantized_matmul(const SizedKernel& sized, const MatmulCandidat
     sums_rows += matmul.tile.rows;  // The last microkernel may write past the end.
   } else if (as_bytes) {
     matmul.byte_rows = builder.allocate(macro.m * padded / kRecordElements * kRecordBytes);
-    if (matmul.tile.amx) {
-      matmul.b.offset = builder.allocate(4 * micro.n * kAmxChunkSteps * kAmxUnpackedRows);
-    }
   }
   matmul.sums = builder.matrix(sums_rows, midi.n, true);
   if (matmul.transposes_store)

@@ -20,6 +20,10 @@ constexpr std::int64_t kMaxForcedRows = 32;
 constexpr std::int64_t kMaxUnroll = 32;
 /// The limit on the scratch memory that a thread needs for one forced macro tile.
 constexpr std::int64_t kMaxForcedBytes = std::int64_t{1} << 28;
+/// Up to this many rows, fetching a weight is a good part of its product's time. Nothing hides the
+/// fetching of a task's first block, so blocks are small even where L2 is large.
+constexpr std::int64_t kFewRows = 256;
+constexpr std::int64_t kFewRowsBlockBytes = 256 << 10;
 /// The most columns of a macro tile on AMX. A strip's sums then still reach the store hook from L2.
 constexpr std::int64_t kMaxAmxColumns = 1024;
 
@@ -54,6 +58,9 @@ struct ReadingCost {
 /// which the last thread finishes soonest.
 TileSize balance_across_threads(const TileProblem& problem, const TileSize& largest,
                                 const TileSize& unit, const ReadingCost& reading) {
+  // Of many threads one is usually slow, since it shares its core. Others can only relieve it of
+  // whole tasks, so it is taken to finish up to half a task late.
+  const double lateness = std::max(0.5 - 1.0 / problem.threads, 0.0);
   TileSize best = largest;
   double best_time = std::numeric_limits<double>::infinity();
   const auto next = [](std::int64_t extent, std::int64_t size, std::int64_t multiple) {
@@ -68,7 +75,7 @@ TileSize balance_across_threads(const TileProblem& problem, const TileSize& larg
       return down * static_cast<double>(ceil_div(problem.n, columns));
     };
     for (size.n = largest.n;; size.n = next(problem.n, size.n, unit.n)) {
-      const double rounds = std::ceil(tasks(size.n) / problem.threads);
+      const double rounds = std::ceil(tasks(size.n) / problem.threads) + lateness;
       const double time = rounds * (static_cast<double>(size.m) + reading.rows) *
                           (static_cast<double>(size.n) + reading.columns);
       if (time < best_time) {
@@ -85,12 +92,11 @@ TileSize balance_across_threads(const TileProblem& problem, const TileSize& larg
 /// it, and the sums must stay there too.
 Tiling tile_for_amx(const CpuTarget& target, const TileProblem& problem, bool packs_b) {
   TileSize macro;
-  // A strip of A takes two thirds of L1. Twice that is still better than a second K block.
-  const std::int64_t depth = target.l1_bytes * 2 / 3 / 2 / kAmxBlock;
-  macro.k = even_block(problem.k, problem.k <= 2 * depth ? 2 * depth : depth, kDepthMultiple);
+  // A strip of A takes two thirds of L1.
+  macro.k = even_block(problem.k, target.l1_bytes * 2 / 3 / 2 / kAmxBlock, kDepthMultiple);
   // Two threads may share L2, and each also prefetches its next block of B. So such a block takes
   // an eighth of it, and the sums a quarter. With one K block no sums are kept.
-  const std::int64_t columns = target.l2_bytes / 8 / 2 / std::min(macro.k, depth);
+  const std::int64_t columns = target.l2_bytes / 8 / 2 / macro.k;
   macro.n = even_block(problem.n, std::min(columns, kMaxAmxColumns), kAmxBlock);
   const std::int64_t sums_bytes = problem.k > macro.k ? target.l2_bytes / 4 : 2 * target.l2_bytes;
   macro.m = even_block(problem.m, sums_bytes / 4 / macro.n, kAmxBlock);
@@ -130,7 +136,10 @@ Tiling tile_product(const CpuTarget& target, const TileProblem& problem, const R
   macro.k = streams_b ? kDepthMultiple : block_depth(target, problem, tile);
   // A K block of B stays in half of L2 while every strip of A is multiplied by it. A strip's sums
   // take at most a quarter of L1, or all of it with `streams_b`.
-  const std::int64_t b_words = target.l2_bytes / 2 / 4 * depth_per_word(target, problem);
+  std::int64_t b_bytes = target.l2_bytes / 2;
+  if (!packs_b && !streams_b && problem.m <= kFewRows)
+    b_bytes = std::min(b_bytes, kFewRowsBlockBytes);
+  const std::int64_t b_words = b_bytes / 4 * depth_per_word(target, problem);
   const std::int64_t columns =
       std::min(b_words / macro.k, target.l1_bytes / (streams_b ? 1 : 4) / 4 / tile.rows);
   macro.n = even_block(problem.n, columns, unit.n);

@@ -12,7 +12,7 @@ class AmxStrip {
   AmxStrip(IrBuilder& builder, const TileProduct& product, const Reg& first_row, int height)
       : b_(builder),
         p_(product),
-        tiles_(builder, kAmxRows),
+        tiles_(builder),
         height_(height),
         a_(Matrix{product.a, product.a_row}.from(first_row, 0)),
         c_(product.c.from(first_row, 0)) {
@@ -56,8 +56,6 @@ class AmxStrip {
 
   void multiply_depth(const Reg& column) const {
     const Matrix panel{gep(p_.b, Kind::f32, column / kAmxBlock * p_.b_panel), p_.b_step};
-    const AmxOperands operands =
-        p_.words == Words::bf16_pairs ? AmxOperands::bf16_pairs : AmxOperands::unsigned_b;
     b_.loop(0, p_.depth, kAmxRows, [&](const Reg& k) {
       // Tile registers are not renamed, so a load waits for the last product that read its
       // register. In this order, another product is running meanwhile.
@@ -69,7 +67,7 @@ class AmxStrip {
           if (down == 0) {
             tiles_.load_tile(b, panel.from(k, std::int64_t{across} * kAmxRows), p_.streams_b);
           }
-          tiles_.multiply(TileRegisters::kSums + 2 * down + across, a, b, operands);
+          tiles_.multiply(TileRegisters::kSums + 2 * down + across, a, b, p_.words);
         }
       }
       for (int done = 0; done < kAmxRows; done += p_.tile.unroll) {

@@ -9,23 +9,17 @@ namespace {
 constexpr int kTileRegisters = 8;
 constexpr Type kRowOfWords{Kind::i32, kAmxRows};
 
-int rows_of(int tile, int depth) { return tile >= TileRegisters::kB ? depth : kAmxRows; }
-
-int words_of(int tile, int depth) {
-  return tile >= TileRegisters::kA && tile < TileRegisters::kB ? depth : kAmxRows;
-}
-
 /// The operand of LDTILECFG: the palette, then from byte 16 each register's bytes in a row, and
 /// from byte 48 its rows.
-Reg configuration(IrBuilder& b, int depth) {
+Reg configuration(IrBuilder& b) {
   Reg bytes = b.as(0, {Kind::i8, kCacheLine});
   const auto set = [&](int place, int value) {
     bytes = insert_lane(bytes, place, b.as(value, {Kind::i8}));
   };
   set(0, 1);
   for (int tile = 0; tile < kTileRegisters; ++tile) {
-    set(16 + 2 * tile, 4 * words_of(tile, depth));
-    set(48 + tile, rows_of(tile, depth));
+    set(16 + 2 * tile, kCacheLine);
+    set(48 + tile, kAmxRows);
   }
   return bytes;
 }
@@ -39,11 +33,11 @@ Reg flushed_sum(const Reg& a, const Reg& b) { return flushed(bitcast(a + b, Kind
 
 }  // namespace
 
-void with_amx(IrBuilder& b, int depth, const IrBuilder::Block& body) {
+void with_amx(IrBuilder& b, const IrBuilder::Block& body) {
   if (!has_amx_instructions(b.target())) return body();
   const Reg earlier = b.stack_array(kCacheLine);
   const Reg own = b.stack_array(kCacheLine);
-  store(own, configuration(b, depth));
+  store(own, configuration(b));
   b.intrinsic("llvm.x86.sttilecfg", {}, {earlier});
   b.intrinsic("llvm.x86.ldtilecfg", {}, {own});
   body();
@@ -53,7 +47,7 @@ void with_amx(IrBuilder& b, int depth, const IrBuilder::Block& body) {
       [&] { b.intrinsic("llvm.x86.ldtilecfg", {}, {earlier}); });
 }
 
-TileRegisters::TileRegisters(IrBuilder& builder, int depth) : b_(builder), depth_(depth) {
+TileRegisters::TileRegisters(IrBuilder& builder) : b_(builder) {
   if (has_amx_instructions(builder.target())) return;
   memory_ = builder.stack_array(kCacheLine * kAmxRows * kTileRegisters);
 }
@@ -62,10 +56,9 @@ Matrix TileRegisters::emulated(int tile) const {
   return Matrix{memory_.value_or(0), kAmxRows}.from(std::int64_t{tile} * kAmxRows, 0);
 }
 
-void TileRegisters::copy_rows(int tile, const Matrix& from, const Matrix& to) const {
-  b_.loop(0, rows_of(tile, depth_), 1, [&](const Reg& row) {
-    store(to.at(row, 0), load(from.at(row, 0), {Kind::i32, words_of(tile, depth_)}));
-  });
+void TileRegisters::copy_rows(const Matrix& from, const Matrix& to) const {
+  b_.loop(0, kAmxRows, 1,
+          [&](const Reg& row) { store(to.at(row, 0), load(from.at(row, 0), kRowOfWords)); });
 }
 
 void TileRegisters::clear(int tile) const {
@@ -78,33 +71,31 @@ void TileRegisters::clear(int tile) const {
 }
 
 void TileRegisters::load_tile(int tile, const Matrix& from, bool streams) const {
-  if (memory_) return copy_rows(tile, from, emulated(tile));
+  if (memory_) return copy_rows(from, emulated(tile));
   b_.intrinsic(streams ? "llvm.x86.tileloaddt164" : "llvm.x86.tileloadd64", {},
                {number(tile), from.data, b_.as(from.row * 4, {})});
 }
 
 void TileRegisters::store_tile(int tile, const Matrix& to) const {
-  if (memory_) return copy_rows(tile, emulated(tile), to);
+  if (memory_) return copy_rows(emulated(tile), to);
   b_.intrinsic("llvm.x86.tilestored64", {}, {number(tile), to.data, b_.as(to.row * 4, {})});
 }
 
-void TileRegisters::multiply(int sums, int a, int b, AmxOperands operands) const {
+void TileRegisters::multiply(int sums, int a, int b, Words operands) const {
   if (memory_) return emulate_product(sums, a, b, operands);
-  const char* name = operands == AmxOperands::bf16_pairs ? "llvm.x86.tdpbf16ps"
-                     : operands == AmxOperands::signed_b ? "llvm.x86.tdpbssd"
-                                                         : "llvm.x86.tdpbsud";
+  const char* name = operands == Words::bf16_pairs ? "llvm.x86.tdpbf16ps" : "llvm.x86.tdpbsud";
   b_.intrinsic(name, {}, {number(sums), number(a), number(b)});
 }
 
-void TileRegisters::emulate_product(int sums, int a, int b, AmxOperands operands) const {
+void TileRegisters::emulate_product(int sums, int a, int b, Words operands) const {
   b_.loop(0, kAmxRows, 1, [&](const Reg& row) {
     const Reg address = emulated(sums).at(row, 0);
     const auto for_words = [&](const auto& body) {
-      b_.loop(0, depth_, 1, [&](const Reg& k) {
+      b_.loop(0, kAmxRows, 1, [&](const Reg& k) {
         body(load(emulated(a).at(row, k), {Kind::i32}), load(emulated(b).at(k, 0), kRowOfWords));
       });
     };
-    if (operands == AmxOperands::bf16_pairs) {
+    if (operands == Words::bf16_pairs) {
       // The instruction sums the even and the odd positions apart, each from zero.
       const Variable even(b_, b_.real(0, {Kind::f32, kAmxRows}));
       const Variable odd(b_, b_.real(0, {Kind::f32, kAmxRows}));
@@ -124,8 +115,7 @@ void TileRegisters::emulate_product(int sums, int a, int b, AmxOperands operands
     const Variable sum(b_, load(address, kRowOfWords));
     for_words([&](const Reg& left, const Reg& right) {
       for (const int shift : {24, 16, 8, 0}) {
-        const Reg byte = (right << shift) >> 24;
-        const Reg code = operands == AmxOperands::signed_b ? byte : byte & 0xff;
+        const Reg code = (right >> (24 - shift)) & 0xff;
         const Reg product = code * ((left << shift) >> 24);
         sum.set(sum.get() + product);
       }

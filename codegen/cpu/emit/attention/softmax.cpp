@@ -288,7 +288,7 @@ void emit_attention(FunctionBuilder& fn, int phase) {
   const auto run_tasks = [&] {
     fn.for_tasks([&](const Task& task) { TiledAttention(fn, task).run(); });
   };
-  choices.tile.amx ? with_amx(fn.b, kAmxRows, run_tasks) : run_tasks();
+  choices.tile.amx ? with_amx(fn.b, run_tasks) : run_tasks();
 }
 
 }  // namespace andon::codegen::cpu

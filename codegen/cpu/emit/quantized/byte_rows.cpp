@@ -90,13 +90,6 @@ ByteRows::Step ByteRows::step(const Reg& position) const {
   return step;
 }
 
-ByteRows::Step ByteRows::Step::from_row(const Reg& row) const {
-  Step later;
-  later.bytes_ = gep(bytes_, Kind::i8, row * kRecordBytes);
-  later.scale_ = gep(scale_, Kind::i8, row * kRecordBytes);
-  return later;
-}
-
 Reg ByteRows::Step::quad(const Reg& row, int number) const {
   return broadcast_word(gep(bytes_, Kind::i32, number), row, Kind::i32);
 }

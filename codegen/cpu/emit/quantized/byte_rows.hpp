@@ -25,10 +25,6 @@ class ByteRows {
     Reg scale(const Reg& row) const;
     /// The sum of `count` bytes from `first` on, which are a half of the step or all of it.
     Reg sum(const Reg& row, int first, int count) const;
-    /// The bytes of the rows from `row` on, as words.
-    Matrix words(const Reg& row) const { return {from_row(row).bytes_, kRecordBytes / 4}; }
-    /// The same step, with the rows counted from `row`.
-    Step from_row(const Reg& row) const;
 
    private:
     friend class ByteRows;

@@ -70,8 +70,7 @@ class QuantizedMatmul {
 
   void multiply(const Range& block, const Matrix& sums) {
     const ir::PackedBlocks& layout = *fn_.kernel.buffer(product_.weight).packed;
-    const bool splits =
-        product_.bytes && !choices_.tile.amx && ByteDot(b_, layout.format->code_bits).parts() > 1;
+    const bool splits = product_.bytes && ByteDot(b_, layout.format->code_bits).parts() > 1;
     const std::int64_t width = std::int64_t{splits ? 1 : choices_.tile.vectors} * fn_.lanes;
     // The next tiles are fetched while the rows pass over these.
     product_.prefetch_bytes = std::max<std::int64_t>(width, layout.tile_rows) * layout.row_bytes();
@@ -87,8 +86,6 @@ class QuantizedMatmul {
       product_.sums = sums.from(0, first - block.begin);
       if (whole_rows_) {
         whole_rows_->multiply(product_);
-      } else if (choices_.tile.amx && product_.bytes) {
-        multiply_steps_with_amx(fn_, product_, *product_.bytes, min(block.end - first, width));
       } else {
         multiply_quantized(fn_, product_);
       }

@@ -97,14 +97,6 @@ Reg PackedReader::quad(const Reg& step, int number) const {
   return codes.value_or(0);
 }
 
-Reg dot_of_values(const Reg& dot, const Reg& byte_sum, const BlockTerms& terms) {
-  // These integers are below 2^24, so taking off the zeros is exact.
-  Reg part = convert(dot, Kind::f32);
-  if (terms.zero) part = multiply_add(negate(*terms.zero), byte_sum, part);
-  part = part * terms.scale;
-  return terms.bias ? multiply_add(*terms.bias, byte_sum, part) : part;
-}
-
 Reg value_of_byte(const Reg& quad, int byte, const BlockTerms& terms) {
   // A byte that is ORed into the mantissa of the right power of two adds its value to that power.
   // So one subtraction both converts the code and takes off its zero.

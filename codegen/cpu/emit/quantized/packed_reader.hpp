@@ -43,10 +43,6 @@ class PackedReader {
   Reg mask_;
 };
 
-/// Turns the dot product of bytes with a step's codes, an i32, into that with its values.
-/// `byte_sum` is the sum of those bytes, as an f32.
-Reg dot_of_values(const Reg& dot, const Reg& byte_sum, const BlockTerms& terms);
-
 /// The value of the code in byte `byte` of each lane of `quad`.
 Reg value_of_byte(const Reg& quad, int byte, const BlockTerms& terms);
 

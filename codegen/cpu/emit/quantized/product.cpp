@@ -158,7 +158,11 @@ class QuantizedLoops {
       const Reg byte_sum = step.sum(row, first, count);
       const Reg scale = step.scale(row);
       for (const auto& [vector, terms, pieces] : unpacked) {
-        const Reg part = dot_of_values((dot++)->total(), byte_sum, terms);
+        // These integers are below 2^24, so taking off the zeros is exact.
+        Reg part = convert((dot++)->total(), Kind::f32);
+        if (terms.zero) part = multiply_add(negate(*terms.zero), byte_sum, part);
+        part = part * terms.scale;
+        if (terms.bias) part = multiply_add(*terms.bias, byte_sum, part);
         set_sum(row, vector, multiply_add(part, scale, sum(row, vector)));
       }
     }

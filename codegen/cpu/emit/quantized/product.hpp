@@ -23,9 +23,5 @@ struct QuantizedProduct {
 };
 
 void multiply_quantized(FunctionBuilder& fn, const QuantizedProduct& product);
-/// The same on AMX, under `with_amx`, for the first `columns`. The rows of `bytes` and of the sums
-/// are padded to whole tiles.
-void multiply_steps_with_amx(FunctionBuilder& fn, const QuantizedProduct& product,
-                             const ByteRows& bytes, const Reg& columns);
 
 }  // namespace andon::codegen::cpu
