@@ -11,6 +11,7 @@
 #include "engine/engine.hpp"
 #include "engine/targets/choose_device.hpp"
 #include "runtime/backend.hpp"
+#include "runtime/cpu/affinity.hpp"
 #include "runtime/cpu/loader.hpp"
 #include "runtime/cpu/thread_pool.hpp"
 #include "support/strings.hpp"
@@ -68,6 +69,26 @@ TEST(ThreadPool, WakesAWorkerThatHasGoneToSleep) {
     if (arrived == 2) ++met;
   });
   EXPECT_EQ(met, 2);
+}
+
+TEST(Affinity, AThreadLeavesATakenCoreAndKeepsItsAffinity) {
+  cpu_set_t allowed;
+  ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+  if (CPU_COUNT(&allowed) < 2) GTEST_SKIP() << "it needs two cores";
+  // The system may move the thread back at once, but seldom does.
+  int moves = 0;
+  for (int attempt = 0; attempt < 20; ++attempt) {
+    const int core = sched_getcpu();
+    cpu_set_t taken{};
+    CPU_SET(core, &taken);
+    runtime::move_to_another_core(taken);
+    if (sched_getcpu() != core) ++moves;
+  }
+  EXPECT_GT(moves, 10);
+  runtime::move_to_another_core(allowed);  // There is nowhere to go.
+  cpu_set_t after;
+  ASSERT_EQ(sched_getaffinity(0, sizeof after, &after), 0);
+  EXPECT_TRUE(CPU_EQUAL(&after, &allowed));
 }
 
 TEST(DefaultThreadCount, FollowsTheEnvironmentAndThenAffinity) {

@@ -83,7 +83,9 @@ def integer_product(m: int, n: int, k: int) -> Job:
 def quantized_product(block_format: str, m: int, n: int, k: int) -> Job:
     graph = andon.Graph()
     x, w = random_bf16(m, k), andon.quantize(torch.randn(n, k).numpy(), block_format)
-    graph.output("y", graph.input("x", andon.bf16, x.shape) @ graph.weight("w", w).astype(andon.bf16).mT)
+    graph.output(
+        "y", graph.input("x", andon.bf16, x.shape) @ graph.weight("w", w).astype(andon.bf16).mT
+    )
     peer = partial(F.linear, x, torch.from_dlpack(w.astype(andon.f32)).bfloat16())
     return Job(graph, [x], 2 * m * n * k, peer, 2e-2, goal=0)
 

@@ -52,6 +52,8 @@ def proc_field(path: str, name: str) -> str:
 def measure(runtime: str, path: str, threads: int, seconds: float, folder: Path) -> None:
     """Prints one round's figures, and leaves its results in `folder`."""
     run = prepare(runtime, path, threads)
+    # On one thread the CPU's time is the call's, and leaves out what other processes take.
+    clock = time.thread_time if threads == 1 else time.perf_counter
     medians = []
     for number, shape in enumerate(SHAPES):
         ids = np.resize(np.load(folder / "tokens.npy"), shape)
@@ -60,9 +62,9 @@ def measure(runtime: str, path: str, threads: int, seconds: float, folder: Path)
         np.save(folder / f"{runtime}{number}.npy", run(inputs))
         times: list[float] = []
         while len(times) < 5 or sum(times) < seconds:
-            start = time.perf_counter()
+            start = clock()
             run(inputs)
-            times.append(time.perf_counter() - start)
+            times.append(clock() - start)
         medians.append(statistics.median(times) * 1e3)
     # getrusage would start from the parent's peak.
     peak = int(proc_field("/proc/self/status", "VmHWM").split()[0]) / 1024

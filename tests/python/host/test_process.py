@@ -124,7 +124,7 @@ x = andon.Tensor.full(andon.f32, [1024, 1024], 1)
 assert andon.jit(lambda x: x @ x, device="cpu")(x)[0, 0].numpy() == 1024
 while True:  # A worker names itself when it first runs.
     tasks = list(pathlib.Path("/proc/self/task").iterdir())
-    if all((task / "stat").read_text().split()[2] != "R" or int(task.name) == os.getpid()
+    if all((task / "stat").read_text().split()[2] not in "RD" or int(task.name) == os.getpid()
            for task in tasks):
         break
 workers = [int(task.name) for task in tasks if (task / "comm").read_text() == "andon\\n"]
