@@ -19,6 +19,8 @@ constexpr std::int64_t kQuantizedBlockColumns = 64;
 /// sums of the most stay in L1.
 constexpr std::int64_t kFewestSharedRows = 32;
 constexpr std::int64_t kMostSharedRows = 64;
+/// Integer sums need the codes unpacked into memory, which fewer rows than this don't repay.
+constexpr std::int64_t kFewestIntegerRows = 6;
 /// Integer sums are stored only once, so they needn't stay in L1.
 constexpr std::int64_t kMostIntegerRows = 256;
 /// This many products of a signed byte and a step always fit an i32.
@@ -59,7 +61,8 @@ Arithmetic choose_arithmetic(const SizedKernel& sized, const ProductView& view) 
   const ir::PackedBlocks& layout =
       *sized.kernel.buffer(streamed_weight(sized.kernel, *view.b, view.depth)).packed;
   if (byte_operand(sized) == ir::ByteOperand::exact && layout.has_one_group() &&
-      layout.length <= kLongestIntegerSum && target.arch == "x86-64") {
+      layout.length <= kLongestIntegerSum && target.arch == "x86-64" &&
+      sized.extent(view.rows) >= kFewestIntegerRows) {
     return integer_arithmetic(target, layout);
   }
   // Where the scales change at every step, AMX is slower than VNNI: it can't scale its sums, so
