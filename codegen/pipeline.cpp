@@ -6,6 +6,7 @@
 #include "codegen/fusion/fuse.hpp"
 #include "codegen/fusion/merge_matvecs.hpp"
 #include "codegen/lowering/lower.hpp"
+#include "codegen/passes/group_tokens.hpp"
 #include "codegen/passes/one_row.hpp"
 #include "codegen/passes/passes.hpp"
 #include "codegen/passes/place_guards.hpp"
@@ -32,7 +33,11 @@ ir::Graph prepare_graph(const ir::Graph& graph, const Options& options,
     return result;
   };
   ir::Graph result = after("precision", apply_precision(graph, options.precision));
-  result = after("simplify", simplify(result, options.guard != GuardMode::off));
+  const bool keep_guards = options.guard != GuardMode::off;
+  result = after("simplify", simplify(result, keep_guards));
+  if (const auto grouped = group_tokens(result)) {
+    result = after("group_tokens", simplify(*grouped, keep_guards));
+  }
   result = allow_byte_operands(std::move(result), options.precision);
   if (!result.updates.empty()) result = after("updates", expand_updates(std::move(result)));
   return after("guards", place_guards(std::move(result), options.guard));

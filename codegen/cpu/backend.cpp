@@ -14,7 +14,8 @@ namespace {
 
 /// Describes the prepacked operand. When it is a plain load, its layout doesn't mention the kernel.
 /// So plans for other layouts of the inputs, which have other kernels, share the packed copy.
-ir::Packing packed_operand(const ir::Kernel& kernel, const CpuChoices& choices) {
+ir::Packing packed_operand(const ir::Kernel& kernel, const CpuChoices& choices,
+                           ir::Parameters parameters) {
   const auto& matmul = std::get<MatmulChoices>(choices.code.body);
   const ProductView view(kernel, matmul.swapped);
   const ir::Instr& operand = kernel.expr[view.b->value];
@@ -33,12 +34,16 @@ ir::Packing packed_operand(const ir::Kernel& kernel, const CpuChoices& choices) 
       if (kernel.buffers[buffer].constant) packing.sources.push_back(buffer);
     }
     packing.layout += cat(" ", matmul.swapped, " ", kernel.key);
+    for (const ir::ExprId id : ir::needed(kernel.expr, *view.b)) {
+      if (kernel.expr[id].form != ir::Form::load) continue;
+      packing.layout += cat(" ", kernel.access(id).offset.in(parameters));
+    }
     return packing;
   }
   const ir::Access& access = kernel.access(view.b->value);
   packing.sources = {access.buffer};
   for (const int axis : axes) packing.layout += cat(" ", access.strides[axis].value);
-  packing.layout += cat(" ", access.offset.value, " ", kernel.buffer(view.b->value).dtype);
+  packing.layout += cat(" ", access.offset.in(parameters), " ", kernel.buffer(view.b->value).dtype);
   return packing;
 }
 
@@ -58,10 +63,10 @@ ir::Binary emit(const Target& target, const ir::Kernel& kernel, const Schedule& 
 }
 
 void describe_dispatch(const Target& /*target*/, const ir::Kernel& kernel, const Schedule& schedule,
-                       ir::Parameters /*parameters*/, ir::Dispatch& dispatch) {
+                       ir::Parameters parameters, ir::Dispatch& dispatch) {
   const CpuChoices& choices = *schedule.cpu;
   ir::CpuWork work{choices.tasks, choices.threads, choices.shared_bytes, choices.local_bytes};
-  if (choices.packed_bytes > 0) work.packing = packed_operand(kernel, choices);
+  if (choices.packed_bytes > 0) work.packing = packed_operand(kernel, choices, parameters);
   dispatch.arguments = choices.arguments;
   dispatch.work = std::move(work);
 }

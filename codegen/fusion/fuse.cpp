@@ -9,6 +9,7 @@
 #include <set>
 #include <utility>
 
+#include "codegen/fusion/gathers.hpp"
 #include "codegen/fusion/inline_cost.hpp"
 #include "codegen/fusion/match_recomputed.hpp"
 #include "codegen/fusion/memory_order.hpp"
@@ -147,7 +148,8 @@ class Fuser {
     }
     switch (node.kind) {
       case NodeKind::contract:
-        for (const NodeId operand : node.operands) prepare_product_operand(operand);
+        prepare_product_operand(node.operands[0], node.shape.back());
+        prepare_product_operand(node.operands[1], node.shape.end()[-2]);
         fuse_into(id, new_group(Skeleton::matmul, node.shape), {});
         break;
       case NodeKind::reduce:
@@ -383,8 +385,11 @@ class Fuser {
   }
 
   /// Materialises an operand of a product, unless it is cheap enough to compute in the loads.
-  void prepare_product_operand(NodeId operand) {
-    const NodeId source = behind_inlined_views(operand);
+  /// Each of its elements is multiplied `reuse` times.
+  void prepare_product_operand(NodeId operand, const Size& reuse) {
+    const NodeId gather = gather_read_in_place(graph_, fusion_.assignments, operand, reuse);
+    const NodeId source =
+        behind_inlined_views(gather == kNoNode ? operand : graph_[gather].operands[0]);
     if (is_inlined(source) && is_computed(graph_[source]) &&
         !cost_of(source).is_cheap_in_product()) {
       materialise(source,
@@ -453,15 +458,16 @@ class Fuser {
   void visit_attention(NodeId id) {
     const int index = states_[id].root_of_match;
     const AttentionMatch& match = fusion_.matches.found[index];
+    const Size& queries = graph_[id].shape.end()[match.root_transposed ? -1 : -2];
     std::vector<NodeId> read_once;
     for (const auto& [product, transposed] :
          {std::pair(match.product, match.product_transposed),
           std::pair(match.second_product, match.second_transposed)}) {
       if (product == kNoNode) continue;
       read_once.push_back(graph_[product].operands[transposed ? 1 : 0]);
-      prepare_product_operand(graph_[product].operands[transposed ? 0 : 1]);
+      prepare_product_operand(graph_[product].operands[transposed ? 0 : 1], queries);
     }
-    if (match.v != kNoNode) prepare_product_operand(match.v);
+    if (match.v != kNoNode) prepare_product_operand(match.v, queries);
     // Q and the values that are combined with the scores are read once for each element, so the
     // lower limit for the operands of a product does not apply to them.
     for (const NodeId inner : match.score_nodes) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "codegen/passes/patterns.hpp"
@@ -27,35 +28,45 @@ bool is_fusable_depth(const Size& depth) {
   return depth.is_constant() && depth.value() <= kMaxAttentionDepth;
 }
 
+/// A node on the way from the root to the first product.
+struct Matrices {
+  NodeId id = kNoNode;
+  bool transposed = false;  ///< Whether the queries are its columns, and not its rows.
+  bool operator==(const Matrices&) const = default;
+};
+
 /// Tries to match attention backwards from one root. Each node that it steps through is added to
-/// `inner_`.
+/// `inner_`. A "row" is all that belongs to one query, whichever way round a node has it.
 class Matcher {
  public:
   Matcher(const ir::Graph& graph, const std::vector<int>& uses) : graph_(graph), uses_(uses) {}
 
-  /// Whether the root is a product whose left operand is a softmax. The division by the sum, and
-  /// the zeroing of masked rows, may each come before or after that product.
-  bool match_softmax(NodeId root) {
-    match_.root = root;
-    NodeId at = match_division(match_zeroing(root));
-    if (graph_[at].kind != NodeKind::contract) return false;
-    second_ = at;
-    match_.v = graph_[at].operands[1];
-    at = skip_rounding(step(at, 0));
+  /// Whether the root is a product of a softmax. The division by the sum, and the zeroing of masked
+  /// rows, may each come before or after that product.
+  bool match_softmax(Matrices root) {
+    match_.root = root.id;
+    match_.root_transposed = root.transposed;
+    Matrices at = match_division(match_zeroing(root));
+    if (graph_[at.id].kind != NodeKind::contract) return false;
+    second_ = at.id;
+    match_.v = graph_[at.id].operands[at.transposed ? 0 : 1];
+    match_.v_transposed = at.transposed;
+    at = skip_rounding(step(at, at.transposed ? 1 : 0));
     // Zeroing must come after the division, or it would leave 0 / 0.
-    if (sum_ == kNoNode) at = match_division(condition_ == kNoNode ? match_zeroing(at) : at);
-    if (sum_ == kNoNode || !is(at, ScalarOp::exp)) return false;
-    if (!is_row_reduction(sum_, ir::Reduction::sum) || skip_rounding(step(sum_, 0)) != at) {
-      return false;
-    }
+    if (sum_ == kNoNode) at = match_division(condition_.id == kNoNode ? match_zeroing(at) : at);
+    if (sum_ == kNoNode || !is(at.id, ScalarOp::exp)) return false;
+    const auto summed = reduced_rows(sum_, ir::Reduction::sum);
+    if (!summed || skip_rounding(*summed) != at) return false;
 
-    const NodeId shifted = skip_rounding(step(at, 0));
-    if (!is(shifted, ScalarOp::sub)) return false;
-    match_.score = skip_exact(step(shifted, 0));
+    const Matrices shifted = skip_rounding(step(at, 0));
+    if (!is(shifted.id, ScalarOp::sub)) return false;
+    score_ = skip_exact(step(shifted, 0));
+    match_.score = score_.id;
+    match_.score_transposed = score_.transposed;
     max_ = skip_row_broadcast(step(shifted, 1));
-    return is_row_reduction(max_, ir::Reduction::max) &&
-           skip_exact(step(max_, 0)) == match_.score &&
-           (condition_ == kNoNode || match_condition());
+    const auto searched = reduced_rows(max_, ir::Reduction::max);
+    return searched && skip_exact(*searched) == score_ &&
+           (condition_.id == kNoNode || match_condition());
   }
 
   /// Looks for the first product behind the softmax's scores. Returns why the attention can't be
@@ -64,13 +75,14 @@ class Matcher {
     std::string_view why = "its scores are not elementwise in a product";
     for (const NodeId product : products()) {
       match_.product = product;
-      find_score_nodes();
+      match_.product_transposed = reached_.at(product);
+      if (!find_score_nodes()) continue;
       std::set<NodeId> inner = inner_;
       inner.insert(match_.score_nodes.begin(), match_.score_nodes.end());
       match_.inner.assign(inner.begin(), inner.end());
       std::erase(match_.inner, match_.root);
       if (!is_fusable_depth(graph_[graph_[product].operands[0]].shape.back()) ||
-          !is_fusable_depth(graph_[match_.root].shape.back())) {
+          !is_fusable_depth(graph_[match_.root].shape.end()[match_.root_transposed ? -2 : -1])) {
         why = "attention needs head depths that are constants of at most 256";
       } else if (is_used_outside(inner)) {
         why = "the scores or the weights of this attention are also used elsewhere";
@@ -95,89 +107,96 @@ class Matcher {
     return graph_[id].operands[operand];
   }
 
-  bool reshapes_batch(NodeId id) const {
-    const Node& node = graph_[id];
-    if (node.kind != NodeKind::reshape || node.rank() < 2) return false;
-    const Shape& from = graph_[node.operands[0]].shape;
-    return from.size() >= 2 && std::equal(from.end() - 2, from.end(), node.shape.end() - 2);
+  Matrices step(Matrices at, std::size_t operand) {
+    return {step(at.id, operand), at.transposed != transposes(at.id)};
   }
 
-  bool casts_float(NodeId id) const {
-    return is(id, ScalarOp::cast) && is_float(graph_[id].dtype) &&
-           is_float(graph_[graph_[id].operands[0]].dtype);
+  bool transposes(NodeId id) const { return transposes_matrices(graph_, graph_[id]); }
+  bool keeps_matrices(NodeId id) const {
+    return reshapes_batch(graph_, graph_[id]) || transposes(id);
   }
+  bool is_float_cast(NodeId id) const { return casts_float(graph_, graph_[id]); }
 
   template <typename Test>
-  NodeId skip(NodeId id, Test test) {
-    for (int i = 0; i < kMaxSkipped && test(id); ++i) id = step(id, 0);
-    return id;
+  Matrices skip(Matrices at, Test test) {
+    for (int i = 0; i < kMaxSkipped && test(at.id); ++i) at = step(at, 0);
+    return at;
   }
 
-  /// Skips the nodes that change no value: reshapes of the batch axes, and casts to f32.
-  NodeId skip_exact(NodeId id) {
-    return skip(id, [&](NodeId at) {
-      return reshapes_batch(at) || (casts_float(at) && graph_[at].dtype == f32);
+  /// Skips the nodes that change no value: transposes, reshapes of the batch axes, and casts to
+  /// f32.
+  Matrices skip_exact(Matrices at) {
+    return skip(at, [&](NodeId id) {
+      return keeps_matrices(id) || (is_float_cast(id) && graph_[id].dtype == f32);
     });
   }
 
   /// Also skips casts to narrower floats. The fused kernel leaves those roundings out.
-  NodeId skip_rounding(NodeId id) {
-    return skip(id, [&](NodeId at) { return reshapes_batch(at) || casts_float(at); });
+  Matrices skip_rounding(Matrices at) {
+    return skip(at, [&](NodeId id) { return keeps_matrices(id) || is_float_cast(id); });
   }
 
   /// Skips the reshapes and float casts of a value that has one element for each row.
-  NodeId skip_row_views(NodeId id) {
-    return skip(id,
-                [&](NodeId at) { return graph_[at].kind == NodeKind::reshape || casts_float(at); });
+  NodeId skip_row_views(NodeId value) {
+    const auto keeps_order = [&](NodeId id) {
+      return graph_[id].kind == NodeKind::reshape || is_float_cast(id);
+    };
+    return skip({value}, keeps_order).id;
   }
 
-  /// Skips to the per-row value that `id` broadcasts along each row.
-  NodeId skip_row_broadcast(NodeId id) {
-    id = skip_rounding(id);
-    const Node& node = graph_[id];
-    if (node.kind == NodeKind::broadcast) {
-      const Shape& from = graph_[node.operands[0]].shape;
-      if (std::equal(from.begin(), from.end() - 1, node.shape.begin())) id = step(id, 0);
+  /// Skips to the per-row value that `at` broadcasts along each row.
+  NodeId skip_row_broadcast(Matrices at) {
+    at = skip_rounding(at);
+    if (graph_[at.id].rank() < 2) return at.id;
+    Shape per_row = graph_[at.id].shape;
+    per_row.end()[at.transposed ? -2 : -1] = 1;
+    const Node& node = graph_[at.id];
+    if (node.kind == NodeKind::broadcast && graph_[node.operands[0]].shape == per_row) {
+      return skip_row_views(step(at.id, 0));
     }
-    return skip_row_views(id);
+    return node.shape == per_row ? skip_row_views(at.id) : at.id;
   }
 
-  bool is_row_reduction(NodeId id, ir::Reduction reduction) const {
+  /// If `id` reduces one of the last two axes, steps to its operand, with that axis as the keys.
+  std::optional<Matrices> reduced_rows(NodeId id, ir::Reduction reduction) {
     const Node& node = graph_[id];
-    return node.kind == NodeKind::reduce && node.reduction == reduction && node.axes.size() == 1 &&
-           node.axes[0] == node.rank() - 1;
+    if (node.kind != NodeKind::reduce || node.reduction != reduction || node.axes.size() != 1 ||
+        node.axes[0] < node.rank() - 2) {
+      return {};
+    }
+    return Matrices{step(id, 0), node.axes[0] == node.rank() - 2};
   }
 
-  /// If `id` is where(condition, 0, x) or where(condition, x, 0), records that and returns x.
-  /// Otherwise returns `id`.
-  NodeId match_zeroing(NodeId id) {
-    if (!is(id, ScalarOp::where)) return id;
-    zero_when_ = is_splat(graph_, graph_[id].operands[1], 0);
-    if (!zero_when_ && !is_splat(graph_, graph_[id].operands[2], 0)) return id;
-    condition_ = step(id, 0);
-    zeroes_result_ = id == match_.root;
-    kept_ = skip_rounding(step(id, zero_when_ ? 2 : 1));
-    zeroing_ = id;
+  /// If `at` is where(condition, 0, x) or where(condition, x, 0), records that and returns x.
+  /// Otherwise returns `at`.
+  Matrices match_zeroing(Matrices at) {
+    if (!is(at.id, ScalarOp::where)) return at;
+    zero_when_ = is_splat(graph_, graph_[at.id].operands[1], 0);
+    if (!zero_when_ && !is_splat(graph_, graph_[at.id].operands[2], 0)) return at;
+    condition_ = step(at, 0);
+    zeroes_result_ = at.id == match_.root;
+    kept_ = skip_rounding(step(at, zero_when_ ? 2 : 1));
+    zeroing_ = at.id;
     return kept_;
   }
 
-  /// If `id` is x / sum or x * (1 / sum), records the sum and returns x. Otherwise returns `id`.
-  NodeId match_division(NodeId id) {
-    division_ = id;
-    if (is(id, ScalarOp::div)) {
-      sum_ = skip_row_broadcast(step(id, 1));
-      return skip_rounding(step(id, 0));
+  /// If `at` is x / sum or x * (1 / sum), records the sum and returns x. Otherwise returns `at`.
+  Matrices match_division(Matrices at) {
+    division_ = at.id;
+    if (is(at.id, ScalarOp::div)) {
+      sum_ = skip_row_broadcast(step(at, 1));
+      return skip_rounding(step(at, 0));
     }
-    for (std::size_t side = 0; side < 2 && is(id, ScalarOp::mul); ++side) {
+    for (std::size_t side = 0; side < 2 && is(at.id, ScalarOp::mul); ++side) {
       const auto before = inner_;
-      const NodeId factor = skip_row_broadcast(step(id, side));
+      const NodeId factor = skip_row_broadcast(step(at, side));
       if (is(factor, ScalarOp::div) && is_splat(graph_, graph_[factor].operands[0], 1)) {
         sum_ = skip_row_views(step(factor, 1));
-        return skip_rounding(step(id, 1 - side));
+        return skip_rounding(step(at, 1 - side));
       }
       inner_ = before;
     }
-    return id;
+    return at;
   }
 
   /// The polarity of a condition: it is true exactly where the scores are masked, or exactly where
@@ -185,25 +204,26 @@ class Matcher {
   static constexpr int kMasked = 1;
   static constexpr int kVisible = -1;
 
-  /// Moves `id` past any negations. Returns -1 if there was an odd number of them, and otherwise 1.
-  int skip_negations(NodeId& id, bool of_row) {
+  /// Moves `at` past any negations. Returns -1 if there was an odd number of them, and otherwise 1.
+  int skip_negations(Matrices& at, bool of_row) {
     int polarity = 1;
-    for (int i = 0; i < kMaxSkipped && is(id, ScalarOp::logical_not); ++i) {
-      id = of_row ? skip_row_views(step(id, 0)) : skip_rounding(step(id, 0));
+    for (int i = 0; i < kMaxSkipped && is(at.id, ScalarOp::logical_not); ++i) {
+      at = of_row ? Matrices{skip_row_views(step(at.id, 0))} : skip_rounding(step(at, 0));
       polarity = -polarity;
     }
     return polarity;
   }
 
-  /// The polarity of `id`, if it compares `subject` (the row's max or the score) with -Inf.
-  int polarity_of_comparison(NodeId id, NodeId subject) {
-    const bool equal = is(id, ScalarOp::eq);
-    if (!equal && !is(id, ScalarOp::ne)) return 0;
-    const std::size_t side = is_splat(graph_, graph_[id].operands[0], kMinusInf) ? 1 : 0;
-    if (!is_splat(graph_, graph_[id].operands[1 - side], kMinusInf)) return 0;
-    const NodeId tested =
-        subject == max_ ? skip_row_views(step(id, side)) : skip_exact(step(id, side));
-    if (tested != subject) return 0;
+  /// The polarity of `at`, if it compares the row's max, or else the score, with -Inf.
+  int polarity_of_comparison(Matrices at, bool of_row) {
+    const std::vector<NodeId>& operands = graph_[at.id].operands;
+    const bool equal = is(at.id, ScalarOp::eq);
+    if (!equal && !is(at.id, ScalarOp::ne)) return 0;
+    const std::size_t side = is_splat(graph_, operands[0], kMinusInf) ? 1 : 0;
+    if (!is_splat(graph_, operands[1 - side], kMinusInf)) return 0;
+    if (of_row ? skip_row_views(step(at.id, side)) != max_ : skip_exact(step(at, side)) != score_) {
+      return 0;
+    }
     return equal ? kMasked : kVisible;
   }
 
@@ -212,13 +232,14 @@ class Matcher {
   int polarity_of_reduction(NodeId id) {
     if (!is_splat(graph_, graph_[id].operands[1], 0)) return 0;
     const NodeId reduction = skip_row_views(step(id, 0));
-    const bool any = is_row_reduction(reduction, ir::Reduction::max);
-    if (!any && !is_row_reduction(reduction, ir::Reduction::min)) return 0;
-    const NodeId counted = skip_rounding(step(reduction, 0));
-    if (!is(counted, ScalarOp::cast)) return 0;
-    NodeId test = skip_rounding(step(counted, 0));
+    const bool any = graph_[reduction].reduction == ir::Reduction::max;
+    const auto rows = reduced_rows(reduction, any ? ir::Reduction::max : ir::Reduction::min);
+    if (!rows) return 0;
+    const Matrices counted = skip_rounding(*rows);
+    if (!is(counted.id, ScalarOp::cast)) return 0;
+    Matrices test = skip_rounding(step(counted, 0));
     int polarity = skip_negations(test, false);
-    polarity *= polarity_of_comparison(test, match_.score);
+    polarity *= polarity_of_comparison(test, false);
     return polarity == (any ? kVisible : kMasked) ? polarity : 0;
   }
 
@@ -227,53 +248,57 @@ class Matcher {
   bool match_condition() {
     const int wanted = zero_when_ ? kMasked : kVisible;
     const auto before = inner_;
-    NodeId test = skip_rounding(condition_);
+    Matrices test = skip_rounding(condition_);
     int polarity = skip_negations(test, false);
-    const bool tests_nan =
-        is(test, ScalarOp::isnan) ||
-        (is(test, ScalarOp::ne) && graph_[test].operands[0] == graph_[test].operands[1]);
-    if (tests_nan) {
+    const std::vector<NodeId>& tested = graph_[test.id].operands;
+    if (is(test.id, ScalarOp::isnan) || (is(test.id, ScalarOp::ne) && tested[0] == tested[1])) {
       match_.bad_rows = ir::BadRows::zero;
       return !zeroes_result_ && polarity == wanted && skip_rounding(step(test, 0)) == kept_;
     }
     inner_ = before;
-    test = skip_row_broadcast(condition_);
+    test = {skip_row_broadcast(condition_)};
     polarity = skip_negations(test, true);
-    polarity *=
-        is(test, ScalarOp::gt) ? polarity_of_reduction(test) : polarity_of_comparison(test, max_);
+    polarity *= is(test.id, ScalarOp::gt) ? polarity_of_reduction(test.id)
+                                          : polarity_of_comparison(test, true);
     match_.bad_rows = ir::BadRows::zero_if_masked;
     return polarity == wanted;
   }
 
   bool is_elementwise(NodeId id) const {
-    return graph_[id].kind == NodeKind::map || reshapes_batch(id);
+    return graph_[id].kind == NodeKind::map || keeps_matrices(id);
   }
 
   /// The products from which the score is computed element by element, nearest first.
   std::vector<NodeId> products() {
-    reached_ = {match_.score};
+    reached_ = {{score_.id, score_.transposed}};
+    std::vector<NodeId> queue{score_.id};
     std::vector<NodeId> found;
-    for (std::size_t i = 0; i < reached_.size() && reached_.size() < kMaxScoreNodes; ++i) {
-      const NodeId id = reached_[i];
+    for (std::size_t i = 0; i < queue.size() && queue.size() < kMaxScoreNodes; ++i) {
+      const NodeId id = queue[i];
       if (graph_[id].kind == NodeKind::contract) found.push_back(id);
       if (!is_elementwise(id)) continue;
       for (const NodeId operand : graph_[id].operands) {
-        if (std::ranges::count(reached_, operand) == 0) reached_.push_back(operand);
+        if (reached_.emplace(operand, reached_.at(id) != transposes(id)).second) {
+          queue.push_back(operand);
+        }
       }
     }
-    std::ranges::sort(reached_);
     return found;
   }
 
-  void find_score_nodes() {
+  /// Returns false if a score needs two elements of the product, as in `x + transpose(x)`.
+  bool find_score_nodes() {
     auto& score_nodes = match_.score_nodes;
     score_nodes = {match_.product};
-    const auto is_scoring = [&](NodeId id) { return std::ranges::binary_search(score_nodes, id); };
-    for (const NodeId id : reached_) {
-      if (is_elementwise(id) && std::ranges::any_of(graph_[id].operands, is_scoring)) {
-        score_nodes.push_back(id);
+    for (const auto& [id, transposed] : reached_) {
+      if (!is_elementwise(id)) continue;
+      for (const NodeId operand : graph_[id].operands) {
+        if (!std::ranges::binary_search(score_nodes, operand)) continue;
+        if (reached_.at(operand) != (transposed != transposes(id))) return false;
+        if (score_nodes.back() != id) score_nodes.push_back(id);
       }
     }
+    return true;
   }
 
   bool is_used_outside(const std::set<NodeId>& inner) const {
@@ -290,22 +315,23 @@ class Matcher {
   /// bad, so it checks the result in their place.
   bool can_guard(NodeId id) const {
     if (std::ranges::binary_search(match_.score_nodes, id)) return true;
-    while (reshapes_batch(id) || casts_float(id)) id = graph_[id].operands[0];
-    return id == (condition_ != kNoNode ? zeroing_ : division_);
+    while (keeps_matrices(id) || is_float_cast(id)) id = graph_[id].operands[0];
+    return id == (condition_.id != kNoNode ? zeroing_ : division_);
   }
 
   const ir::Graph& graph_;
   const std::vector<int>& uses_;
   AttentionMatch match_;
   std::set<NodeId> inner_;
-  std::vector<NodeId> reached_;
+  std::map<NodeId, bool> reached_;  // From the score, with whether each is transposed.
+  Matrices score_;
   NodeId second_ = kNoNode;
   NodeId division_ = kNoNode;
   NodeId sum_ = kNoNode;
   NodeId max_ = kNoNode;
   NodeId zeroing_ = kNoNode;
-  NodeId condition_ = kNoNode;
-  NodeId kept_ = kNoNode;
+  Matrices condition_;
+  Matrices kept_;
   bool zero_when_ = true;
   bool zeroes_result_ = false;
 };
@@ -324,15 +350,18 @@ AttentionMatches match_attention(const ir::Graph& graph, const std::vector<int>&
   // Roots are tried from the last node to the first, so that the longest match wins: the one that
   // includes any division and zeroing after the second product.
   for (NodeId root = graph.size(); root-- > 0;) {
-    if (taken[root] || !is_float(graph[root].dtype)) continue;
-    Matcher matcher(graph, uses);
-    if (!matcher.match_softmax(root)) continue;
-    if (const auto why = matcher.match_scores(guarded); !why.empty()) {
-      matches.refused.emplace_back(matcher.second_product(), why);
-      continue;
+    for (const bool transposed : {false, true}) {
+      if (taken[root] || !is_float(graph[root].dtype)) break;
+      Matcher matcher(graph, uses);
+      if (!matcher.match_softmax({root, transposed})) continue;
+      if (const auto why = matcher.match_scores(guarded); !why.empty()) {
+        matches.refused.emplace_back(matcher.second_product(), why);
+        continue;
+      }
+      for (const NodeId id : matcher.match().inner) taken[id] = true;
+      taken[root] = true;
+      matches.found.push_back(matcher.match());
     }
-    for (const NodeId id : matcher.match().inner) taken[id] = true;
-    matches.found.push_back(matcher.match());
   }
   return matches;
 }

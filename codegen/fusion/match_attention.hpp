@@ -12,7 +12,8 @@
 namespace andon::codegen {
 
 /// root = matmul(softmax(score), v), where `score` is computed element by element from product =
-/// matmul(q, k). Reshapes between the product and the root change only the batch axes.
+/// matmul(q, k). Reshapes between the product and the root change only the batch axes. Any of
+/// those matrices may be transposed.
 struct AttentionMatch {
   ir::NodeId root = ir::kNoNode;
   ir::NodeId product = ir::kNoNode;
@@ -25,12 +26,14 @@ struct AttentionMatch {
   std::vector<ir::NodeId> inner{};
 
   /// With no softmax, the root is a product of `score` and `v`, or a reduction of `score`'s rows.
-  /// Transposes and a second product may then lie behind the score; see match_recomputed.hpp.
+  /// A second product may then lie behind the score; see match_recomputed.hpp.
   ir::KeyReduction reduction = ir::KeyReduction::softmax;
   ir::NodeId second_product = ir::kNoNode;
-  /// The root is matmul(v, score), so its columns are the queries.
-  bool weights_on_right = false;
-  /// Whether the rows of each product are the keys.
+
+  // Whether the columns of each are the queries, or for `v` the keys.
+  bool root_transposed = false;
+  bool score_transposed = false;
+  bool v_transposed = false;
   bool product_transposed = false;
   bool second_transposed = false;
 };

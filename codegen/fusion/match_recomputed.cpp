@@ -34,12 +34,12 @@ class WeightFinder {
   std::optional<AttentionMatch> match(NodeId root, std::size_t side, KeyReduction reduction) {
     const Node& node = graph_[root];
     AttentionMatch match{.root = root, .score = node.operands[side], .reduction = reduction};
-    match.weights_on_right = side == 1;
+    match.root_transposed = match.score_transposed = match.v_transposed = side == 1;
     if (reduction == KeyReduction::weighted_sum) {
       match.v = node.operands[1 - side];
       if (!is_small_constant(node.shape[node.rank() - 1 - static_cast<int>(side)])) return {};
     }
-    if (!visit(match.score, match.weights_on_right) || failed_ || products_.size() > 2) return {};
+    if (!visit(match.score, match.score_transposed) || failed_ || products_.size() > 2) return {};
     if (reduction == KeyReduction::weighted_sum && !has_shifted_exp_) return {};
     const Size depth = depth_of(products_.begin()->first);
     const Shape& shape = graph_[match.score].shape;
@@ -73,20 +73,6 @@ class WeightFinder {
   }
   Size depth_of(NodeId product) const { return graph_[graph_[product].operands[0]].shape.back(); }
 
-  bool keeps_matrices(const Node& node) const {
-    const Shape& from = graph_[node.operands[0]].shape;
-    return node.kind == NodeKind::reshape && from.size() >= 2 &&
-           std::equal(from.end() - 2, from.end(), node.shape.end() - 2);
-  }
-
-  static bool transposes_matrices(const Node& node) {
-    if (node.kind != NodeKind::permute) return false;
-    for (int axis = 0; axis < node.rank() - 2; ++axis) {
-      if (node.axes[axis] != axis) return false;
-    }
-    return node.axes.back() == node.rank() - 2;
-  }
-
   /// Returns whether `id` is computed, element by element, from a product.
   bool visit(NodeId id, bool transposed) {
     if (const auto known = visited_.find(id); known != visited_.end()) {
@@ -103,9 +89,10 @@ class WeightFinder {
         return is_quantized(graph_, x);
       });
       state.is_score = true;
-    } else if (node.kind == NodeKind::map || keeps_matrices(node) || transposes_matrices(node)) {
+    } else if (const bool flips = transposes_matrices(graph_, node);
+               flips || node.kind == NodeKind::map || reshapes_batch(graph_, node)) {
       for (const NodeId operand : node.operands) {
-        state.is_score |= visit(operand, transposed != (node.kind == NodeKind::permute));
+        state.is_score |= visit(operand, transposed != flips);
       }
     }
     if (state.is_score && is_map(node, ir::ScalarOp::exp)) {

@@ -204,6 +204,12 @@ ExprId KernelBuilder::guard(ir::NodeId node, ExprId value, DType storage, std::u
               .checks = checks});
 }
 
+ExprId KernelBuilder::with_args(ExprId id, const std::array<ExprId, 3>& args) {
+  Instr instr = expr_[id];
+  instr.args = args;
+  return add(std::move(instr));
+}
+
 void KernelBuilder::label(ExprId id, const std::string& name) {
   Instr& instr = expr_.instrs[id];
   if (instr.label.empty() && instr.form != Form::constant) instr.label = name;

@@ -72,6 +72,8 @@ class KernelBuilder {
   ExprId load_of_bits(ExprId load);
   ExprId store(const SymbolicAccess& access, ExprId offset, ExprId value);
   ExprId guard(ir::NodeId node, ExprId value, DType storage, std::uint8_t checks, ExprId predicate);
+  /// The instruction `id` with other arguments.
+  ExprId with_args(ExprId id, const std::array<ExprId, 3>& args);
   /// Names a value in generated code, unless it has a name already.
   void label(ExprId id, const std::string& name);
 

@@ -4,6 +4,7 @@
 
 #include "codegen/lowering/group_results.hpp"
 #include "codegen/lowering/lower_group.hpp"
+#include "codegen/lowering/share_kernels.hpp"
 #include "codegen/passes/passes.hpp"
 #include "support/strings.hpp"
 
@@ -135,6 +136,7 @@ ir::Plan lower(ir::Graph graph, const Fusion& fusion, const std::vector<Layout>&
     if (has_work(context, fusion.groups[group])) plan.steps.push_back(steps.step(group));
   }
   std::ranges::reverse(plan.steps);
+  share_kernels_across_offsets(plan.steps);
   context.buffers.move_into(plan);
   for (ir::Step& step : plan.steps) {
     step.first_status = plan.status_words;

@@ -6,6 +6,7 @@
 
 #include "codegen/lowering/causal.hpp"
 #include "codegen/lowering/group_results.hpp"
+#include "codegen/lowering/scores.hpp"
 #include "support/strings.hpp"
 
 namespace andon::codegen {
@@ -54,7 +55,7 @@ LoopVars initial_loop_vars(const LowerContext& context, const Group& group) {
       roles.resize(roles.size() - 2);
       roles.insert(roles.end(),
                    {AxisRole::query, AxisRole::value_depth, AxisRole::key, AxisRole::depth});
-      if (match.weights_on_right) std::swap(roles.end()[-4], roles.end()[-3]);
+      if (match.root_transposed) std::swap(roles.end()[-4], roles.end()[-3]);
       const Node& product = graph[match.product];
       extents.insert(extents.end(), {product.shape.end()[match.product_transposed ? -2 : -1],
                                      graph[product.operands[0]].shape.back()});
@@ -268,6 +269,19 @@ class GroupLowering {
     return result;
   }
 
+  /// Removes from a product's operand the guards on indices that pick its rows or its matrix. The
+  /// store hook can run those, and the operand is then a load that the backends read in place.
+  std::vector<ExprId> take_index_guards(Hook& operand) const {
+    const auto stays = [&](ExprId guard) {
+      return graph_[builder_[guard].slot].guard.reason != ir::GuardReason::index ||
+             (builder_[guard].axes & indices_.axes_with({AxisRole::k})) != 0;
+    };
+    const auto taken = std::ranges::stable_partition(operand.effects, stays);
+    std::vector<ExprId> guards(taken.begin(), taken.end());
+    operand.effects.erase(taken.begin(), taken.end());
+    return guards;
+  }
+
   void lower_matmul(bool transposed) {
     const Node& node = graph_[group_.anchor()];
     const int m = rank_ - 2;
@@ -279,6 +293,11 @@ class GroupLowering {
     body.overlaps[0] = elements_.take_overlap();
     body.b = right_hook(matrix_element(node.operands[1], k, n));
     body.overlaps[1] = elements_.take_overlap();
+    std::vector<ExprId> index_guards;
+    // A product with no terms reads no index.
+    if (graph_[node.operands[0]].shape.back().is_constant()) {
+      for (Hook* operand : {&body.a, &body.b}) append(index_guards, take_index_guards(*operand));
+    }
     if (transposed) {
       std::swap(body.a, body.b);
       std::swap(body.overlaps[0], body.overlaps[1]);
@@ -286,6 +305,7 @@ class GroupLowering {
     body.store = store_hook(
         builder_.result(ir::MatmulBody::kResult, ir::Type::f32,
                         indices_.axes_with({AxisRole::outer, AxisRole::m, AxisRole::n})));
+    append(body.store.effects, index_guards);
     kernel_.body = std::move(body);
   }
 
@@ -322,8 +342,8 @@ class GroupLowering {
 
   void lower_attention() {
     const AttentionMatch& match = context_.fusion.matches.found[group_.match];
-    const int query = match.weights_on_right ? rank_ - 1 : rank_ - 2;
-    const int value_depth = match.weights_on_right ? rank_ - 2 : rank_ - 1;
+    const int query = match.root_transposed ? rank_ - 1 : rank_ - 2;
+    const int value_depth = match.root_transposed ? rank_ - 2 : rank_ - 1;
     const int key = rank_;
     const int depth = rank_ + 1;
     const auto element = [&](NodeId id, int row, int column, bool transposed) {
@@ -341,9 +361,8 @@ class GroupLowering {
     if (match.second_product != ir::kNoNode) {
       operands(match.second_product, match.second_transposed, body.q2, body.k2);
     }
-    body.v =
-        right_hook(body.has_values() ? element(match.v, key, value_depth, match.weights_on_right)
-                                     : builder_.f32_constant(0));
+    body.v = right_hook(body.has_values() ? element(match.v, key, value_depth, match.v_transposed)
+                                          : builder_.f32_constant(0));
 
     elements_.set_in_scores(true);
     const auto score_axes = indices_.axes_with({AxisRole::outer, AxisRole::query, AxisRole::key});
@@ -353,12 +372,13 @@ class GroupLowering {
       elements_.define(match.second_product, builder_.result(ir::AttentionBody::kSecondProduct,
                                                              ir::Type::f32, score_axes));
     }
-    ExprId score = element(match.score, query, key, match.weights_on_right);
+    ExprId score = element(match.score, query, key, match.score_transposed);
     if (match.reduction == ir::KeyReduction::weighted_sum)
       score = builder_.cast(score, body.operand);
     body.score = hook(score);
     elements_.set_in_scores(false);
     take_causal_mask(body, at(query), at(key));
+    if (body.is_softmax()) normalise_scores(body, graph_[match.v].dtype, builder_);
 
     const ExprId result = builder_.result(
         ir::AttentionBody::kResult, ir::Type::f32,

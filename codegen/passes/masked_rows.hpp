@@ -17,6 +17,8 @@ struct MaskedRows {
   ir::NodeId scores = ir::kNoNode;
   /// A product, once it has been scaled, whose elements reach the same positions of the scores.
   ir::NodeId product = ir::kNoNode;
+  /// Or else those positions with the last two axes of the scores swapped.
+  bool transposed = false;
 };
 
 std::vector<MaskedRows> find_masked_rows(const ir::Graph& graph);

@@ -41,6 +41,38 @@ bool is_stored_leaf(NodeKind kind) {
   unhandled_enumerator();
 }
 
+bool casts_float(const ir::Graph& graph, const ir::Node& node) {
+  return is_map(node, ir::ScalarOp::cast) && is_float(node.dtype) &&
+         is_float(graph[node.operands[0]].dtype);
+}
+
+bool reshapes_batch(const ir::Graph& graph, const ir::Node& node) {
+  if (node.kind != ir::NodeKind::reshape || node.rank() < 2) return false;
+  const Shape& from = graph[node.operands[0]].shape;
+  return from.size() >= 2 && std::equal(from.end() - 2, from.end(), node.shape.end() - 2);
+}
+
+bool transposes_matrices(const ir::Graph& graph, const ir::Node& node) {
+  if (node.rank() < 2) return false;
+  if (node.kind == ir::NodeKind::permute) {
+    return node.axes.back() == node.rank() - 2 && node.axes.end()[-2] == node.rank() - 1 &&
+           std::is_sorted(node.axes.begin(), node.axes.end() - 2);
+  }
+  if (node.kind != ir::NodeKind::reshape) return false;
+  const Shape& from = graph[node.operands[0]].shape;
+  return from.size() >= 2 && std::equal(from.end() - 2, from.end(), node.shape.rbegin()) &&
+         (from.back() == 1) != (from.end()[-2] == 1);
+}
+
+int axes_gathered_whole(const ir::Graph& graph, const ir::Node& gather) {
+  const ir::Node& indices = graph[gather.operands[1]];
+  const Shape& distinct =
+      indices.kind == ir::NodeKind::broadcast ? graph[indices.operands[0]].shape : indices.shape;
+  int axis = gather.rank() - 1;
+  while (axis > gather.axes[0] && distinct[axis] == 1) --axis;
+  return gather.rank() - 1 - axis;
+}
+
 NodeId behind_views(const ir::Graph& graph, NodeId id) {
   while (ir::is_view(graph[id].kind)) id = graph[id].operands[0];
   return id;

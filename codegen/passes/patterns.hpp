@@ -14,6 +14,16 @@ bool is_map_of(const ir::Node& node, std::initializer_list<ir::ScalarOp> ops);
 /// constant.
 bool is_stored_leaf(ir::NodeKind kind);
 
+/// Whether `node` casts a float to a float.
+bool casts_float(const ir::Graph& graph, const ir::Node& node);
+/// Whether `node` is a reshape that leaves the last two axes as they are.
+bool reshapes_batch(const ir::Graph& graph, const ir::Node& node);
+/// Whether `node` swaps the last two axes, and keeps the batch in its order. Where one of the two
+/// has size 1, the simplifier has made that a reshape.
+bool transposes_matrices(const ir::Graph& graph, const ir::Node& node);
+/// How many of its last axes a gather takes whole, with one index for all their elements.
+int axes_gathered_whole(const ir::Graph& graph, const ir::Node& gather);
+
 /// Follows views back from `id`, and returns the first node that is not one.
 ir::NodeId behind_views(const ir::Graph& graph, ir::NodeId id);
 /// Whether `id` is a quantised weight, seen through views and casts between floats.

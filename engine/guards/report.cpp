@@ -154,6 +154,22 @@ std::string turn_text(const ir::Graph& graph, const Namer& namer,
              how.empty() ? "" : ", as ", how);
 }
 
+/// The element by which the user knows a chain's origin. A product whose rows were grouped (see
+/// group_tokens.hpp) has them in the user's order only after a gather.
+Element users_origin(const ir::Graph& graph, std::span<const ChainLink> chain) {
+  Element known = chain.front().element;
+  const ir::Node& origin = graph[known.node];
+  if (origin.kind != NodeKind::contract) return known;
+  bool gathered = false;
+  for (const ChainLink& link : chain.subspan(1)) {
+    const ir::Node& node = graph[link.element.node];
+    if (node.source != origin.source) break;
+    gathered |= node.kind == NodeKind::gather;
+    if (gathered) known = link.element;
+  }
+  return known;
+}
+
 }  // namespace
 
 GuardReport report_fault(const Replay& replay, NodeId guard, const ElementValue& found,
@@ -168,6 +184,7 @@ GuardReport report_fault(const Replay& replay, NodeId guard, const ElementValue&
   GuardReport report = headline(replay, guard, found);
   report.kind = kind_of(origin.value);
   report.origin = namer.step(origin.element, origin.value);
+  report.origin.index = namer.step(users_origin(graph, chain), origin.value).index;
   report.operands = origin.operands;
   // The reported chain has the origin, and then only the last link within each of the user's ops.
   const auto source_of = [&](std::size_t i) { return graph[chain[i].element.node].source; };
@@ -177,6 +194,8 @@ GuardReport report_fault(const Replay& replay, NodeId guard, const ElementValue&
     report.chain.push_back(namer.step(chain[i].element, chain[i].value));
     if (source_of(i) == source_of(0)) within_origin = report.chain.size();
   }
+
+  report.chain.front() = report.origin;
 
   if (!ir::is_leaf(node.kind)) {
     report.cause = common_cause(graph, origin);

@@ -199,7 +199,14 @@ std::optional<ElementValue> search_rows(Replay& replay, const codegen::MaskPaths
   std::optional<ElementValue> found;
   const auto is_fault = [&](Element score) {
     if (is_masked(*interpreter, masks, score)) return false;
-    const Element product{rows.product, score.position};
+    Element product{rows.product, score.position};
+    if (rows.transposed) {
+      const Dims& shape = replay.sized_graph().shape(rows.scores);
+      const std::int64_t height = shape.end()[-2];
+      const std::int64_t width = shape.back();
+      const std::int64_t within = score.position % (height * width);
+      product.position += within % width * height + within / width - within;
+    }
     const double value = ir::round_to(dtype, interpreter->value(product).number.real);
     if (failed_check(value) == ir::kNegativeInf) found = {product, value, interpreter};
     return found.has_value();

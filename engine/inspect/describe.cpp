@@ -189,7 +189,7 @@ PlanInfo describe_plan(const codegen::SizedPlan& sized, const Target& target) {
   }
   const Roundings roundings = codegen::find_roundings(graph);
   // A kernel's files in a dump include its launch sizes, so steps share files only if their
-  // parameters are equal too.
+  // parameters are equal too, but for offsets.
   std::map<std::tuple<const ir::Kernel*, std::string, Dims>, std::string> stems;
   for (std::size_t i = 0; i < sized.steps.size(); ++i) {
     KernelInfo& kernel = info.kernels.emplace_back(describe_step(sized, roundings, i));
@@ -197,8 +197,12 @@ PlanInfo describe_plan(const codegen::SizedPlan& sized, const Target& target) {
     const std::string stem = cat(i < 10 ? "k00" : i < 100 ? "k0" : "k", i, "_", kernel.skeleton);
     const codegen::SizedStep& step = sized.steps[i];
     const ir::Kernel* code = sized.plan->steps[i].kernel.get();
-    kernel.code =
-        stems.try_emplace({code, step.schedule.variant, step.parameters}, stem).first->second;
+    Dims sizes = step.parameters;
+    for (const ir::Access& access : code->accesses) {
+      if (!access.offset.is_constant()) sizes[access.offset.parameter] = 0;
+    }
+    sizes.insert(sizes.end(), kernel.extents.begin(), kernel.extents.end());
+    kernel.code = stems.try_emplace({code, step.schedule.variant, sizes}, stem).first->second;
   }
   return info;
 }

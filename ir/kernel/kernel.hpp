@@ -49,6 +49,8 @@ struct Access {
   int buffer = 0;
   Dim offset{};
   std::vector<Dim> strides{};  ///< One for each axis of the kernel.
+  /// The offset is a parameter only so that steps can share the kernel: no named size changes it.
+  bool has_fixed_offset = false;
   bool operator==(const Access&) const = default;
 };
 

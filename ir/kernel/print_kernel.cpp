@@ -16,6 +16,7 @@ std::string dim_text(const Dim& dim) {
 std::string address_text(const Kernel& kernel, ExprId id) {
   const Access& access = kernel.access(id);
   std::string sum = access.offset.is(0) ? "" : dim_text(access.offset);
+  if (access.has_fixed_offset) sum = "fixed " + sum;
   const auto add = [&](const std::string& term) { sum += sum.empty() ? term : " + " + term; };
   for (int axis = 0; axis < kernel.rank(); ++axis) {
     const Dim& stride = access.strides[axis];

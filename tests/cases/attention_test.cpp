@@ -54,6 +54,18 @@ TEST_P(Attention, TheScaleMayGoAnywhere) {
     Trial trial = start();
     expect_one_kernel(trial, spelled(trial, {.scaling = scaling}));
   }
+  for (const Scaling scaling : {Scaling::alpha, Scaling::both}) {
+    Trial trial = start();
+    expect_one_kernel(trial, spelled(trial, {.scaling = scaling}, 24, f16));
+  }
+}
+
+TEST_P(Attention, AScaleOnKeysStillKeepsHugeScoresFinite) {
+  Trial trial(path());
+  const Value huge = trial.given(Tensor::full(f32, {3, 16}, 8e18));
+  const Value v = trial.given(Tensor::full(f32, {3, 16}, 2));
+  trial.expect(spell_attention(trial.graph, huge, huge, v, {.scaling = Scaling::key}), {2}, 1e-6);
+  trial.run();
 }
 
 TEST_P(Attention, EveryCombinationOfSpellingsPlansToOneKernel) {
@@ -71,6 +83,18 @@ TEST_P(Attention, EveryCombinationOfSpellingsPlansToOneKernel) {
     const PlanInfo plan = describe(trial.graph, target, trial.options);
     ASSERT_EQ(plan.kernels.size(), 1) << code << "\n" << to_text(plan);
     ASSERT_EQ(plan.kernels[0].skeleton, "attention") << code;
+  }
+}
+
+TEST_P(Attention, EitherProductMayBeTransposed) {
+  const std::vector<Spelling> spellings{
+      {.keys_first = true},
+      {.causal = Causal::by_where, .masks_columns = true, .values_first = true},
+      {.form = Form::divide_last, .keys_first = true, .softmax_of_columns = true}};
+  for (Spelling spelling : spellings) {
+    Trial trial = start();
+    spelling.mask = trial.input({"queries", "keys"});
+    expect_one_kernel(trial, spelled(trial, spelling), {{37, 37}});
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "support/strings.hpp"
 #include "tests/support/quantized.hpp"
+#include "tests/support/spellings.hpp"
 
 namespace andon::test {
 namespace {
@@ -79,7 +80,7 @@ class Builder {
   Value propagating() {
     const Dims shape = dims();
     const std::int64_t columns = shape.back();
-    switch (random_.integer(0, 23)) {
+    switch (random_.integer(0, 26)) {
       case 0: return x_ + random_input(shape);
       case 1: return x_ * random_input({columns}, 0.5, 1.5);
       case 2: return random_input(shape) - x_;
@@ -103,6 +104,9 @@ class Builder {
       case 20:
       case 21:
       case 22: return through_windows();
+      case 23: return through_experts();
+      case 24: return attention_gradient();
+      case 25: return unrolled_loop();
       default: {
         const auto rotated = [&](std::int64_t i) { return (i + 1) % columns; };
         return take(x_, input(tabulate(i64, {columns}, rotated)), -1);
@@ -128,6 +132,33 @@ class Builder {
       case 4: return pad(image, {2, 1}, random_.pick({PadMode::constant, PadMode::circular}));
       default: return resize(image, {columns + 3}, ResizeMode::linear);
     }
+  }
+
+  /// Each row times the matrix that it picks.
+  Value through_experts() {
+    const Value rows = reshape(x_, {-1, 1, x_.size(-1)});
+    const Value stack = random_input({3, dims().back(), extent()});
+    const Value picks = input(random_tensor(i64, {rows.size(0).value()}, random_.bits(), -3, 2));
+    return reshape(matmul(rows, take(stack, picks, 0)), {rows.size(0), -1});
+  }
+
+  /// The value as the gradient of attention's result, and what that gives V's.
+  Value attention_gradient() {
+    const Value q = random_input(with_last(dims(), 2));
+    Dims keys = with_last(dims(), 2);
+    keys.end()[-2] = 5;
+    const Value weights = softmax(matmul(q, transpose(random_input(keys))));
+    return matmul(transpose(weights), x_) * 0.25;
+  }
+
+  /// Steps whose kernels differ only in an offset.
+  Value unrolled_loop() {
+    const std::int64_t columns = dims().back();
+    const Value w = random_input({columns, columns}, -0.2, 0.2);
+    const Value biases = random_input({5, 4 * columns});
+    Value h = x_;
+    for (int t = 0; t < 5; ++t) h = matmul(h, w) + slice(slice(biases, 0, t, t + 1), 1, 0, columns);
+    return h;
   }
 
   Value times_quantized() {
@@ -200,13 +231,20 @@ class Builder {
   /// An op of the same shape that hands every NaN on, and may turn an infinity finite.
   Value absorbing() {
     const Dims shape = dims();
-    switch (random_.integer(0, 6)) {
+    switch (random_.integer(0, 7)) {
       case 0: return tanh(x_);
       case 1: return relu(x_);
       case 2: return gelu(x_, random_.chance(0.5));
       case 3: return 1 / (1 + exp(x_ * -100));
       case 4: return softmax(x_, random_.pick({-1, -2}));
       case 5: return softmax(x_ + mask(shape));
+      case 6: {
+        Spelling spelling = random_spelling(random_);
+        // The forms that zero rows may hide a NaN.
+        spelling.form = random_.pick({Form::softmax, Form::four_passes, Form::divide_last});
+        const Value keys = random_input(shape);
+        return spell_attention(made_.graph, x_, keys, random_input(shape), spelling);
+      }
       default: {
         const Value keys = random_input(shape);
         return attention(x_, keys, random_input(shape), {.causal = random_.chance(0.5)});
@@ -224,12 +262,14 @@ class Builder {
 
   void plant() {
     // Only f32 is sure to overflow: a fused kernel carries an f16 beyond its range.
-    switch (random_.integer(0, dtype_ == f32 ? 5 : 1)) {
+    switch (random_.integer(0, dtype_ == f32 ? 7 : 1)) {
       case 0: return plant_in_input();
       case 1: return plant_invalid_operand();
       case 2:
       case 3: return plant_overflow();
       case 4: return plant_lost_row();
+      case 5: return plant_in_expert();
+      case 6: return plant_in_recomputed_scores();
       default: return plant_product_overflow();
     }
   }
@@ -318,6 +358,40 @@ class Builder {
       x_ = x_ + mark_origin(matmul(a, transpose(b)), sign > 0 ? positive_inf : negative_inf,
                             "matmul", index);
     }
+  }
+
+  /// One token overflows with the matrix that it picks. There may be enough of them to be grouped.
+  void plant_in_expert() {
+    const bool many = random_.chance(0.3);
+    const std::int64_t tokens = many ? 128 : extent();
+    const std::int64_t width = many ? 128 : extent();
+    const Dims index = any_index({tokens, 1, width});
+    const auto factor = [&](const Dims& shape, std::int64_t step, const Dims& at) {
+      const Value value = input(tabulate(f32, shape, [&](std::int64_t i) {
+        return i / step % width == 0 ? 0 : random_.real(-0.1, 0.1);
+      }));
+      corrupt(at, 1e25);
+      return value;
+    };
+    const Value h = factor({tokens, 1, width}, 1, {index[0], 0, 0});
+    const Value stack = factor({3, width, width}, width, {index[0] % 3, 0, index[2]});
+    const Value picks = input(tabulate(i32, {tokens}, [](std::int64_t i) { return i % 3; }));
+    x_ = x_ + mean(mark_origin(matmul(h, take(stack, picks, 0)), positive_inf, "matmul", index));
+  }
+
+  /// A score overflows where attention's gradient computes it again.
+  void plant_in_recomputed_scores() {
+    const Dims index = any_index({dims().back(), 5});
+    const auto factor = [&](std::int64_t rows, std::int64_t row) {
+      const Value value = input(tabulate(
+          f32, {rows, 2}, [&](std::int64_t i) { return i % 2 == 0 ? 0 : random_.real(-1, 1); }));
+      corrupt({row, 0}, 1e25);
+      return value;
+    };
+    const Value q = factor(dims().back(), index[0]);
+    const Value k = factor(5, index[1]);
+    const Value scores = mark_origin(matmul(q, transpose(k)), positive_inf, "matmul", index);
+    x_ = matmul(reshape(x_, {-1, dims().back()}), softmax(scores));
   }
 
   /// Every score of one query overflows to -Inf, so that its row looks like one that a mask hides.

@@ -173,5 +173,21 @@ TEST(LostRowsPlan, IsOneKernelThatSkipsTheKeysPastACausalMask) {
   }
 }
 
+TEST(TransposedScores, ARowThatOverflowsIsNoMaskedRow) {
+  Graph g;
+  const Value q = g.input("q", f32, {3, 2});
+  const Value k = g.input("k", f32, {5, 2});
+  const Value visible = g.input("visible", boolean, {5, 3});
+  const Value scores = transpose(where(visible, matmul(k, transpose(q)).named("scores"), -kInf));
+  g.output("y", matmul(where(eq(max(scores, -1, keepdims), -kInf), 0, softmax(scores)), k));
+  TensorMap inputs{
+      {"q", Tensor::full(f32, {3, 2}, 1)},
+      {"k", Tensor::full(f32, {5, 2}, 1e25)},
+      {"visible", tabulate(boolean, {5, 3}, [](auto i) { return i >= 6 && i % 3 > 0; })}};
+  expect_silent(g, {.device = "cpu"}, inputs);
+  poke(inputs["q"], {1, 0}, -1e25);
+  expect_trip(g, {.device = "cpu"}, inputs, {FaultKind::negative_inf, "matmul", "scores", {2, 1}});
+}
+
 }  // namespace
 }  // namespace andon::test

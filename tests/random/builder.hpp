@@ -90,5 +90,7 @@ std::span<const Step> decoding_steps();
 std::span<const Step> quantized_steps();
 /// The steps that Repertoire::images adds to the basic ones.
 std::span<const Step> image_steps();
+/// The steps that Repertoire::layers adds to the basic ones.
+std::span<const Step> layer_steps();
 
 }  // namespace andon::test

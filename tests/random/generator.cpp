@@ -243,11 +243,8 @@ Value attend(Builder& b, const Value& any) {
   if (!b.is_benign(q)) return {};
   const bool splits = q.rank() == 3 && b.value(q.size(-1)) % 2 == 0 && b.chance(0.5);
   if (splits) q = split_heads(q, 2);
-  Spelling spelling{.form = static_cast<Form>(b.integer(0, 5)),
-                    .scaling = static_cast<Scaling>(b.integer(0, 4)),
-                    .causal = b.pick({Causal::no, Causal::no, Causal::by_where, Causal::by_adding}),
-                    .cap = b.pick({0.0, 0.0, 0.0, 5.0}),
-                    .fold_batch = b.chance(0.2)};
+  Spelling spelling = random_spelling(b);
+  spelling.cap = b.pick({0.0, 0.0, 0.0, 5.0});
   const Size keys = b.chance(0.4) ? q.size(-2) : b.size(300);
   const Size value_depth = b.chance(0.7) ? q.size(-1) : b.size(64);
   if (b.value(keys) == 0) spelling.form = Form::op;
@@ -351,7 +348,7 @@ Value nearly_attend(Builder& b, const Value& from) {
     p = where(hidden, odd() ? 1 : 0, p);
   }
   const Value v = b.leaf(q.shape(), q.dtype(), true);
-  return matmul(row(p), v);
+  return b.chance(0.7) ? matmul(row(p), v) : matmul(transpose(v), odd() ? p : transpose(p));
 }
 
 /// One cheap integer op, of the kinds that compilers merge with their neighbours.
@@ -439,6 +436,9 @@ Sample generate(std::uint64_t seed, Repertoire repertoire) {
   }
   if (repertoire == Repertoire::images) {
     for (const Step& step : image_steps()) urn.insert(urn.end(), step.weight, &step);
+  } else if (repertoire == Repertoire::layers) {
+    urn.insert(urn.end(), 40, &*std::ranges::find(kSteps, &attend, &Step::grow));
+    for (const Step& step : layer_steps()) urn.insert(urn.end(), step.weight, &step);
   } else if (repertoire != Repertoire::basic) {
     for (const Step& step : decoding_steps()) {
       if (builder.chance(0.8)) urn.insert(urn.end(), step.weight, &step);

@@ -51,11 +51,23 @@ Value stored_rows(Builder& b, const Value& /*x*/) {
               0);
 }
 
+/// Each of a few tokens times the matrix that it picks from a stack.
+Value times_stored_experts(Builder& b, const Value& x) {
+  const DType dtype = is_float(x.dtype()) ? x.dtype() : b.float_type();
+  const std::int64_t depth = stored_length(b);
+  const std::int64_t columns = b.pick({7, 16, 32, 64});
+  const Value stack = reshape(stored_matrix(b, 3 * columns, depth, dtype), {3, columns, depth});
+  const Shape tokens{b.size(8)};
+  const Value picks = b.leaf(tokens, random_tensor(i32, b.dims(tokens), b.bits(), -3, 2));
+  return matmul(b.shaped({tokens[0], b.pick({1, 1, 3}), depth}, dtype),
+                transpose(take(stack, picks, 0)));
+}
+
 }  // namespace
 
 std::span<const Step> quantized_steps() {
-  static constexpr std::array<Step, 2> kQuantizedSteps{
-      {{times_stored_matrix, 50}, {stored_rows, 20}}};
+  static constexpr std::array<Step, 3> kQuantizedSteps{
+      {{times_stored_matrix, 50}, {stored_rows, 20}, {times_stored_experts, 6}}};
   return kQuantizedSteps;
 }
 

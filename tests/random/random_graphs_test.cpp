@@ -2,9 +2,12 @@
 // that a crash can be traced. ANDON_RANDOM_REDUCE=0 reports failures as they are, which is quicker.
 #include <algorithm>
 #include <cstdio>
+#include <map>
 
 #include "andon/log.hpp"
+#include "codegen/pipeline.hpp"
 #include "engine/tuning/contest.hpp"
+#include "support/strings.hpp"
 #include "tests/random/sample.hpp"
 #include "tests/support/bounds.hpp"
 #include "tests/support/environment.hpp"
@@ -28,7 +31,8 @@ Seeds seeds_for(const Path& path, Repertoire repertoire) {
   std::uint64_t first = 0;
   for (const char letter : path.name) first = (first * 31 + letter) % 1000;
   std::uint64_t count = (path.is_vulkan() ? 15 : 90) / (repertoire == Repertoire::basic ? 1 : 4);
-  if (repertoire == Repertoire::images && !full_run()) count -= count / 2;  // They compile slowly.
+  const bool compiles_slowly = repertoire == Repertoire::images || repertoire == Repertoire::layers;
+  if (compiles_slowly && !full_run()) count -= count / 2;
   return {first * 1000, full_run() ? 2 * count : count};
 }
 
@@ -77,6 +81,10 @@ TEST_P(RandomGraphs, WithQuantisedWeightsStayWithinTheirErrorBounds) {
 
 TEST_P(RandomGraphs, OfImagesStayWithinTheirErrorBounds) {
   check_seeds(path(), Repertoire::images);
+}
+
+TEST_P(RandomGraphs, OfLayersStayWithinTheirErrorBounds) {
+  check_seeds(path(), Repertoire::layers);
 }
 
 class TunedRandomGraphs : public RandomGraphs {};
@@ -140,6 +148,26 @@ TEST_P(RandomGraphs, NestedQuotientsOfSmallOffsetsAreRight) {
 TEST(Generator, GivesTheSameGraphForTheSameSeed) {
   EXPECT_EQ(to_text(generate(7)), to_text(generate(7)));
   EXPECT_NE(to_text(generate(7)), to_text(generate(8)));
+}
+
+TEST(Generator, ItsLayersReachThePlannersRarerPaths) {
+  std::map<std::string, int> reached;
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    const Sample sample = generate(seed, Repertoire::layers);
+    const auto count = [&](std::string_view pass, const ir::Graph&) { ++reached[cat(pass)]; };
+    const ir::Plan plan = codegen::make_plan(
+        codegen::prepare_graph(*ir::GraphAccess::graph(sample.graph), sample.options, count));
+    for (const ir::Step& step : plan.steps) {
+      const ir::Kernel& kernel = *step.kernel;
+      if (std::ranges::any_of(kernel.accesses, &ir::Access::has_fixed_offset)) ++reached["shared"];
+      if (const auto* body = std::get_if<ir::AttentionBody>(&kernel.body)) {
+        ++reached[body->is_softmax() ? "softmax" : "recomputed"];
+      }
+    }
+  }
+  for (const char* path : {"group_tokens", "shared", "softmax", "recomputed"}) {
+    EXPECT_GT(reached[path], 0) << path;
+  }
 }
 
 TEST(ErrorBounds, RejectTheResultsOfOtherData) {

@@ -22,8 +22,9 @@ void drop_unused_sizes(Sample& sample);
 
 /// What a graph is made of. Those for `decoding` also have updates, scatters, sorts, shifts, random
 /// numbers and products of one row. `quantized` adds weights in block formats to that. Those for
-/// `images` have convolutions, pools, padding and resizing.
-enum class Repertoire : std::uint8_t { basic, decoding, quantized, images };
+/// `images` have convolutions, pools, padding and resizing. Those for `layers` have products of
+/// gathered operands, unrolled loops, and much attention, with its gradients.
+enum class Repertoire : std::uint8_t { basic, decoding, quantized, images, layers };
 
 /// The same seed always gives the same sample.
 Sample generate(std::uint64_t seed, Repertoire repertoire = Repertoire::basic);

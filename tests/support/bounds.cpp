@@ -6,6 +6,7 @@
 #include <limits>
 #include <numeric>
 
+#include "codegen/passes/patterns.hpp"
 #include "support/strings.hpp"
 #include "tests/support/tensors.hpp"
 
@@ -37,6 +38,31 @@ ir::Number element(const void* data, std::int64_t offset, DType dtype) {
 bool is_computed(const ir::Graph& graph, NodeId id) {
   while (ir::is_view(graph[id].kind)) id = graph[id].operands[0];
   return !ir::is_leaf(graph[id].kind);
+}
+
+/// Whether `id` is an `exp`, perhaps divided, zeroed or cast, as attention's probabilities are.
+bool may_be_probabilities(const ir::Graph& graph, NodeId id) {
+  const ir::Node& node = graph[id];
+  using enum ScalarOp;
+  if (is_map(node, where)) {
+    return may_be_probabilities(graph, node.operands[1]) ||
+           may_be_probabilities(graph, node.operands[2]);
+  }
+  if (ir::is_view(node.kind) || codegen::is_map_of(node, {cast, div, mul})) {
+    return may_be_probabilities(graph, node.operands[0]);
+  }
+  return is_map(node, exp);
+}
+
+/// Whether `cast` rounds a product, perhaps scaled, to the type of its operands. Attention's scores
+/// go without that rounding; docs/architecture.md.
+bool rounds_scaled_product(const ir::Graph& graph, const ir::Node& cast) {
+  NodeId id = codegen::behind_views(graph, cast.operands[0]);
+  while (codegen::is_map_of(graph[id], {ScalarOp::mul, ScalarOp::div}) &&
+         codegen::uniform_value(graph, graph[id].operands[1])) {
+    id = codegen::behind_views(graph, graph[id].operands[0]);
+  }
+  return graph[id].kind == NodeKind::contract && graph[graph[id].operands[0]].dtype == cast.dtype;
 }
 
 /// One row of a reduction or a scan.
@@ -221,9 +247,10 @@ Bounds::Ranges Bounds::map(const ir::Node& node) {
   const DType operand_type = graph_[node.operands.back()].dtype;
   // A product may read a quantised weight's values without rounding them; docs/quantisation.md.
   const ir::Node& first = graph_[node.operands[0]];
+  const bool is_quantized =
+      first.kind == NodeKind::weight && !graph_.weight_values.at(first.name).quantization().empty();
   const bool may_stay_exact = node.op == ScalarOp::cast && is_float(node.dtype) &&
-                              first.kind == NodeKind::weight &&
-                              !graph_.weight_values.at(first.name).quantization().empty();
+                              (is_quantized || rounds_scaled_product(graph_, node));
   Ranges ranges(operands[0]->size());
   Ranges elements(operands.size());
   for (std::size_t i = 0; i < ranges.size(); ++i) {
@@ -386,7 +413,8 @@ Bounds::Ranges Bounds::contract(NodeId id) {
   const auto operand = [&](std::size_t i) {
     Ranges ranges = of(node.operands[i]);
     // Attention rounds its probabilities before it divides them, and not where the graph does.
-    const bool may_move = i == 0 && is_computed(graph_, node.operands[0]);
+    const bool may_move = i == 0 ? is_computed(graph_, node.operands[0])
+                                 : may_be_probabilities(graph_, node.operands[1]);
     for (Range& range : ranges) {
       range = may_move ? with_rounding_error(range, unit) : maybe_rounded(range, unit);
       // Among f16's subnormals, the error of that rounding no longer shrinks with the value.

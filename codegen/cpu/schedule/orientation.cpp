@@ -42,7 +42,7 @@ bool can_prepack_b(const ir::Kernel& kernel, const ProductView& view, bool bf16_
     if (instr.form == ir::Form::parameter) return false;
     if (instr.form != ir::Form::load) continue;
     const ir::Access& access = kernel.access(id);
-    if (!access.offset.is_constant() ||
+    if ((!access.offset.is_constant() && !access.has_fixed_offset) ||
         !std::ranges::all_of(access.strides, &ir::Dim::is_constant)) {
       return false;
     }

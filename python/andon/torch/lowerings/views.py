@@ -55,7 +55,17 @@ def _broadcast_in_dim(op: Op, x: Value, _shape: Any, axes: Sequence[int]) -> Val
 
 @lowers(aten.permute)
 def _permute(op: Op, x: Value, dims: Sequence[int]) -> Value:
-    return ops.transpose(x, [dim % x.ndim for dim in dims]) if x.ndim > 1 else x
+    if x.ndim < 2:
+        return x
+    axes = [dim % x.ndim for dim in dims]
+    if x.shape[-1] != 1 and x.shape[axes[-1]] != 1:
+        return ops.transpose(x, axes)
+    # `einsum` adds axes of size 1 at the end, which would hide a matrix's transpose from fusion.
+    kept = [axis for axis in range(x.ndim) if x.shape[axis] != 1]
+    moved = x.reshape([x.shape[axis] for axis in kept])
+    if len(kept) > 1:
+        moved = ops.transpose(moved, [kept.index(axis) for axis in axes if axis in kept])
+    return moved.reshape([x.shape[axis] for axis in axes])
 
 
 @lowers(aten.transpose.int, aten.t)
