@@ -3,6 +3,7 @@
 import collections
 import functools
 import operator
+import functools
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
@@ -41,23 +42,35 @@ def _check_tensor(traced: Any) -> None:
         raise UnsupportedError("not a plain strided tensor")
 
 
+@functools.lru_cache
+def _integer(number: int, dtype: torch.dtype) -> Tensor:
+    if dtype == torch.int64 and abs(number) < 2**53:
+        return Tensor.full(i64, (), number)
+    return Tensor(torch.as_tensor(number, device="cpu").to(dtype))
+
+
 def _as_scalar(dtype: torch.dtype) -> Callable[..., Any]:
     def as_scalar(number: Any) -> Any:
         # The usual cases are much quicker this way, which holds the number in a double.
         if type(number) is float and dtype == torch.float32:
             return Tensor.full(f32, (), number)
-        if type(number) is int and dtype == torch.int64 and abs(number) < 2**53:
-            return Tensor.full(i64, (), number)
+        if type(number) is int:
+            return _integer(number, dtype)
         wide = torch.float64 if isinstance(number, float) else None
         return torch.as_tensor(number, dtype=wide).to(dtype)
 
     return as_scalar
 
 
+@functools.lru_cache
+def _empty_rows(count: int) -> torch.Tensor:
+    return torch.empty((count, 0), dtype=torch.bool, device="cpu")
+
+
 def _size_carrier(evaluate: Callable[..., int]) -> Callable[..., torch.Tensor]:
     def size_carrier(*values: Any) -> torch.Tensor:
         """An empty tensor whose shape passes the value of a named size that no other input has."""
-        return torch.empty((evaluate(*values), 0), dtype=torch.bool)
+        return _empty_rows(evaluate(*values))
 
     return size_carrier
 

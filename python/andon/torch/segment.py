@@ -1,8 +1,9 @@
 """One Andon graph within a compiled PyTorch program."""
 
 import contextlib
+import functools
 import weakref
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -117,6 +118,7 @@ class Segment:
             self._device_outputs = DeviceOutputs(described, self._size_axes)
         # Dynamo reuses a program for every module of the same class, so the key holds the weights.
         self._executables: dict[tuple[int, ...], tuple[Fingerprint, Executable]] = {}
+        self._plain_run: Callable[[Sequence[Any]], list[torch.Tensor]] | None = None
 
     def run(self, call: Call, *arguments: Any) -> list[torch.Tensor]:
         """A tripped guard is only noted in `call`, since the program may yet drop the bad value."""
@@ -145,9 +147,23 @@ class Segment:
         inputs, weights = arguments[: self._input_count], arguments[self._input_count :]
         return self._execute(self._compile(weights, "off"), self._sparing_updated(inputs))
 
+    def run_plainly(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        """As `run`, in fewer steps, for a segment on the device with no weight, update or guard."""
+        if self._plain_run is not None and explanation.get() is None:
+            try:
+                return self._plain_run(inputs)
+            except OutOfMemoryError:
+                pass  # `run` makes room, and tries again.
+        results = self.run(Call(), *inputs)
+        if self._device_outputs is not None:
+            for _, executable in list(self._executables.values()):
+                self._plain_run = functools.partial(self._device_outputs.run, executable._handle)
+        return results
+
     def release(self) -> None:
         """Frees the kernels' scratch memory. The next call loads them again."""
         self._executables.clear()
+        self._plain_run = None
 
     def _sparing_updated(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         """Copies take the updates of a call that may yet be stopped. PyTorch then stores them."""

@@ -105,13 +105,17 @@ class Sizes:
     def _bind(self, expression: sympy.Expr) -> Binding:
         symbols = sorted(expression.free_symbols, key=str)
         axes = [self._sources[symbol][1] for symbol in symbols]
+        is_symbol = expression.is_Symbol
+
+        @functools.lru_cache(typed=True)  # Interpreting takes as long as a small op does.
+        def interpret(*numbers: Any) -> int:
+            known = dict(zip(symbols, numbers, strict=True))
+            return int(sympy_interp(PythonReferenceAnalysis, known, expression))
 
         def evaluate(*values: Any) -> int:
-            known = {
-                symbol: value if axis is None else value.shape[axis]
-                for symbol, axis, value in zip(symbols, axes, values, strict=True)
-            }
-            return int(sympy_interp(PythonReferenceAnalysis, known, expression))
+            pairs = zip(axes, values, strict=True)
+            numbers = [value if axis is None else value.shape[axis] for axis, value in pairs]
+            return int(numbers[0]) if is_symbol else interpret(*numbers)
 
         return Binding([self._sources[symbol][0] for symbol in symbols], evaluate)
 

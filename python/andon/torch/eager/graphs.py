@@ -95,6 +95,8 @@ class Graphs:
             if len(self._by_signature) >= _MOST_SIGNATURES:
                 self._by_signature.clear()
             self._by_signature[key] = variant
+        if variant.shortcut is not None:
+            return variant.shortcut(leaves)
         if variant.program is None:
             return NotImplemented
         arguments = [leaves[position] for position in variant.arguments]

@@ -2,6 +2,7 @@
 
 import enum
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -80,6 +81,8 @@ class Variant:
     arguments: Sequence[int] = ()
     #: Gives the program's flat outputs the structure of the function's.
     unflatten: Callable[[Any], Any] = list
+    #: From the leaves to the function's results in fewer steps, where the program is one segment.
+    shortcut: Callable[[Sequence[Any]], Any] | None = None
 
 
 class _StandIns:
@@ -198,6 +201,26 @@ def _program(
     return Program(traced, parts, options, checks, {})
 
 
+def _shortcut(
+    program: Program, positions: Sequence[int], unflatten: Callable[[Any], Any]
+) -> Callable[[Sequence[Any]], Any] | None:
+    """A small op's time is mostly Python's, so this is one expression for the whole call."""
+    segments, outputs = set(program.segments.values()), program.traced.module.graph.output_node()
+    if len(segments) != 1 or not program.is_all_segments or not program.traced.on_device:
+        return None
+    [segment] = segments
+    if segment.exports != list(outputs.args[0]):
+        return None
+    leaf_of = dict(zip(program.traced.arguments, positions, strict=True))
+    names: dict[str, Any] = {"run": segment.run_plainly, "unflatten": unflatten}
+    inputs = []
+    for number, feed in enumerate(segment.feeds):
+        leaves = ", ".join(f"leaves[{leaf_of[node]}]" for node in feed.nodes)
+        names[f"convert{number}"] = feed.convert
+        inputs.append(leaves if feed.convert is None else f"convert{number}({leaves})")
+    return eval(f"lambda leaves: unflatten(run([{', '.join(inputs)}]))", names)
+
+
 def _trace(
     function: Callable[..., Any], stand_ins: _StandIns, args: Any, kwargs: Any
 ) -> tuple[fx.GraphModule, Callable[[Any], Any]]:
@@ -213,7 +236,7 @@ def _trace(
         module = make_fx(flat, decompositions(on_device=True))(*stand_ins.arguments.values())
     module.graph.eliminate_dead_code()
     if structures[0].is_leaf():
-        return module, lambda results: results[0]
+        return module, operator.itemgetter(0)
     if structures[0] == _pytree.tree_structure([0] * structures[0].num_leaves):
         return module, list  # Far quicker for a long one.
     return module, structures[0].unflatten
@@ -248,7 +271,9 @@ def trace_call(
             except Exception:  # PyTorch's tracing fails in many ways. The host then has its say.
                 continue
         if isinstance(made, Program):
-            return Variant(accepts, made, list(stand_ins.arguments), unflatten)
+            positions = list(stand_ins.arguments)
+            shortcut = None if guarded else _shortcut(made, positions, unflatten)
+            return Variant(accepts, made, positions, unflatten, shortcut)
         refusal = Variant(accepts)
         if not any("symbolic" in reason or "size" in reason for reason in made.fallbacks):
             break
