@@ -3,7 +3,8 @@
     ./dev bench torch_device [--jobs gpt2 ...] [--inductor] [--json FILE] [--publish]
 
 Weights are random, guards are on, and results are checked against CUDA's. Registering a device
-changes the whole process, so each contender runs in one of its own.
+changes the whole process, so each contender runs in one of its own. With `--small`, which only
+shows that all this runs, the peer is PyTorch's CPU where there is no CUDA.
 """
 
 import argparse
@@ -36,7 +37,7 @@ class Contender:
 
             self.device = andon.torch.device("vulkan")
         else:
-            self.device = torch.device("cuda")
+            self.device = torch.device("cpu" if small and not torch.cuda.is_available() else "cuda")
         self.module = getattr(torch, self.device.type)
 
     def compile(self, function: Any) -> Any:
@@ -157,7 +158,9 @@ def generate(who: Contender) -> Figures:
         return model.generate(ids, past_key_values=cache, max_new_tokens=count, **options, **more)
 
     first = who.seconds(lambda: run(4))
-    logits = run(2, output_logits=True, return_dict_in_generate=True).logits
+    # Random weights give near ties, so the checked step is told which token to read.
+    forced = {"sequence_bias": [[[7], 1e4]]}
+    logits = run(2, output_logits=True, return_dict_in_generate=True, **forced).logits
     check = [x for each in logits for x in each[0, :8].tolist()]
     short, long = (who.median(lambda n=n: run(n), rounds=3) for n in (2, NEW_TOKENS + 2))  # type: ignore[misc]
     return {"tokens/s": NEW_TOKENS / (long - short), "first": first, "check": check}
@@ -187,15 +190,16 @@ JOBS = {
 }
 
 
-def in_a_process(job: str, contender: str) -> Figures:
-    command = [sys.executable, __file__, "--jobs", job, "--only", contender]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+def in_a_process(job: str, contender: str, small: bool) -> Figures:
+    command = [sys.executable, __file__, "--jobs", job, "--only", contender, *["--small"] * small]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    return json.loads(printed.splitlines()[-1])  # Libraries print there too.
 
 
-def rows_of(name: str, peers: list[str]) -> list[Row]:
-    job, own, rows = JOBS[name], in_a_process(name, "andon"), []
+def rows_of(name: str, peers: list[str], small: bool) -> list[Row]:
+    job, own, rows = JOBS[name], in_a_process(name, "andon", small), []
     for peer in peers:
-        theirs = in_a_process(name, peer)
+        theirs = in_a_process(name, peer, small)
         checks = (torch.tensor(figures["check"]) for figures in (own, theirs))
         torch.testing.assert_close(*checks, rtol=job.tolerance, atol=job.tolerance)
         groups = {job.unit: "On the device", "MiB": "Peak memory", "first": "A first call"}
@@ -212,22 +216,29 @@ def main() -> None:
     parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=list(JOBS))
     parser.add_argument("--inductor", action="store_true", help="time it too, which takes minutes")
     parser.add_argument("--only", choices=["andon", *PEERS], help="print one's figures, as JSON")
-    parser.add_argument("--small", action="store_true", help="with --only, try tiny sizes")
+    parser.add_argument("--small", action="store_true", help="try tiny sizes")
     add_output_options(parser)
     arguments = parser.parse_args()
+    if arguments.small and arguments.publish:
+        parser.error("the figures of --small are not for publishing")
     if arguments.only:
         who = Contender(arguments.only, arguments.small)
         for job in arguments.jobs:
             torch.manual_seed(0)
             print(json.dumps(JOBS[job].measure(who)), flush=True)
         return
-    machine = f"{torch.cuda.get_device_name()}, beside PyTorch {torch.__version__}."
-    results = Results("torch_device", machine, "./dev bench torch_device --inductor --publish")
+    if not torch.cuda.is_available() and not arguments.small:
+        parser.error("PyTorch finds no CUDA device to compare with; try --only andon, or --small")
+    name = torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU"
+    command = f"./dev bench torch_device{' --inductor' * arguments.inductor} --publish"
+    results = Results("torch_device", f"{name}, beside PyTorch {torch.__version__}.", command)
     for job in arguments.jobs:
         peers = list(PEERS) if arguments.inductor and job != "op" else ["eager"]
-        for row in rows_of(job, peers):
+        for row in rows_of(job, peers, arguments.small):
             print(row, flush=True)
             results.rows.append(row)
+        if arguments.json:  # So that a job that fails, or runs out of time, loses no other's rows.
+            results.save(arguments.json)
     write_outputs(results, arguments)
 
 

@@ -3,7 +3,6 @@
 import collections
 import functools
 import operator
-import functools
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 

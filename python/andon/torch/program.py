@@ -54,7 +54,9 @@ class Program:
             self._scan(node)
         self._add_steps()
         #: Whether its segments do all the work, so that PyTorch runs nothing between them.
-        self.is_all_segments = all(x.op == "placeholder" or x in self.segments for x in self._copies if x.op != "output")
+        self.is_all_segments = all(
+            x.op == "placeholder" or x in self.segments for x in self._copies if x.op != "output"
+        )
         self.run = fx.GraphModule(traced.module, self._graph).forward
         del self._graph, self._copies
 

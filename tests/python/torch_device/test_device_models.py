@@ -1,6 +1,10 @@
 """Compiled models on the PyTorch device: training, guards, state and generation."""
 
 import copy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -239,6 +243,38 @@ def test_generate_compiles_once_for_any_prompts(gpu):
     assert_matches(actual, expected)
     assert graphs == 1
     assert torch.andon.fallbacks() == fallbacks
+
+
+@pytest.mark.full
+def test_a_real_model_generates_transformers_tokens_and_compiles_once(gpu, pretrained):
+    import transformers
+
+    files = "config.json", "model.safetensors", "tokenizer_config.json", "tokenizer.json"
+    folder = pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", *files)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    texts = "The sea is salty because", "One, two,"
+    prompts = [tokenizer(text, return_tensors="pt").input_ids for text in texts]
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    fallbacks = torch.andon.fallbacks()
+    actual, expected, graphs = generate_on_both(model, prompts, gpu, 8)
+    assert tokenizer.decode(expected[1][0]).startswith("One, two, three")
+    assert_matches(actual, expected)
+    assert graphs == 1
+    assert torch.andon.fallbacks() == fallbacks
+
+
+@pytest.mark.full
+def test_the_benchmark_compares_with_its_peer_and_fills_its_part_of_the_page(tmp_path):
+    root, results = Path(__file__).parents[3], tmp_path / "results.json"
+    page = shutil.copy(root / "docs/performance.md", tmp_path)
+    for script, *arguments in (
+        ["torch_device.py", "--small", "--jobs", "op", "--json", results],
+        ["report.py", results, "--page", page],
+    ):
+        subprocess.run([sys.executable, root / "tools/bench" / script, *arguments], check=True)
+    part = Path(page).read_text().split("torch_device -->")[1]
+    assert "| one eager op" in part
+    assert "GPT-2" not in part
 
 
 @pytest.mark.full
