@@ -1,6 +1,7 @@
 // Products of bytes with a weight that has one group in each row. They must be exact with every
 // instruction that can take them.
 #include "andon/inspect.hpp"
+#include "andon/quantize.hpp"
 #include "support/strings.hpp"
 #include "tests/cpu/scenarios.hpp"
 

@@ -6,7 +6,15 @@ import pytest
 from harness import EXAMPLES, ROOT, SOFTMAX, andon, andon_json, contents, run, write
 
 SAVED = ROOT / "tests/inspect/devices_v1.json"
-CPU_TARGETS = ["host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-amx", "aarch64", f"{SAVED}#cpu"]
+CPU_TARGETS = [
+    "host",
+    "x86-64-v2",
+    "x86-64-v3",
+    "x86-64-v4",
+    "x86-64-amx",
+    "aarch64",
+    f"{SAVED}#cpu",
+]
 GPU_TARGETS = ["vulkan-plain", "vulkan-coopmat", "vulkan-coopmat2", str(SAVED)]
 GPU_TARGETS += ["vulkan-intel-xe", "vulkan-amd-rdna3"]
 NO_DRIVER = {"VK_DRIVER_FILES": "missing.json"}
