@@ -25,9 +25,10 @@ import cpu_workloads as workloads
 import onnxruntime
 import torch
 from cpu_peers import Call, native
-from cpu_trial import Trial, race
+from cpu_trial import Trial
 from cpu_workloads import Workload
 from report import Results, Row, add_output_options, write_outputs
+from timing import race
 
 import andon
 

@@ -2,8 +2,6 @@
 
 import functools
 import math
-import time
-from collections.abc import Mapping
 from typing import Any, cast
 
 import cpu_peers
@@ -15,31 +13,12 @@ from cpu_workloads import Shape, Workload
 import andon
 
 TOLERANCE = 1e-4
-TURN_SECONDS = 0.01
-LEAST_ROUNDS = 3
 
 
 def aligned(shape: Shape) -> Array:
     """On a cache line, as PyTorch's tensors are. NumPy asks for huge pages, which help all."""
     memory = np.zeros(math.prod(shape) + 16, np.float32)
     return memory[-memory.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
-
-
-def race(calls: Mapping[str, Call], seconds: float) -> dict[str, float]:
-    """The best time of each call. They take short turns, so that all meet the same noise."""
-    best = dict.fromkeys(calls, math.inf)
-    deadline = time.perf_counter() + seconds * len(calls)
-    rounds = 0
-    while rounds < LEAST_ROUNDS or time.perf_counter() < deadline:
-        rounds += 1
-        for name, call in calls.items():
-            start = time.perf_counter()
-            turn_ends = start + TURN_SECONDS
-            while start < turn_ends:
-                call()
-                end = time.perf_counter()
-                best[name], start = min(best[name], end - start), end
-    return best
 
 
 class Trial:
