@@ -301,7 +301,12 @@ void update_layout(const Tensor& tensor, int port, codegen::Layout& layout, Size
       kind = StrideClass::other;
     }
   }
-  if (!strided) layout.strides.clear();
+  if (strided) {
+    codegen::find_dense_order(tensor.shape(), tensor.strides(), layout.dense_order);
+  } else {
+    layout.strides.clear();
+    layout.dense_order.clear();
+  }
 }
 
 }  // namespace andon::engine

@@ -9,6 +9,7 @@
 #include <set>
 #include <utility>
 
+#include "codegen/fusion/concats.hpp"
 #include "codegen/fusion/gathers.hpp"
 #include "codegen/fusion/inline_cost.hpp"
 #include "codegen/fusion/match_recomputed.hpp"
@@ -26,8 +27,6 @@ using ir::NodeKind;
 
 /// A kernel with more nodes than this takes long to compile, and runs out of registers.
 constexpr int kMaxGroupNodes = 400;
-/// A part of a concat with more ops than this does more than join or pick earlier results.
-constexpr int kMostOpsInPart = 12;
 
 /// Whether the node has exactly the elements of its operand, perhaps in another order.
 bool keeps_elements(const Node& node) {
@@ -45,6 +44,7 @@ class Fuser {
         filters_(find_filters(graph, memory.packs_weights)) {
     fusion_.assignments.resize(graph.nodes.size());
     analyse_uses();
+    inner_concats_ = find_inner_concats(graph, uses_);
     for (int i = 0; i < std::ssize(fusion_.matches.found); ++i) {
       const AttentionMatch& match = fusion_.matches.found[i];
       for (const NodeId id : match.inner) {
@@ -398,20 +398,17 @@ class Fuser {
     collect_producers({operand}, false, true);
   }
 
-  /// When parts are joined along their contiguous axis, as an image's channels are, each lane of a
-  /// vector has a predicate of its own. A part that gathers would find its indices for each.
   void visit_concat(NodeId id) {
-    const Node& node = graph_[id];
-    for (const NodeId part : node.operands) {
-      if (!is_inlined(part) || order_.is_row_major(id) ||
-          order_.contiguous_axis(id) != node.axes[0]) {
-        continue;
-      }
-      if (const InlineCost cost = cost_of(part); cost.indirect && cost.ops > kMostOpsInPart) {
+    for (const NodeId part : graph_[id].operands) {
+      if (is_inlined(part) && gathers_in_each_lane(graph_, fusion_.assignments, order_, id, part)) {
         materialise(part, "in a concat, it would find its indices again for each element");
       }
     }
     inline_node(id);
+    if (is_inlined(id) && !inner_concats_[id] &&
+        has_too_many_parts(graph_, fusion_.assignments, id)) {
+      materialise(id, "each element would look at every part of the concat");
+    }
   }
 
   /// Copies a view that a convolution reads, so that its sums run along memory.
@@ -643,6 +640,7 @@ class Fuser {
   const ir::Graph& graph_;
   std::vector<NodeState> states_;
   std::vector<int> uses_;
+  std::vector<bool> inner_concats_;
   std::vector<bool> has_sink_ = std::vector<bool>(graph_.outputs.size());  // For each output.
   std::map<int, int> last_access_;
   Fusion fusion_;

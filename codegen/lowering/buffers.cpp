@@ -1,6 +1,7 @@
 #include "codegen/lowering/buffers.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "codegen/fusion/storage.hpp"
 #include "codegen/passes/patterns.hpp"
@@ -68,6 +69,10 @@ BufferTable::BufferTable(const ir::Graph& graph, const Fusion& fusion,
       const auto& classes = layouts[layout].strides;
       for (int axis = 0; axis < std::ssize(classes); ++axis) {
         buffer.strides[axis] = stride_of(classes[axis], layout, axis);
+      }
+      Size dense = 1;
+      for (const int axis : layouts[layout].dense_order) {
+        buffer.strides[axis] = std::exchange(dense, dense * graph[node].shape[axis]);
       }
     }
     const int id = add(std::move(buffer));

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "codegen/fusion/windows.hpp"
+#include "codegen/lowering/powers.hpp"
 #include "codegen/passes/patterns.hpp"
 #include "ir/types/size_algebra.hpp"
 #include "support/strings.hpp"
@@ -31,6 +32,23 @@ bool cannot_wrap(const Affine& a, DType dtype) {
          std::ranges::all_of(a.terms, [&](const auto& term) {
            return std::abs(ir::estimate(term.second)) <= (dtype == i32 ? 1 : kSmall);
          });
+}
+
+/// An axis shorter than this has its indices checked as i32.
+constexpr std::int64_t kShortAxis = 1 << 30;
+
+/// An index as an i32. One that doesn't fit becomes kShortAxis.
+ExprId saturated_index(KernelBuilder& builder, ExprId index) {
+  if (builder[index].type != Type::i64) return builder.convert(index, Type::i32);
+  const auto shifted = [&](ExprId x, std::int64_t bits) {
+    return builder.scalar(ScalarOp::shift_right, x,
+                          builder.constant(builder[x].type, {.integer = bits}));
+  };
+  const ExprId low = builder.convert(index, Type::i32);
+  const ExprId high = builder.convert(shifted(index, 32), Type::i32);
+  const ExprId fits = builder.scalar(ScalarOp::eq, high, shifted(low, 31));
+  return builder.scalar(ScalarOp::where, fits, low,
+                        builder.constant(Type::i32, {.integer = kShortAxis}));
 }
 
 /// Whether an op's result may lie outside a range of integers that holds its operands.
@@ -208,9 +226,12 @@ ElementEmitter::CheckedIndex ElementEmitter::check_index(NodeId id, ExprId given
                                                          ExprId predicate) {
   const Node& node = graph_[id];
   const Size& length = graph_[node.operands[0]].shape[node.axes[0]];
-  const ExprId zero = builder_.constant(Type::i64, {});
-  const ExprId end = builder_.convert(builder_.size(length), Type::i64);
-  ExprId pick = builder_.convert(given, Type::i64);
+  // Arithmetic in 32 bits takes half the instructions, or fewer.
+  const bool is_short = length.is_constant() && length.value() < kShortAxis;
+  const Type type = is_short ? Type::i32 : Type::i64;
+  const ExprId zero = builder_.constant(type, {});
+  const ExprId end = builder_.convert(builder_.size(length), type);
+  ExprId pick = is_short ? saturated_index(builder_, given) : builder_.convert(given, type);
   if (node.wraps) {
     pick = builder_.scalar(ScalarOp::where, builder_.scalar(ScalarOp::lt, pick, zero),
                            builder_.scalar(ScalarOp::add, pick, end), pick);
@@ -286,7 +307,11 @@ ExprId ElementEmitter::shift(ScalarOp op, ExprId x, ExprId count) {
 ExprId ElementEmitter::concat(NodeId id, const Index& index, ExprId predicate) {
   const Node& node = graph_[id];
   const int axis = node.axes[0];
-  ExprId result = kNoExpr;
+  struct Part {
+    ExprId started;
+    ExprId element;
+  };
+  std::vector<Part> parts;
   Index source = index;
   for (const NodeId part : node.operands) {
     const Size& length = graph_[part].shape[axis];
@@ -296,13 +321,19 @@ ExprId ElementEmitter::concat(NodeId id, const Index& index, ExprId predicate) {
     if (here == kNoExpr || !builder_.is_constant(here, 0)) {
       Index within = source;
       if (length == 1) within[axis] = {};
-      const ExprId element = value(part, within, builder_.conjoin(predicate, here));
-      result =
-          result == kNoExpr ? element : builder_.scalar(ScalarOp::where, started, element, result);
+      parts.push_back({started, value(part, within, builder_.conjoin(predicate, here))});
     }
     source[axis] = source[axis] - Affine{length};
   }
-  if (result == kNoExpr) result = builder_.constant(ir::compute_type(node.dtype), {});
+  // The parts are selected by a balanced tree, so that the path to each is short.
+  for (std::size_t width = 1; width < parts.size(); width *= 2) {
+    for (std::size_t i = 0; i + width < parts.size(); i += 2 * width) {
+      const auto [started, element] = parts[i + width];
+      parts[i].element = builder_.scalar(ScalarOp::where, started, element, parts[i].element);
+    }
+  }
+  const ExprId result =
+      parts.empty() ? builder_.constant(ir::compute_type(node.dtype), {}) : parts[0].element;
   finish(id, result, {}, predicate);
   return result;
 }
@@ -403,7 +434,10 @@ ExprId ElementEmitter::apply(NodeId id, const std::vector<ExprId>& operands, Exp
     result = divide(operands[0], operands[1]);
   } else if (node.op == ScalarOp::shift_left || node.op == ScalarOp::shift_right) {
     result = shift(node.op, operands[0], operands[1]);
-  } else if (result == kNoExpr) {
+  } else if (node.op == ScalarOp::pow) {
+    result = reduced_power(builder_, operands[0], operands[1]);
+  }
+  if (result == kNoExpr) {
     std::vector<ExprId> x = operands;
     x.resize(3, kNoExpr);
     result = builder_.scalar(node.op, x[0], x[1], x[2]);
@@ -431,6 +465,11 @@ void ElementEmitter::check(NodeId guard, ExprId value, ExprId predicate) {
       value = sum;
       storage = f32;
     }
+  }
+  // Likewise, a row's max is NaN exactly when one of its elements is.
+  if (const auto top = maxima_.find(value);
+      top != maxima_.end() && predicate == kNoExpr && node.guard.reason == GuardReason::lost_nan) {
+    value = top->second;
   }
   if (predicate != kNoExpr && builder_.is_constant(predicate, 0)) return;
   const ExprId instr =

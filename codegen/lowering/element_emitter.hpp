@@ -77,6 +77,8 @@ class ElementEmitter {
   /// Records that `sum` is the sum over a row of `term`, which is exp(x - max(x)). Such a sum is at
   /// least 1 or is NaN, so its reciprocal is safe to multiply by.
   void note_softmax_sum(ExprId sum, ExprId term) { softmax_sums_.emplace(sum, term); }
+  /// Records that `top` is the max of `term` over a row.
+  void note_max(ExprId top, ExprId term) { maxima_.emplace(term, top); }
   /// Set while attention's scores are emitted. There a division by a constant becomes a
   /// multiplication, though that may round differently.
   void set_in_scores(bool in_scores) { in_scores_ = in_scores; }
@@ -120,6 +122,7 @@ class ElementEmitter {
   std::unordered_map<ExprId, Affine> affine_;        // See `as_affine`.
   std::unordered_map<ExprId, Affine> conditions_;    // See `condition`.
   std::unordered_map<ExprId, ExprId> softmax_sums_;  // From a sum to its term.
+  std::unordered_map<ExprId, ExprId> maxima_;        // From a term to its max.
   std::set<NodeId> computed_;
   std::vector<ExprId> guards_;
   bool in_scores_ = false;

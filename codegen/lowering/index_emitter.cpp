@@ -133,6 +133,8 @@ IndexUsage IndexEmitter::usage(const std::vector<ExprId>& live) const {
   for (const auto& [id, index] : indices_) {
     if (!std::ranges::binary_search(live, id)) continue;
     usage.indices.push_back(index);
+    if (builder_[id].form == ir::Form::load) usage.loads.push_back(index);
+    if (builder_[id].form == ir::Form::store) usage.stores.push_back(index);
     if (!stores && builder_[id].form == ir::Form::store) {
       usage.first_store = index;
       stores = true;

@@ -27,11 +27,27 @@ class LoopArranger {
     return found;
   }
 
-  /// Sorts loop variables by their stride in the first store, largest first.
-  void order_by_store(std::vector<int>& vars) const {
+  /// Sorts loop variables by their stride in `offset`, largest first.
+  static void order_by(const Affine& offset, std::vector<int>& vars) {
     std::ranges::stable_sort(vars, std::greater(), [&](int var) {
-      return std::abs(ir::estimate(usage_.first_store.coefficient(var)));
+      return std::abs(ir::estimate(offset.coefficient(var)));
     });
+  }
+
+  /// Sorts them as memory has them: by the first store that moves with every loop variable, or else
+  /// by the first such load.
+  void order_by_memory(std::vector<int>& vars) const {
+    const auto is_whole = [&](const Affine& offset) {
+      return std::ranges::count_if(offset.terms, [&](const auto& term) {
+               return term.first < std::ssize(vars_);
+             }) == std::ssize(vars_);
+    };
+    for (const std::vector<Affine>* offsets : {&usage_.stores, &usage_.loads}) {
+      if (const auto found = std::ranges::find_if(*offsets, is_whole); found != offsets->end()) {
+        order_by(*found, vars);
+        return;
+      }
+    }
   }
 
   /// Merges neighbouring loop variables into one axis wherever every index is contiguous across
@@ -146,14 +162,18 @@ LoopNest choose_loop_nest(Skeleton skeleton, const LoopVars& vars, const IndexUs
   switch (skeleton) {
     case Skeleton::map:
     case Skeleton::stencil:
-      arranger.order_by_store(outer);
+      LoopArranger::order_by(usage.first_store, outer);
       nest.loops = at_least_one(arranger.merged(outer));
       return nest;
     case Skeleton::reduce:
-    case Skeleton::scan:
+    case Skeleton::scan: {
+      std::vector<int> row = arranger.with_role(AxisRole::reduced);
+      arranger.order_by_memory(outer);
+      if (skeleton == Skeleton::reduce) arranger.order_by_memory(row);
       nest.loops = at_least_one(arranger.merged(outer));
-      nest.loops.push_back(arranger.with_role(AxisRole::reduced));
+      nest.loops.push_back(std::move(row));
       return nest;
+    }
     case Skeleton::scatter:
     case Skeleton::sort:
       nest.loops = arranger.merged(outer);

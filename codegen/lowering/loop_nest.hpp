@@ -48,6 +48,8 @@ using Loops = std::vector<std::vector<int>>;
 /// variable is an axis of its own.
 struct IndexUsage {
   std::vector<Affine> indices;      ///< Every index and memory offset that the kernel computes.
+  std::vector<Affine> loads;        ///< Of those, the offsets of its loads,
+  std::vector<Affine> stores;       ///< and those of its stores.
   Affine first_store;               ///< The offset of its first store.
   std::vector<Variable> quotients;  ///< The divisions that those indices need.
   /// A bit mask of the loop variables that a product's right operands (B, or K and V) depend on.

@@ -7,6 +7,7 @@
 #include "codegen/lowering/causal.hpp"
 #include "codegen/lowering/group_results.hpp"
 #include "codegen/lowering/scores.hpp"
+#include "codegen/lowering/sort_keys.hpp"
 #include "support/strings.hpp"
 
 namespace andon::codegen {
@@ -192,6 +193,7 @@ class GroupLowering {
         builder_.result(static_cast<int>(body.stages.size()), ir::compute_type(node.dtype),
                         indices_.axes_with({AxisRole::outer}));
     if (stage.max_stage >= 0) elements_.note_softmax_sum(result, term);
+    if (node.reduction == ir::Reduction::max) elements_.note_max(result, term);
     body.stages.push_back(stage);
     elements_.define(id, result);
   }
@@ -425,38 +427,47 @@ class GroupLowering {
     kernel_.body = std::move(body);
   }
 
-  /// A signed integer that ascends as `x` does, is equal for 0 and -0, and is largest for NaN.
-  ExprId ascending_key(ExprId x, DType dtype) {
-    if (dtype == boolean) return builder_.convert(x, ir::Type::i32);
-    if (!is_float(dtype)) return x;
-    const auto number = [&](std::int64_t value) {
-      return builder_.constant(ir::Type::i32, {.integer = value});
-    };
-    constexpr std::int64_t kInfinityBits = 0x7f800000;
-    const ExprId largest = number(std::numeric_limits<std::int32_t>::max());
-    const ExprId bits = builder_.bitcast(builder_.cast(x, dtype));
-    const ExprId magnitude = builder_.scalar(ScalarOp::bitwise_and, bits, largest);
-    const ExprId key =
-        builder_.scalar(ScalarOp::where, builder_.scalar(ScalarOp::lt, bits, number(0)),
-                        builder_.scalar(ScalarOp::neg, magnitude), magnitude);
-    return builder_.scalar(ScalarOp::where,
-                           builder_.scalar(ScalarOp::gt, magnitude, number(kInfinityBits)), largest,
-                           key);
+  /// Adds the hooks for sorting the keys alone, if all that the positions do is gather `x`.
+  void add_store_by_key(ir::SortBody& body, ExprId x) {
+    const Node& sort = graph_[group_.anchor()];
+    const DType dtype = graph_[sort.operands[0]].dtype;
+    const ir::Type type = builder_[x].type;
+    // A computed 16-bit float has more digits than its key.
+    if ((type != ir::Type::f32 && type != ir::Type::i32) ||
+        (is_float(dtype) && builder_.cast(x, dtype) != x)) {
+      return;
+    }
+    const ExprId key = builder_.result(ir::SortBody::kKey, ir::Type::i32,
+                                       indices_.axes_with({AxisRole::outer, AxisRole::target}));
+    for (const NodeId id : group_.fused | std::views::drop(1)) {
+      const Node& node = graph_[id];
+      if (node.kind == NodeKind::gather && node.axes == sort.axes &&
+          node.operands == std::vector{sort.operands[0], group_.anchor()}) {
+        elements_.define(id, element_of_key(builder_, key, type, sort.descending));
+      } else {
+        results_.emit_fused(id);
+      }
+    }
+    results_.store_results();
+    Hook store = results_.take_stores();
+    if (std::ranges::any_of(ir::needed(builder_.expr(), store), [&](ExprId id) {
+          return builder_[id].form == Form::result && id != key;
+        })) {
+      return;
+    }
+    body.store_by_key = std::move(store);
+    if (type == ir::Type::f32) body.is_ambiguous = {has_ambiguous_key(builder_, x)};
   }
 
   void lower_sort() {
     const Node& node = graph_[group_.anchor()];
     const ExprId x = source_element(node.operands[0]);
     elements_.check_lost_nans(group_.anchor(), {x});
-    ExprId key = ascending_key(x, graph_[node.operands[0]].dtype);
-    if (node.descending) {
-      key = builder_.scalar(ScalarOp::bitwise_xor, key,
-                            builder_.constant(builder_[key].type, {.integer = -1}));
-    }
-    ir::SortBody body{hook(key)};
+    ir::SortBody body{hook(sort_key(builder_, x, graph_[node.operands[0]].dtype, node.descending))};
     body.store =
         store_hook(builder_.result(ir::SortBody::kResult, ir::Type::i64,
                                    indices_.axes_with({AxisRole::outer, AxisRole::target})));
+    add_store_by_key(body, x);
     kernel_.body = std::move(body);
   }
 

@@ -201,11 +201,36 @@ class Simplifier {
       const ir::Number identity{.real = sign * std::numeric_limits<double>::infinity()};
       return splat(ir::convert(identity, f32, node.dtype), node);
     }
-    if (node.kind == NodeKind::contract) return kNoNode;
+    if (node.kind == NodeKind::contract) return rewrite_dot_product(node, x);
     Node rest = node;
     std::erase_if(rest.axes, [&](int axis) { return x.shape[axis] == 1; });
     if (rest.axes.empty()) return node.operands[0];
     return rest.axes != node.axes ? add(rest) : kNoNode;
+  }
+
+  /// A product with one row and one column reuses nothing that it loads, so a long one is a sum.
+  NodeId rewrite_dot_product(const Node& node, const Node& a) {
+    constexpr std::int64_t kLongRow = 1 << 16;
+    const Size& length = a.shape.back();
+    if (node.shape.back() != 1 || node.shape.end()[-2] != 1 || !length.is_constant() ||
+        length.value() < kLongRow ||
+        std::ranges::any_of(node.operands, [&](NodeId x) { return is_quantized(graph_, x); })) {
+      return kNoNode;
+    }
+    const Node terms{.kind = NodeKind::map, .shape = a.shape, .source = node.source};
+    std::vector<NodeId> rows;
+    rows.reserve(node.operands.size());
+    for (const NodeId x : node.operands) {
+      rows.push_back(map(ScalarOp::cast, {view(NodeKind::reshape, x, a.shape, node)}, terms));
+    }
+    const NodeId sum = add({.kind = NodeKind::reduce,
+                            .shape = node.shape,
+                            .operands = {map(ScalarOp::mul, rows, terms)},
+                            .source = node.source,
+                            .axes = {node.rank() - 1}});
+    return map(
+        ScalarOp::cast, {sum},
+        {.kind = NodeKind::map, .dtype = node.dtype, .shape = node.shape, .source = node.source});
   }
 
   NodeId rewrite_map(const Node& node) {

@@ -131,15 +131,8 @@ Term fraction_of_turn(const Term& z) {
   return mantissa * window(0) + low;
 }
 
-/// sin(z + quarters * pi / 2), for z >= 0.
-Term shifted_sine(const Term& z, int quarters) {
-  const Term turn = fraction_of_turn(z);
-  const Term reduced = cast(turn << 2, Type::f32) * (std::numbers::pi_v<float> * 0x1p-65F);
-  const Term small = z < 1;
-  const Term r = where(small, z, reduced);
-  const Term nearest = cast((turn + (std::int64_t{1} << 61)) >> 62, Type::i32);
-  const Term quadrant = where(small, 0, nearest) + quarters;
-
+/// sin(r + quadrant * pi / 2), for |r| <= 1.
+Term sine_in_quadrant(const Term& r, const Term& quadrant) {
   const Term square = r * r;
   const Term tail =
       polynomial(square, {-0.16666667F, 0.008333354F, -0.00019842398F, 2.7264355e-06F});
@@ -147,8 +140,34 @@ Term shifted_sine(const Term& z, int quarters) {
   const Term cosine =
       polynomial(square, {1, -0.49999997F, 0.041666415F, -0.001388211F, 2.4071975e-05F});
   const Term value = where(eq(quadrant & 1, 0), sine, cosine);
-  return where(z < kInf, from_bits(bits(value) ^ ((quadrant & 2) << 30)), kNan);
+  return from_bits(bits(value) ^ ((quadrant & 2) << 30));
 }
+
+/// sin(z + quarters * pi / 2), for z >= 0.
+Term shifted_sine(const Term& z, int quarters) {
+  const Term turn = fraction_of_turn(z);
+  const Term reduced = cast(turn << 2, Type::f32) * (std::numbers::pi_v<float> * 0x1p-65F);
+  const Term small = z < 1;
+  const Term r = where(small, z, reduced);
+  const Term nearest = cast((turn + (std::int64_t{1} << 61)) >> 62, Type::i32);
+  const Term value = sine_in_quadrant(r, where(small, 0, nearest) + quarters);
+  return where(z < kInf, value, kNan);
+}
+
+/// The same below kSmallAngle, where subtracting pi / 2 in parts is precise enough (Cody and
+/// Waite's method). All but the last have 11 bits, so n times them is exact even where fma is not
+/// fused.
+Term shifted_sine_of_small(const Term& z, int quarters) {
+  const Term n = round(z * (2 * std::numbers::inv_pi_v<float>));
+  Term r = z;
+  for (const float part : {0x1.92p+0F, 0x1.fb4p-12F, 0x1.444p-24F, 0x1.68cp-39F, 0x1.1a6264p-54F}) {
+    r = fma(n, -part, r);
+  }
+  return sine_in_quadrant(r, bits(n + kLowBits) + quarters);
+}
+
+Term sin_of_small(const Term& x) { return times_sign(shifted_sine_of_small(abs(x), 0), x); }
+Term cos_of_small(const Term& x) { return shifted_sine_of_small(abs(x), 1); }
 
 Term sin(const Term& x) { return times_sign(shifted_sine(abs(x), 0), x); }
 Term cos(const Term& x) { return shifted_sine(abs(x), 1); }
@@ -330,6 +349,11 @@ const Expr* find(ScalarOp op, Type type) {
 }  // namespace formula
 
 const Expr* approximation(ScalarOp op, Type type) { return formula::find(op, type); }
+
+const Expr* of_small_angle(ScalarOp op) {
+  if (op == ScalarOp::sin) return formula::definition<formula::sin_of_small>();
+  return op == ScalarOp::cos ? formula::definition<formula::cos_of_small>() : nullptr;
+}
 
 const Expr& exp_of_nonpositive() { return *formula::definition<formula::exp_of_nonpositive>(); }
 

@@ -18,4 +18,9 @@ const Expr* approximation(ScalarOp op, Type type);
 /// Its relative error is under (4 - x) * 2^-24, where the -x is no more than x's own rounding adds.
 const Expr& exp_of_nonpositive();
 
+inline constexpr double kSmallAngle = 8192;
+/// For sin and cos, a cheaper definition that holds for arguments of a magnitude below kSmallAngle.
+/// Null for any other op.
+const Expr* of_small_angle(ScalarOp op);
+
 }  // namespace andon::ir

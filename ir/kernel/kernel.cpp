@@ -53,7 +53,7 @@ std::vector<std::uint32_t> forbidden_axes(const Kernel& kernel) {
       },
       [&](const SortBody&) {
         const SourceTargetAxes axes(kernel);
-        return Masks{bit(axes.target), bit(axes.source)};
+        return Masks{bit(axes.target), bit(axes.source), bit(axes.source), bit(axes.target)};
       });
 }
 
@@ -137,7 +137,9 @@ std::vector<const Hook*> hooks(const Kernel& kernel) {
       [](const ScatterBody& body) {
         return Hooks{&body.index, &body.value, &body.initial, &body.current, &body.store};
       },
-      [](const SortBody& body) { return Hooks{&body.key, &body.store}; });
+      [](const SortBody& body) {
+        return Hooks{&body.key, &body.store, &body.store_by_key, &body.is_ambiguous};
+      });
 }
 
 std::vector<Hook*> hooks(Kernel& kernel) {

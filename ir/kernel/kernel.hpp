@@ -194,6 +194,14 @@ struct SortBody {
   static constexpr int kResult = 0;  ///< In `store`: the source position at this rank, as an i64.
   Hook key;                          ///< Over the outer axes and the source: a signed i32 or i64.
   Hook store;                        ///< Over the outer axes and the rank.
+
+  // Where only the sorted elements are used, and not their positions, the keys may be sorted alone.
+  static constexpr int kKey = 1;  ///< In `store_by_key`: the key at this rank, an i32.
+  /// Empty, or what a skeleton may run in place of `store` for a row with no ambiguous key.
+  Hook store_by_key{};
+  /// Over the outer axes and the source: whether the element can't be told from its key, as -0 and
+  /// a NaN can't. Empty when it always can.
+  Hook is_ambiguous{};
 };
 
 struct Kernel {

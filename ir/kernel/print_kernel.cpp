@@ -100,7 +100,7 @@ std::vector<std::string> hook_names(const Kernel& kernel) {
         return names;
       },
       [](const ScatterBody&) { return Names{"index", "value", "initial", "current", "store"}; },
-      [](const SortBody&) { return Names{"key", "store"}; });
+      [](const SortBody&) { return Names{"key", "store", "store by key", "is ambiguous"}; });
 }
 
 std::string_view bad_rows_text(BadRows bad_rows) {

@@ -12,8 +12,8 @@ using ir::NodeKind;
 using ir::Op;
 using ir::Registration;
 
-/// A kernel tests each part in turn for every element, so a long concat becomes a tree.
-constexpr std::size_t kMaxParts = 16;
+/// A long concat becomes a tree, which the planner may cut where a kernel would grow too large.
+constexpr std::size_t kMaxParts = 32;
 
 Value join(const Op& op, std::span<const Value> parts, int axis) {
   if (parts.size() == 1) return parts[0];

@@ -50,7 +50,8 @@ void run() {
   if (splits > 1) {
     Sum own = Sum(0);
     if (pass == 0) {
-      for (Index block = first; block < end; ++block) {
+      // The first blocks are read last, so that the next pass may find them in the cache.
+      for (Index block = end - 1; block >= first; --block) {
         at[RANK - 1] = (block * GROUP_SIZE + group_thread) * RUN;
         scan_run(at, values);
         own += values[RUN - 1];

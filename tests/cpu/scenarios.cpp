@@ -127,7 +127,7 @@ void add_products(std::vector<Scenario>& all) {
                    t.check(matmul(t.input({3, 14, 7}), t.input({3, 7, 16})));
                    t.check(matmul(t.input({16, 90}), transpose(t.input({98, 90}))));
                    t.check(matmul(t.input({6, 30001}), t.input({30001, 9})), 1e-4);
-                   t.check(matmul(t.input({1, 150001}), t.input({150001, 1})), 1e-4);
+                   t.check(matmul(t.input({2, 150001}), t.input({150001, 1})), 1e-4);
                  },
                  {SizeValues{}},
                  {"unpacked", "transposed product", "unpacked, split K", "products, split K"}});

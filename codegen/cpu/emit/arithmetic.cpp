@@ -83,6 +83,38 @@ Reg saturating_cast(const Reg& x, Kind kind) {
   return select(x <= negate(limit), -largest(kind) - 1, high);
 }
 
+/// Before AVX-512, x86 converts a float to an i64 one lane at a time. So where every lane fits an
+/// i32, the vector is converted to that.
+Reg cast_to_i64(const Reg& x) {
+  IrBuilder& b = *x.builder;
+  if (x.type.lanes == 1 || is_arm(b) || b.target().vector_bytes == 64) {
+    return saturating_cast(x, Kind::i64);
+  }
+  const Variable result(b, b.as(0, {Kind::i64, x.type.lanes}));
+  b.if_then(
+      any_lane(!(b.math("llvm.fabs", {x}) < b.real(0x1p31))),
+      [&] { result.set(saturating_cast(x, Kind::i64)); },
+      [&] { result.set(convert(convert(x, Kind::i32), Kind::i64)); });
+  return result.get();
+}
+
+/// Emits `small`, which holds for arguments below ir::kSmallAngle, and `general` only behind a
+/// branch. A lane's result doesn't depend on the other lanes.
+Unrolled sine_or_cosine(const ir::Expr& small, const ir::Expr& general, const Unrolled& angles) {
+  IrBuilder& b = *angles[0].builder;
+  Unrolled values = expand(small, std::span(&angles, 1));
+  for (std::size_t copy = 0; copy < values.size(); ++copy) {
+    const Variable result(b, values[copy]);
+    const Reg is_large = !(b.math("llvm.fabs", {angles[copy]}) < b.real(ir::kSmallAngle));
+    b.if_then(is_large.type.lanes == 1 ? is_large : any_lane(is_large), [&] {
+      const Unrolled angle{angles[copy]};
+      result.set(select(is_large, expand(general, std::span(&angle, 1))[0], values[copy]));
+    });
+    values[copy] = result.get();
+  }
+  return values;
+}
+
 Reg rounding(std::string_view intrinsic, const Reg& x) {
   return x.type.is_float() ? x.builder->math(intrinsic, {x}) : x;
 }
@@ -128,9 +160,8 @@ Reg apply_native(ScalarOp op, Kind result, const Regs& operands) {
       return equal(b.math("llvm.fabs", {x}), b.real(kInfinity));
     case ScalarOp::where: return select(x, y, operands[2]);
     case ScalarOp::cast:
-      if (x.type.is_float() && (result == Kind::i32 || result == Kind::i64)) {
-        return saturating_cast(x, result);
-      }
+      if (x.type.is_float() && result == Kind::i32) return saturating_cast(x, result);
+      if (x.type.is_float() && result == Kind::i64) return cast_to_i64(x);
       return convert(x, result);
     case ScalarOp::fma: return multiply_add(x, y, operands[2]);
     case ScalarOp::shift_left: return x << y;
@@ -222,7 +253,9 @@ Reg constant(IrBuilder& b, const ir::Instr& instr, bool wide_offsets) {
 Unrolled apply(const ir::Instr& instr, ir::Type operand, std::span<const Unrolled> arguments,
                bool wide_offsets) {
   if (const ir::Expr* function = ir::approximation(instr.op, operand)) {
-    return expand(*function, arguments);
+    const ir::Expr* small = ir::of_small_angle(instr.op);
+    return small != nullptr ? sine_or_cosine(*small, *function, arguments[0])
+                            : expand(*function, arguments);
   }
   Unrolled result;
   for (std::size_t copy = 0; copy < arguments[0].size(); ++copy) {

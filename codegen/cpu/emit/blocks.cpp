@@ -290,6 +290,23 @@ void pack_staged(FunctionBuilder& fn, std::span<const StagedLoad> staged, const 
   }
 }
 
+void for_staged_rows(FunctionBuilder& fn, const Task& task,
+                     const std::function<void(const Task&, const Reg& staged_row)>& body) {
+  const auto& choices = std::get<RowsChoices>(fn.code.body);
+  if (choices.staged.empty()) {
+    body(task, 0);
+    return;
+  }
+  const Range& rows = task.ranges[choices.row_axis];
+  pack_staged(fn, choices.staged, task.origin, rows, task.ranges.back());
+  fn.b.loop(rows.begin, rows.end, 1, [&](const Reg& row) {
+    Task one = task;
+    one.origin[rows.axis] = row;
+    one.ranges[rows.axis] = {rows.axis, row, row + 1, 1};
+    body(one, row - rows.begin);
+  });
+}
+
 void bind_staged(FunctionBuilder& fn, std::span<const StagedLoad> staged, ExprEmitter& emitter,
                  const Reg& row, const Reg& column, const VectorRun& run) {
   for (const auto& [load, tile] : staged) {

@@ -43,6 +43,11 @@ void store_block(FunctionBuilder& fn, const ir::Hook& hook, int slot, const Regs
 /// Transposes a block of each staged load into its staging tile.
 void pack_staged(FunctionBuilder& fn, std::span<const StagedLoad> staged, const Regs& origin,
                  const Range& rows, const Range& columns);
+/// Runs `body` on a task of a reduce or a scan. With staged loads it first fills their tiles, and
+/// then gives `body` a task for each row, with that row's number in the tiles.
+void for_staged_rows(FunctionBuilder& fn, const Task& task,
+                     const std::function<void(const Task&, const Reg& staged_row)>& body);
+
 /// Makes `emitter` take each staged load from its tile, at `row` and `column`.
 void bind_staged(FunctionBuilder& fn, std::span<const StagedLoad> staged, ExprEmitter& emitter,
                  const Reg& row, const Reg& column, const VectorRun& run);

@@ -29,6 +29,11 @@ namespace {
 constexpr const char* kPasses =
     "function(mem2reg,early-cse,simplifycfg,loop-mssa(licm),early-cse,adce)";
 
+/// Kernels compute in 32 bits. Where vectors have been widened for narrower types, these passes
+/// narrow the arithmetic too, wherever that gives the same result.
+constexpr const char* kNarrowingPasses =
+    ",function(correlated-propagation,aggressive-instcombine,instcombine<no-verify-fixpoint>)";
+
 void register_targets() {
   [[maybe_unused]] static const bool registered = [] {
     LLVMInitializeX86TargetInfo();
@@ -139,8 +144,9 @@ class Compilation {
   void simplify() {
     const Owned<LLVMOpaquePassBuilderOptions> options(LLVMCreatePassBuilderOptions(),
                                                       LLVMDisposePassBuilderOptions);
+    const std::string passes = cat(kPasses, builder_.was_widened() ? kNarrowingPasses : "");
     if (LLVMErrorRef error =
-            LLVMRunPasses(builder_.module(), kPasses, machine_.get(), options.get())) {
+            LLVMRunPasses(builder_.module(), passes.c_str(), machine_.get(), options.get())) {
       const Owned<char> message(LLVMGetErrorMessage(error), LLVMDisposeErrorMessage);
       fail(ErrorKind::internal, "internal error: LLVM's passes failed: ", message.get());
     }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "codegen/cpu/emit/quantized/packed_reader.hpp"
+#include "ir/graph/graph.hpp"
 #include "ir/kernel/approximations.hpp"
 #include "ir/module/cpu_abi.hpp"
 #include "support/strings.hpp"
@@ -57,6 +58,23 @@ Reg load_strided(LoadFunction read, const Reg& first, Type vector, int step) {
   return result.value_or(0);
 }
 
+/// A masked load whose mask is mostly all true or all false, as a concat's or a pad's is. Where the
+/// target has no instruction for it, a masked load is a branch for each lane, so those two cases
+/// are taken first.
+Reg load_under_predicate(const Reg& address, Type vector, const Reg& mask) {
+  IrBuilder& b = *address.builder;
+  const int register_bytes = b.target().vector_bytes;
+  if (register_bytes == 64 || (register_bytes == 32 && bytes_of(vector.kind) >= 4)) {
+    return load_masked(address, vector, mask);
+  }
+  const Variable result(b, b.as(0, vector));
+  b.if_then(
+      any_lane(!mask),
+      [&] { b.if_then(any_lane(mask), [&] { result.set(load_masked(address, vector, mask)); }); },
+      [&] { result.set(load(address, vector)); });
+  return result.get();
+}
+
 }  // namespace
 
 Regs with_coordinate(Regs coordinates, int axis, const Reg& position) {
@@ -98,7 +116,7 @@ Unrolled ExprEmitter::run(const ir::Hook& hook) {
   const auto can_defer = [&](ExprId id) {
     const ir::Instr& instr = expr_[id];
     return instr.form == Form::guard && expr_[instr.value()].type == ir::Type::f32 &&
-           instr.storage == f32 && shape_of(instr.value()) == Shape::vector;
+           shape_of(instr.value()) == Shape::vector;
   };
   const bool defers = std::ranges::any_of(
       hook.effects, [&](ExprId id) { return can_defer(id) && expr_[id].predicate() != kNoExpr; });
@@ -126,12 +144,17 @@ void ExprEmitter::run_guards_if_nonfinite(const std::vector<Demand>& guards) {
     return instr.form == Form::scalar && propagates &&
            (instr.args[0] == value || instr.args[1] == value);
   };
-  std::set<ExprId> guarded;
-  for (const Demand& guard : guards) guarded.insert(expr_[guard.id].value());
+  std::map<ExprId, double> guarded;  // With the factor that makes it overflow if its storage would.
+  for (const Demand& guard : guards) {
+    const DType storage = expr_[guard.id].storage;
+    double& scale = guarded[expr_[guard.id].value()];
+    scale = std::max(scale, storage == f16 ? 0x1p113 : storage == bf16 ? 2 : 1);
+  }
   Regs terms;
-  for (const ExprId id : guarded) {
-    if (std::ranges::any_of(guarded, [&](ExprId later) { return covers(later, id); })) continue;
-    for (const Reg& term : value(id)) terms.push_back(term);
+  for (const auto& [id, scale] : guarded) {
+    const auto covers_it = [&](const auto& later) { return covers(later.first, id); };
+    if (scale == 1 && std::ranges::any_of(guarded, covers_it)) continue;
+    for (const Reg& term : value(id)) terms.push_back(scale == 1 ? term : term * b_.real(scale));
   }
   const Reg sum = combine_all(ir::Reduction::sum, terms);
   const Reg difference = sum - sum;  // NOLINT(misc-redundant-expression): NaN unless it is finite.
@@ -194,6 +217,12 @@ Unrolled ExprEmitter::emit(ExprId id, Shape shape) {
   const ir::Instr& instr = expr_[id];
   const bool varies = shape == Shape::vector || (run_.axis >= 0 && instr.varies_along(run_.axis));
   const int copies = varies ? run_.copies : 1;
+  // Computed from a position that the loop doesn't change, such a quotient can be hoisted.
+  if (run_.period_start && varies && instr.form == Form::scalar &&
+      instr.op == ir::ScalarOp::quotient && expr_[instr.args[0]].form == Form::coordinate &&
+      expr_[instr.args[1]].form == Form::constant && strides_.of_value(id) == 0) {
+    return ExprEmitter(fn_, with_coordinate(coordinates_, run_.axis, *run_.period_start)).value(id);
+  }
   if (instr.form == Form::scalar) return emit_scalar_op(id, shape, copies);
   Unrolled values;
   for (int copy = 0; copy < copies; ++copy) values.push_back(emit_one(id, shape, copy));
@@ -233,16 +262,7 @@ Reg ExprEmitter::emit_one(ExprId id, Shape shape, int copy) {
     case Form::load: return emit_load(id, shape, copy);
     case Form::dequantize: return emit_dequantize(id, shape, copy);
     case Form::store: emit_store(id, shape, copy); return 0;
-    case Form::guard: {
-      std::optional<Reg> live;
-      if (shape == Shape::vector) {
-        live = access_mask(id, copy);
-      } else if (instr.predicate() != kNoExpr) {
-        live = get(instr.predicate(), Shape::scalar, copy);
-      }
-      fn_.check_guard(id, operand(), live);
-      return 0;
-    }
+    case Form::guard: emit_guard(id, shape, copy); return 0;
     case Form::result: fail(ErrorKind::internal, "internal error: a hook uses a result too early");
     case Form::scalar: break;  // `emit` handles it, for all the copies at once.
   }
@@ -284,6 +304,8 @@ Reg ExprEmitter::lane_addresses(ExprId id, int copy) {
   if (const ExprId offset = expr_[id].offset(); offset != kNoExpr) {
     addresses = gep(addresses, kind, get(offset, shape_of(offset), copy));
   }
+  // With one base and 32-bit offsets, a gather is a single instruction.
+  if (stride.is(0) && addresses.type.lanes > 1) return addresses;
   return gep(addresses, kind, b_.iota(b_.vector(Kind::i64)) * stride);
 }
 
@@ -327,17 +349,41 @@ Reg ExprEmitter::load_stored(ExprId id, Shape shape, int copy) {
     return select(live, b_.as(element, vector), b_.as(0, vector));
   }
   const Reg count = run_.active_lanes.value_or(vector.lanes);
-  if (by_lane || !count.is_literal()) {
-    return load_masked(address, vector, access_mask(id, copy).value_or(1));
-  }
+  if (by_lane) return load_under_predicate(address, vector, access_mask(id, copy).value_or(1));
+  if (!count.is_literal()) return load_masked(address, vector, access_mask(id, copy).value_or(1));
   const Reg live = read(address, {vector.kind, static_cast<int>(count.literal)});
   return extract_lanes(live, 0, vector.lanes);
 }
 
 Reg ExprEmitter::emit_load(ExprId id, Shape shape, int copy) {
   const Reg stored = load_stored(id, shape, copy);
+  if (shape == Shape::vector && ir::is_narrow_float(fn_.kernel.buffer(id).dtype)) {
+    loaded_bits_[id].push_back(stored);
+  }
   return ir::moves_bits(fn_.kernel, id) ? zero_extend(stored, Kind::i32)
                                         : from_stored(stored, fn_.kernel.buffer(id).dtype);
+}
+
+std::optional<Reg> ExprEmitter::loaded_bits(ExprId id, DType dtype, int copy) const {
+  const auto found = loaded_bits_.find(id);
+  if (found == loaded_bits_.end() || fn_.kernel.buffer(id).dtype != dtype) return std::nullopt;
+  return copy_of(found->second, copy);
+}
+
+void ExprEmitter::emit_guard(ExprId id, Shape shape, int copy) {
+  const ir::Instr& instr = expr_[id];
+  std::optional<Reg> live;
+  if (shape == Shape::vector) {
+    live = access_mask(id, copy);
+  } else if (instr.predicate() != kNoExpr) {
+    live = get(instr.predicate(), Shape::scalar, copy);
+  }
+  const std::optional<Reg> bits = loaded_bits(instr.value(), instr.storage, copy);
+  if (bits && (instr.checks | ir::kNegativeInf) == ir::kNonFinite) {
+    fn_.check_narrow_guard(id, *bits, live);
+  } else {
+    fn_.check_guard(id, get(instr.value(), shape_of_argument(id, shape, 0), copy), live);
+  }
 }
 
 Reg ExprEmitter::emit_dequantize(ExprId id, Shape shape, int copy) {
@@ -365,8 +411,10 @@ void ExprEmitter::emit_store(ExprId id, Shape shape, int copy) {
   const ir::Instr& instr = expr_[id];
   ensure(instr.predicate() == kNoExpr, "a store has a predicate");
   const Reg given = get(instr.value(), shape_of_argument(id, shape, 0), copy);
-  const Reg value = ir::moves_bits(fn_.kernel, id) ? convert(given, Kind::i16)
-                                                   : to_stored(given, fn_.kernel.buffer(id).dtype);
+  const DType dtype = fn_.kernel.buffer(id).dtype;
+  const Reg converted =
+      ir::moves_bits(fn_.kernel, id) ? convert(given, Kind::i16) : to_stored(given, dtype);
+  const Reg value = loaded_bits(instr.value(), dtype, copy).value_or(converted);
   if (shape == Shape::scalar || strides_.of_access(id) == 0) {
     store(first_address(id, copy), extract_lanes(value, 0, 1));
     return;

@@ -73,6 +73,9 @@ class ExprEmitter {
   std::optional<Reg> access_mask(ir::ExprId id, int copy);
   /// The elements that a load reads, as they lie in memory.
   Reg load_stored(ir::ExprId id, Shape shape, int copy);
+  /// If `id` is a vector that was loaded from `dtype`, which is f16 or bf16: its unconverted bits.
+  std::optional<Reg> loaded_bits(ir::ExprId id, DType dtype, int copy) const;
+  void emit_guard(ir::ExprId id, Shape shape, int copy);
   Reg emit_load(ir::ExprId id, Shape shape, int copy);
   Reg emit_dequantize(ir::ExprId id, Shape shape, int copy);
   void emit_store(ir::ExprId id, Shape shape, int copy);
@@ -84,6 +87,7 @@ class ExprEmitter {
   Regs coordinates_;
   VectorRun run_;
   ByShape<std::vector<Unrolled>> values_;  // Indexed by id. An empty entry is not yet emitted.
+  std::map<ir::ExprId, Unrolled> loaded_bits_;
 };
 
 }  // namespace andon::codegen::cpu

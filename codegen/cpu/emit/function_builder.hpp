@@ -27,6 +27,8 @@ struct VectorRun {
   bool streams = false;  ///< Its stores are non-temporal. They must fill whole cache lines.
   /// When set, all of it lies between two neighbouring multiples of this along the axis.
   int period = 0;
+  /// With a `period`: a position between those same multiples that the loop doesn't change.
+  std::optional<Reg> period_start{};
 };
 
 /// A matrix of 32-bit words in memory, whose rows are `row` words apart. With a `panel_width`, its
@@ -54,6 +56,8 @@ class FunctionBuilder {
   Range full_range(int axis) const { return tasks_.full_range(axis); }
   /// The pointer in an ir::cpu_abi::PointerSlot.
   Reg pointer(int slot) const { return pointers_[slot]; }
+  /// Emits `body` with other addresses for some of the kernel's buffers.
+  void with_buffers(const std::map<int, Reg>& addresses, const std::function<void()>& body);
   /// An address in this thread's scratch memory.
   Reg local(const ir::Dim& offset) const { return gep(local_, Kind::i8, dim(offset)); }
   Matrix matrix(const ScratchMatrix& scratch) const {
@@ -73,6 +77,13 @@ class FunctionBuilder {
   void for_runs(const Range& range, int unroll, const std::function<void(const VectorRun&)>& body);
   /// The unroll factor for a loop that runs `hook` along `axis`.
   int unroll(const ir::Hook& hook, int axis);
+  /// The same, when none of the hook's accesses is a gather or a scatter.
+  int dense_unroll(const ir::Hook& hook) const;
+  /// As `for_runs`, but where a cheap hook has only narrow types, its vectors have as many lanes as
+  /// fill a register with those. A run then has `copies` of them. Runs may overlap, so running
+  /// twice must do no harm.
+  void for_wide_runs(const Range& range, const ir::Hook& hook, int copies,
+                     const std::function<void(const VectorRun&)>& body);
   /// True in the active lanes of `run`.
   Reg mask(const VectorRun& run);
   /// `value` in the active lanes of `run`, and `padding` in the others.
@@ -81,6 +92,9 @@ class FunctionBuilder {
   /// Tests `value` for the guard `id`, in the lanes of `mask` if there is one. The outcome is only
   /// accumulated in a register, so that loops have no branch for it.
   void check_guard(ir::ExprId id, const Reg& value, const std::optional<Reg>& mask);
+  /// The same for a guard against NaN, +Inf and perhaps -Inf, given a vector's unconverted bits in
+  /// the guard's storage type, which is f16 or bf16.
+  void check_narrow_guard(ir::ExprId id, const Reg& bits, const std::optional<Reg>& mask);
   /// Sets the status word of each guard that has tripped. Call it at the end of the function.
   void write_guard_status();
 
@@ -88,7 +102,7 @@ class FunctionBuilder {
   const ir::Kernel& kernel;
   const CodeChoices& code;
   const Regs entry_arguments;
-  const int lanes;
+  int lanes;  ///< Of a vector. Only `for_wide_runs` changes it.
 
  private:
   Regs pointers_;
@@ -99,6 +113,13 @@ class FunctionBuilder {
   std::map<std::pair<int, int>, LaneStrides> lane_strides_;
   /// For each guard, the unsigned maximum of the words that `check_guard` has made for it.
   std::map<ir::ExprId, Variable> guard_maxima_;
+  /// Of the bits that `check_narrow_guard` has seen. As signed numbers, +Inf and the NaNs with no
+  /// sign are the largest; as unsigned ones, -Inf and the other NaNs are.
+  struct NarrowMaxima {
+    Variable as_signed;
+    Variable as_unsigned;
+  };
+  std::map<ir::ExprId, NarrowMaxima> narrow_maxima_;
 };
 
 }  // namespace andon::codegen::cpu

@@ -72,6 +72,40 @@ LLVMValueRef build_store(const Reg& pointer, const Reg& value) {
   return instruction;
 }
 
+/// An i64 with a bit for each lane of `mask`.
+Reg mask_bits(const Reg& mask) {
+  IrBuilder& b = *mask.builder;
+  LLVMTypeRef narrow = LLVMIntTypeInContext(b.context(), mask.type.lanes);
+  LLVMValueRef bits = LLVMBuildBitCast(b.cursor(), mask.ref, narrow, "");
+  return {&b, LLVMBuildZExt(b.cursor(), bits, b.lower({}), ""), {}};
+}
+
+/// AVX2 can't compress a vector, but it can permute eight lanes. A table has each mask's indices.
+Reg compress_by_table(const Reg& value, const Reg& mask) {
+  constexpr int kLanes = 8;
+  IrBuilder& b = *value.builder;
+  LLVMValueRef table = LLVMGetNamedGlobal(b.module(), "compressions");
+  if (table == nullptr) {
+    std::string bytes(kLanes << kLanes, 0);
+    for (unsigned bits = 0; bits < 1U << kLanes; ++bits) {
+      unsigned next = bits * kLanes;
+      for (char lane = 0; lane < kLanes; ++lane) {
+        if ((bits >> lane & 1U) != 0) bytes[next++] = lane;
+      }
+    }
+    LLVMValueRef contents = LLVMConstStringInContext2(b.context(), bytes.data(), bytes.size(), 1);
+    table = LLVMAddGlobal(b.module(), LLVMTypeOf(contents), "compressions");
+    LLVMSetInitializer(table, contents);
+    LLVMSetGlobalConstant(table, 1);
+    LLVMSetLinkage(table, LLVMPrivateLinkage);
+  }
+  const Reg row = gep({&b, table, {Kind::ptr}}, Kind::i64, mask_bits(mask));
+  const Reg indices = zero_extend(load(row, {Kind::i8, kLanes}), Kind::i32);
+  return bitcast(
+      b.intrinsic("llvm.x86.avx2.permd", {}, {bitcast(value, Kind::i32), indices}, indices.type),
+      value.type.kind);
+}
+
 }  // namespace
 
 Reg operator+(const Reg& a, const Reg& b) {
@@ -225,9 +259,7 @@ Reg any_lane(const Reg& mask) {
 
 Reg count_lanes(const Reg& mask) {
   IrBuilder& b = *mask.builder;
-  LLVMTypeRef narrow = LLVMIntTypeInContext(b.context(), mask.type.lanes);
-  LLVMValueRef bits = LLVMBuildBitCast(b.cursor(), mask.ref, narrow, "");
-  return b.math("llvm.ctpop", {{&b, LLVMBuildZExt(b.cursor(), bits, b.lower({}), ""), {}}});
+  return b.math("llvm.ctpop", {mask_bits(mask)});
 }
 
 Reg insert_lane(const Reg& vector, int lane, const Reg& scalar) {
@@ -304,11 +336,15 @@ void store_compressed(const Reg& pointer, const Reg& value, const Reg& mask) {
   const int lanes = std::min(value.type.lanes, b.target().vector_bytes / bytes_of(value.type.kind));
   const Type type{value.type.kind, lanes};
   const Reg rest{&b, LLVMGetUndef(b.lower(type)), type};
+  const CpuTarget& target = b.target();
+  const bool has_avx2 = target.arch == "x86-64" && target.vector_bytes == 32 && target.fma;
   Reg next = pointer;
   for (int first = 0; first < value.type.lanes; first += lanes) {
     const Reg kept = extract_lanes(mask, first, lanes);
     const Regs operands{extract_lanes(value, first, lanes), kept, rest};
-    store(next, b.intrinsic("llvm.experimental.vector.compress", {type}, operands, type));
+    store(next, has_avx2 && lanes == 8
+                    ? compress_by_table(operands[0], kept)
+                    : b.intrinsic("llvm.experimental.vector.compress", {type}, operands, type));
     next = gep(next, type.kind, count_lanes(kept));
   }
 }

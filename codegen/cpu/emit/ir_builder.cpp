@@ -118,7 +118,7 @@ Reg IrBuilder::iota(Type type) {
 Reg IrBuilder::zeros() {
   LLVMValueRef global = LLVMGetNamedGlobal(module(), "zeros");
   if (global == nullptr) {
-    LLVMTypeRef type = lower(vector(Kind::i64));
+    LLVMTypeRef type = lower({Kind::i64, kMostWidth * register_lanes()});
     global = LLVMAddGlobal(module(), type, "zeros");
     LLVMSetInitializer(global, LLVMConstNull(type));
     LLVMSetGlobalConstant(global, 1);

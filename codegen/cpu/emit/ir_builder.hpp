@@ -134,6 +134,8 @@ class Variable {
 /// Owns one LLVM module, and writes into its current function.
 class IrBuilder {
  public:
+  static constexpr int kMostWidth = 4;
+
   using Block = std::function<void()>;
   using FunctionBody = std::function<void(const Regs& arguments)>;
 
@@ -144,7 +146,15 @@ class IrBuilder {
 
   const CpuTarget& target() const { return target_; }
   /// The 32-bit lanes of one vector register.
-  int lanes() const { return target_.vector_bytes / 4; }
+  int register_lanes() const { return target_.vector_bytes / 4; }
+  /// The lanes of a vector: those of one register, unless it has been widened.
+  int lanes() const { return register_lanes() * width_; }
+  /// From here on, a vector has this many times a register's 32-bit lanes, up to kMostWidth.
+  void set_width(int width) {
+    width_ = width;
+    was_widened_ = was_widened_ || width > 1;
+  }
+  bool was_widened() const { return was_widened_; }
   Type vector(Kind kind = Kind::f32) const { return {kind, lanes()}; }
 
   /// Gives `value` the type `type`: a literal becomes a constant, and a scalar is broadcast.
@@ -198,6 +208,8 @@ class IrBuilder {
   Owned<LLVMOpaqueModule> module_;
   Owned<LLVMOpaqueBuilder> cursor_;
   LLVMValueRef function_ = nullptr;
+  int width_ = 1;
+  bool was_widened_ = false;
 };
 
 }  // namespace andon::codegen::cpu

@@ -29,9 +29,20 @@ struct Pass {
   std::vector<ExprId> row_values;  ///< The row values that it uses.
 };
 
+/// A widened vector, as vectors of the usual length.
+Regs registers_of(const Reg& wide) {
+  const int lanes = wide.builder->register_lanes();
+  Regs parts;
+  for (int first = 0; first < wide.type.lanes; first += lanes) {
+    parts.push_back(extract_lanes(wide, first, lanes));
+  }
+  return parts;
+}
+
 class RowProgram {
  public:
-  RowProgram(FunctionBuilder& fn, const Task& task)
+  /// With staged loads, the task has one row, which is row `staged_row` of their tiles.
+  RowProgram(FunctionBuilder& fn, const Task& task, const Reg& staged_row)
       : fn_(fn),
         b_(fn.b),
         expr_(fn.kernel.expr),
@@ -40,6 +51,7 @@ class RowProgram {
         task_(task),
         rows_(task.ranges[choices_.row_axis]),
         reduced_(task.ranges.back()),
+        staged_row_(staged_row),
         passes_(body_.stages.empty() ? 0 : body_.stages.back().pass + 1) {}
 
   /// Emits every pass. When rows are split, a phase instead runs only its own pass, after it merges
@@ -191,6 +203,7 @@ class RowProgram {
     const Regs place = with_coordinate(with_coordinate(task_.origin, rows_.axis, rows_.begin + row),
                                        reduced_.axis, position);
     ExprEmitter emitter(fn_, place, run);
+    bind_staged(fn_, choices_.staged, emitter, staged_row_, position, run);
     auto next = row_values.begin();
     for (const ExprId id : pass.row_values) emitter.bind(id, *next++);
     const auto cache = [&](const CachedValue& value) {
@@ -207,7 +220,7 @@ class RowProgram {
     }
     if (choices_.prefetches_loads && pass.number == 1 && !run.active_lanes)
       prefetch_next_group(place, run);
-    if ((choices_.across_rows || passes_ == 1) && !run.active_lanes)
+    if ((choices_.across_rows || passes_ == 1 || choices_.searches) && !run.active_lanes)
       prefetch_along_row(pass, place, run);
     emitter.run(pass.all);
     for (const CachedValue& value : choices_.cached) {
@@ -265,24 +278,81 @@ class RowProgram {
     }
   }
 
+  /// Emits the loop over part of one row.
+  void for_row_runs(const Pass& pass, const Range& range, int unroll,
+                    const std::function<void(const VectorRun&)>& body) {
+    if (choices_.period > 0) {
+      b_.loop_by(range.begin, range.end, [&](const Reg& start) {
+        const Range segment = range.subrange(start, choices_.period - start % choices_.period, 1);
+        fn_.for_runs(segment, unroll, [&](VectorRun run) {
+          run.period = choices_.period;
+          run.period_start = start;
+          body(run);
+        });
+        return segment.size();
+      });
+      return;
+    }
+    // A max or a min may take an element twice.
+    const bool may_overlap =
+        !choices_.grouped && choices_.cached.empty() && choices_.staged.empty() &&
+        std::ranges::none_of(pass.stages,
+                             [&](int stage) { return reduction(stage) == ir::Reduction::sum; });
+    if (may_overlap && unroll == fn_.unroll(pass.all, range.axis)) {
+      // The copies are combined while they are narrow, so more of them leave less to widen.
+      fn_.for_wide_runs(range, pass.all, /*copies=*/8, body);
+    } else {
+      fn_.for_runs(range, unroll, body);
+    }
+  }
+
+  /// The first pass of a search. Each lane notes the run in which its max last grew, and the first
+  /// of those that hold the row's max becomes `near_max_`.
+  Reg find_max(const Pass& pass, int unroll) {
+    const Kind index = kind_of(ir::Type::index, fn_.code.wide_offsets);
+    const Variable running(b_, identity_of(0));
+    const Variable grew_at(b_, b_.as(0, b_.vector(index)));
+    fn_.for_runs(reduced_, unroll, [&](const VectorRun& run) {
+      Unrolled terms = visit(pass, 0, run.start, run, {})[0];
+      terms[0] = fn_.padded(run, terms[0], identity_of(0));
+      const Reg before = running.get();
+      const Reg after = accumulate(ir::Reduction::max, before, terms);
+      running.set(after);
+      grew_at.set(select(after > before, convert(b_.as(run.start, {}), index), grew_at.get()));
+    });
+    const Reg maxima = running.get();
+    const Reg top = reduce_lanes(ir::Reduction::max, maxima);
+    const Reg never = identity(b_, ir::Reduction::min, b_.vector(index));
+    const Reg starts = select(equal(maxima, top), grew_at.get(), never);
+    const Reg first = convert(reduce_lanes(ir::Reduction::min, starts), Kind::i64);
+    // No lane equals a NaN, which may be anywhere.
+    const Reg is_found = first < reduced_.end;
+    const Reg end = min(first + std::int64_t{unroll} * fn_.lanes, reduced_.end);
+    near_max_ = {reduced_.axis, select(is_found, first, 0), select(is_found, end, reduced_.end),
+                 fn_.lanes};
+    return top;
+  }
+
   /// Reduces part of one row. Gives a vector for each stage, which is still to be reduced across
   /// its lanes.
   Regs reduce_range(const Pass& pass, const Reg& row, const Range& range, int unroll,
                     const std::vector<Unrolled>& row_values) {
     // When the range needs no loop, its terms are combined directly, with no accumulator or
     // identity.
-    const bool straight =
-        range.size().is_literal() && range.size().literal <= std::int64_t{unroll} * fn_.lanes;
+    const bool straight = choices_.period == 0 && range.size().is_literal() &&
+                          range.size().literal <= std::int64_t{unroll} * fn_.lanes;
     std::vector<Regs> terms(pass.stages.size());
     std::vector<Variable> running;
     running.reserve(pass.stages.size());
     for (const int stage : pass.stages) running.emplace_back(b_, identity_of(stage));
-    fn_.for_runs(range, unroll, [&](const VectorRun& run) {
+    for_row_runs(pass, range, unroll, [&](const VectorRun& run) {
       const std::vector<Unrolled> values = visit(pass, row, run.start, run, row_values);
       for (std::size_t i = 0; i < values.size(); ++i) {
         const int stage = pass.stages[i];
         Unrolled live = values[i];
-        live[0] = fn_.padded(run, live[0], identity_of(stage));
+        if (run.active_lanes) live[0] = fn_.padded(run, live[0], identity_of(stage));
+        if (fn_.lanes > b_.register_lanes())
+          live = registers_of(combine_all(reduction(stage), live));
         if (straight) {
           terms[i].insert(terms[i].end(), live.begin(), live.end());
         } else {
@@ -301,7 +371,11 @@ class RowProgram {
   /// The same for the task's whole share of a row, with long sums taken in blocks.
   Regs reduce_row(const Pass& pass, const Reg& row) {
     const std::vector<Unrolled> row_values = load_row_values(pass, row, {});
-    const int unroll = fn_.unroll(pass.all, reduced_.axis);
+    const bool is_made_dense = choices_.period > 0 || !choices_.staged.empty();
+    const int unroll =
+        is_made_dense ? fn_.dense_unroll(pass.all) : fn_.unroll(pass.all, reduced_.axis);
+    if (choices_.searches && pass.number == 0) return {find_max(pass, unroll)};
+    if (near_max_ && pass.number == 1) return reduce_range(pass, row, *near_max_, 1, row_values);
     const std::int64_t span = std::int64_t{unroll} * fn_.lanes;
     if (std::ranges::none_of(pass.stages, [&](int stage) { return is_long_sum(stage, span); })) {
       return reduce_range(pass, row, reduced_, unroll, row_values);
@@ -455,14 +529,20 @@ class RowProgram {
   const Task& task_;
   const Range& rows_;
   const Range& reduced_;
+  Reg staged_row_;
   int passes_;
+  std::optional<Range> near_max_;  // In a search: all that its second pass must look at.
   std::map<ExprId, std::int64_t> row_arrays_;
 };
 
 }  // namespace
 
 void emit_reduce(FunctionBuilder& fn, int phase) {
-  fn.for_tasks([&](const Task& task) { RowProgram(fn, task).run(phase); });
+  fn.for_tasks([&](const Task& whole) {
+    for_staged_rows(fn, whole, [&](const Task& task, const Reg& staged_row) {
+      RowProgram(fn, task, staged_row).run(phase);
+    });
+  });
 }
 
 }  // namespace andon::codegen::cpu

@@ -19,10 +19,13 @@ Reg prefix_sums(Reg vector) {
 }
 
 /// With the vectors along the row: each vector's prefix sum, plus the total of those before it.
-void scan_along(FunctionBuilder& fn, const ir::ScanBody& body, const Task& task, Kind running) {
+void scan_along(FunctionBuilder& fn, const ir::ScanBody& body, const Task& task, Kind running,
+                const Reg& staged_row) {
+  const std::vector<StagedLoad>& staged = std::get<RowsChoices>(fn.code.body).staged;
   const Variable carry(fn.b, fn.b.as(0, {running}));
   fn.for_runs(task.ranges.back(), 1, [&](const VectorRun& run) {
     ExprEmitter emitter(fn, task.origin, run);
+    bind_staged(fn, staged, emitter, staged_row, run.start, run);
     const Reg terms = emitter.run(body.term)[0];
     const Reg within = prefix_sums(convert(terms, running));
     const Reg before = carry.get();
@@ -62,8 +65,12 @@ void emit_scan(FunctionBuilder& fn) {
   const Kind term = kind_of(fn.kernel.expr[body.term.value].type, fn.code.wide_offsets);
   const Kind running = term == Kind::f32 ? Kind::f64 : term;
   const bool across = std::get<RowsChoices>(fn.code.body).across_rows;
-  fn.for_tasks(
-      [&](const Task& task) { (across ? scan_across : scan_along)(fn, body, task, running); });
+  fn.for_tasks([&](const Task& whole) {
+    for_staged_rows(fn, whole, [&](const Task& task, const Reg& staged_row) {
+      across ? scan_across(fn, body, task, running)
+             : scan_along(fn, body, task, running, staged_row);
+    });
+  });
 }
 
 }  // namespace andon::codegen::cpu

@@ -21,6 +21,7 @@ struct MapCandidate {
   bool streams = false;     ///< The store is non-temporal.
   std::int64_t rows = 1;    ///< Of a task.
   std::int64_t columns = 1;
+  bool by_pieces = false;
   bool operator==(const MapCandidate&) const = default;
 };
 
@@ -31,6 +32,7 @@ struct RowsCandidate {
   bool caches = false;           ///< Expensive values are saved from pass to pass.
   std::int64_t rows = 1;         ///< Of a task.
   std::int64_t part_length = 0;  ///< A task's share of each row, or 0 for all of it.
+  bool transposes = false;       ///< Loads that are contiguous along `row_axis` are staged.
   bool operator==(const RowsCandidate&) const = default;
 };
 

@@ -3,9 +3,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <variant>
 #include <vector>
 
+#include "codegen/pieces.hpp"
 #include "ir/kernel/kernel.hpp"
 
 namespace andon::codegen::cpu {
@@ -45,6 +47,14 @@ struct MapChoices {
   std::vector<StagedLoad> staged{};
   /// The store that is written with non-temporal instructions, if there is one.
   ir::ExprId streamed = ir::kNoExpr;
+  /// When set, a task runs piece by piece. Their table is among the arguments, from `piece_table`.
+  std::optional<PieceCode> pieces{};
+  int piece_table = 0;
+  /// The pieces are only a few columns wide, so the vectors lie along `row_axis`.
+  bool down_columns = false;
+  /// When a task has whole rows that a few pieces divide at constant columns: where each piece
+  /// ends. The table is then unused.
+  std::vector<std::int64_t> piece_ends{};
 };
 
 /// A value that one pass of a row program saves, so that later passes needn't recompute it.
@@ -73,6 +83,14 @@ struct RowsChoices {
   ir::Dim arrays_offset{};
   ir::Dim array_bytes{};
   std::vector<CachedValue> cached{};
+  /// Loads that are contiguous along `row_axis`. A task transposes them for all of its rows, and
+  /// then runs one row at a time.
+  std::vector<StagedLoad> staged{};
+  /// When not 0, a row is contiguous only in segments this long, and no vector straddles two.
+  int period = 0;
+  /// The stages are a max and its first position. The first pass notes where the max is, and the
+  /// second looks only there.
+  bool searches = false;
 };
 
 /// The accumulators of a product's microkernel: `rows` by `vectors` vector registers.
@@ -243,6 +261,7 @@ enum class SortMethod : std::uint8_t {
   whole,   ///< A task sorts whole rows.
   select,  ///< It keeps only the keys that may still be among the first few, and sorts those.
   split,   ///< Several tasks share a row, and each sorts one range of its keys.
+  keys,    ///< As `whole`, but where a row allows it the keys are sorted without their positions.
 };
 
 /// An entry is a key with its position. The keys and the positions are in arrays of their own, and

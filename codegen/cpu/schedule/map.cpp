@@ -29,7 +29,8 @@ MapCandidate transposing(int row_axis, std::int64_t side, bool streams) {
 MapScheduler::MapScheduler(const SizedKernel& sized)
     : sized_(sized),
       body_(std::get<ir::MapBody>(sized.kernel.body).body),
-      last_axis_(sized.kernel.rank() - 1) {
+      last_axis_(sized.kernel.rank() - 1),
+      pieces_(find_pieces(sized.kernel, sized.request.parameters)) {
   if (count_scattered(sized.kernel, body_, last_axis_, sized.lanes) == 0) return;
   for (int axis = 0; axis < last_axis_; ++axis) {
     stageable_.push_back(transposed_loads(sized.kernel, body_, last_axis_, axis, sized.lanes));
@@ -45,6 +46,18 @@ MapCandidate MapScheduler::direct(std::int64_t task_elements) const {
         even_block(sized_.extent(candidate.row_axis), task_elements / candidate.columns, 1);
   }
   return candidate;
+}
+
+MapCandidate MapScheduler::by_pieces() const {
+  MapCandidate candidate = direct(kTaskElements);
+  candidate.by_pieces = true;
+  return candidate;
+}
+
+/// Whether the pieces divide the last axis, and are on average shorter than half a vector.
+bool MapScheduler::has_narrow_pieces() const {
+  return pieces_ && pieces_->code.axis == last_axis_ && sized_.is_constant(last_axis_) &&
+         2 * sized_.extent(last_axis_) < std::int64_t{pieces_->code.count} * sized_.lanes;
 }
 
 /// The kernel's only store, if it writes contiguous 32-bit elements in rows that are long enough to
@@ -69,6 +82,10 @@ MapCandidate MapScheduler::preferred() const {
     most = stageable_[axis].size();
     row_axis = axis;
   }
+  // A few pieces cost less than gathering what could be staged, or than leaving vectors half empty.
+  if (pieces_ && (pieces_->code.count > kFewPieces || (row_axis < 0 && !has_narrow_pieces()))) {
+    return by_pieces();
+  }
   if (row_axis < 0) return direct(kTaskElements);
 
   // An ordinary store reads each cache line before it overwrites it. Once the input and the output
@@ -82,6 +99,7 @@ MapCandidate MapScheduler::preferred() const {
 std::vector<MapCandidate> MapScheduler::alternatives() const {
   std::vector<MapCandidate> all{direct(kTaskElements), direct(kTaskElements / 4),
                                 direct(kTaskElements * 4)};
+  if (pieces_) all.push_back(by_pieces());
   for (int axis = 0; axis < std::ssize(stageable_); ++axis) {
     if (stageable_[axis].empty()) continue;
     for (const std::int64_t side : {kTile / 2, kTile, kTile * 2}) {
@@ -97,9 +115,12 @@ double MapScheduler::cost(const MapCandidate& candidate) const {
 }
 
 Schedule MapScheduler::realize(const MapCandidate& candidate) const {
-  const auto [row_axis, transposes, streams, rows, columns] = candidate;
+  const auto [row_axis, transposes, streams, rows, columns, by_pieces] = candidate;
   const int lanes = sized_.lanes;
-  const double instructions = 4.0 + ir::cost(sized_.kernel.expr, body_);
+  const Pieces* pieces = by_pieces && pieces_ ? &*pieces_ : nullptr;
+  const double instructions =
+      4.0 + (pieces != nullptr ? ir::cost(pieces->bodies.kernel.expr, pieces->bodies.hooks[0])
+                               : ir::cost(sized_.kernel.expr, body_));
   ScheduleBuilder builder(
       sized_, sized_.threads_for(sized_.volume(last_axis_ + 1) * instructions / 2 / lanes));
 
@@ -116,9 +137,24 @@ Schedule MapScheduler::realize(const MapCandidate& candidate) const {
   }
   builder.partition(last_axis_, ceil_div(sized_.extent(last_axis_), columns), columns,
                     transposes ? columns : kColumnMultiple);
+  if (pieces != nullptr) {
+    std::vector<std::int64_t>& arguments = builder.choices.arguments;
+    map.pieces = pieces->code;
+    map.piece_table = static_cast<int>(arguments.size());
+    map.down_columns = has_narrow_pieces() && row_axis >= 0;
+    const PieceCode& code = pieces->code;
+    if (code.count <= kFewPieces && code.axis == last_axis_ && pieces->has_constant_ends &&
+        columns >= sized_.extent(last_axis_)) {
+      for (std::size_t at = PieceCode::kEnd; at < pieces->table.size(); at += code.row_words) {
+        map.piece_ends.push_back(pieces->table[at]);
+      }
+    }
+    arguments.insert(arguments.end(), pieces->table.begin(), pieces->table.end());
+  }
   builder.choices.code.body = std::move(map);
 
   std::string method = transposes ? "transposed through a tile" : "vectors";
+  if (pieces != nullptr) method += ", piece by piece";
   if (streams) method += ", streamed past the caches";
   const TileSize task{rows, columns, 1};
   return builder.finish(std::move(method), {task, task, {1, lanes, 1}});

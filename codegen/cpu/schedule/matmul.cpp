@@ -156,7 +156,13 @@ MatmulCandidate MatmulScheduler::preferred() {
   for (const bool swapped : {false, true}) {
     if (!is_skinny(swapped)) continue;
     const ProductView view(sized_.kernel, swapped);
-    return skinny(swapped, skinny_method(sized_, *view.b, view.depth, view.columns));
+    const ProductMethod method = skinny_method(sized_, *view.b, view.depth, view.columns);
+    // So short a dot product would leave most lanes empty.
+    if (method == ProductMethod::dots && sized_.is_constant(view.depth) &&
+        2 * sized_.extent(view.depth) <= sized_.lanes) {
+      break;
+    }
+    return skinny(swapped, method);
   }
   return tiled(weighted_cycles(true) < weighted_cycles(false));
 }

@@ -5,6 +5,7 @@
 #include "codegen/cpu/schedule/distance.hpp"
 #include "codegen/cpu/schedule/lane_strides.hpp"
 #include "codegen/cpu/schedule/schedulers.hpp"
+#include "codegen/row_patterns.hpp"
 #include "support/checked.hpp"
 
 namespace andon::codegen::cpu {
@@ -16,6 +17,9 @@ using ir::ExprId;
 /// much as reading the row. So such rows are grouped, and that work is done for a vector of rows at
 /// once.
 constexpr std::int64_t kShortRow = 256;
+/// In a row this long, skipping a search's second pass or transposing the row saves more than
+/// grouping does.
+constexpr std::int64_t kLongEnoughAlone = 64;
 /// Saving a value and loading it again is cheaper than recomputing this many instructions.
 constexpr int kWorthCaching = 6;
 /// Splitting rows makes the threads wait for each other after every pass, which a task with fewer
@@ -103,6 +107,9 @@ ExprId dense_f32_store(const ir::Kernel& kernel, const ir::ReduceBody& body) {
 
 const char* method_name(const RowsChoices& choices) {
   if (choices.split) return "rows split over threads";
+  if (!choices.staged.empty()) return "rows transposed through a tile";
+  if (choices.searches) return "one row at a time, searched once";
+  if (choices.period > 0) return "one row at a time, in segments";
   if (choices.across_rows) return "vectors across rows";
   return choices.grouped ? "short rows in groups" : "one row at a time";
 }
@@ -126,6 +133,10 @@ RowsScheduler::RowsScheduler(const SizedKernel& sized, const ir::ReduceBody* red
   std::vector<ExprId> roots;
   for (const auto& pass : passes_) roots.insert(roots.end(), pass.begin(), pass.end());
   needed_ = ir::needed(kernel.expr, roots);
+  if (reduce != nullptr) {
+    period_ = segment_length(kernel, 2 * sized.lanes);
+    is_search_ = is_search_for_max(kernel, *reduce);
+  }
   double instructions = 4;
   for (const ir::Hook* hook : ir::hooks(kernel)) instructions += ir::cost(kernel.expr, *hook);
   threads_ = sized.threads_for(sized.volume(kernel.rank()) * instructions / 2 / sized.lanes);
@@ -160,6 +171,23 @@ RowsCandidate RowsScheduler::across_rows(int axis) const {
           .rows = even_block(rows, most, kLineWords)};
 }
 
+std::vector<ExprId> RowsScheduler::stageable(int axis) const {
+  return transposed_loads(sized_.kernel, {.effects = needed_}, reduced_axis_, axis, sized_.lanes);
+}
+
+/// Empty when no load is contiguous across the rows, or when too few rows would fit L2.
+std::optional<RowsCandidate> RowsScheduler::transposing() const {
+  if (period_ > 0 || length_ < kLongEnoughAlone) return std::nullopt;
+  for (int axis = reduced_axis_ - 1; axis >= 0; --axis) {
+    const std::int64_t row_bytes = 4 * length_ * std::ssize(stageable(axis));
+    if (row_bytes == 0 || sized_.extent(axis) < sized_.lanes) continue;
+    if (row_bytes * kLineWords > 2 * sized_.target.l2_bytes) return std::nullopt;
+    const std::int64_t lines = row_bytes * kLineWords * 8 <= sized_.target.l2_bytes ? 4 : 1;
+    return RowsCandidate{.row_axis = axis, .rows = lines * kLineWords, .transposes = true};
+  }
+  return std::nullopt;
+}
+
 /// The number of tasks before any row is split.
 std::int64_t RowsScheduler::row_groups(const RowsCandidate& candidate) const {
   return checked_mul(sized_.positions(reduced_axis_, candidate.row_axis),
@@ -186,13 +214,18 @@ const std::vector<CachedValue>& RowsScheduler::cacheable(const RowsCandidate& ca
 RowsCandidate RowsScheduler::with_split_and_caching(RowsCandidate candidate) {
   const std::int64_t tasks = row_groups(candidate);
   const bool leaves_threads_idle = tasks < 2 * std::int64_t{threads_} && tasks % threads_ != 0;
-  if (can_split() && leaves_threads_idle && length_ * candidate.rows >= 2 * kPartElements) {
+  if (can_split() && !candidate.transposes && leaves_threads_idle &&
+      length_ * candidate.rows >= 2 * kPartElements) {
     candidate.part_length = part_length(candidate);
     return candidate;
   }
   // Reading a value back from beyond L2 costs more than recomputing it.
   const std::int64_t values = std::ssize(cacheable(candidate));
-  candidate.caches = values > 0 && 4 * values * candidate.rows * length_ <= sized_.target.l2_bytes;
+  const std::int64_t rows = candidate.grouped ? candidate.rows : 1;
+  // A segment's last vector could reach past the end of a saved row.
+  const bool in_segments = period_ > 0 && !candidate.grouped;
+  candidate.caches =
+      values > 0 && !in_segments && 4 * values * rows * length_ <= sized_.target.l2_bytes;
   return candidate;
 }
 
@@ -202,7 +235,9 @@ RowsCandidate RowsScheduler::preferred() {
     return LaneStrides(sized_.kernel, axis, sized_.lanes).count_scattered(needed_);
   };
   int best = reduced_axis_;
-  int fewest = scattered_along(best);
+  const bool in_segments = period_ > 0 && !can_group();
+  int fewest = in_segments ? LaneStrides(sized_.kernel, best, period_).count_scattered(needed_)
+                           : scattered_along(best);
   for (int axis = reduced_axis_ - 1; axis >= 0 && fewest > 0; --axis) {
     if (sized_.kernel.extents[axis].is(1)) continue;
     const int scattered = scattered_along(axis);
@@ -210,7 +245,12 @@ RowsCandidate RowsScheduler::preferred() {
     fewest = scattered;
     best = axis;
   }
-  return with_split_and_caching(best == reduced_axis_ ? along_row(can_group()) : across_rows(best));
+  if (best != reduced_axis_) return with_split_and_caching(across_rows(best));
+  if (const auto staged = fewest > 0 ? transposing() : std::nullopt) {
+    return with_split_and_caching(*staged);
+  }
+  return with_split_and_caching(
+      along_row(can_group() && !(is_search_ && length_ >= kLongEnoughAlone)));
 }
 
 std::vector<RowsCandidate> RowsScheduler::alternatives() {
@@ -225,6 +265,7 @@ std::vector<RowsCandidate> RowsScheduler::alternatives() {
     }
   }
   std::vector<RowsCandidate> all;
+  if (const auto staged = transposing()) all.push_back(with_split_and_caching(*staged));
   for (const RowsCandidate& layout : layouts) {
     all.push_back(with_split_and_caching(layout));
     all.push_back(layout);
@@ -244,7 +285,7 @@ double RowsScheduler::cost(const RowsCandidate& candidate) {
 /// without prefetching. A long row leaves little of L2 for what is prefetched, so it is done only
 /// when the middle pass has much arithmetic to overlap with.
 void RowsScheduler::choose_prefetches(RowsChoices& choices) const {
-  if (choices.across_rows || choices.split || passes_.size() <= 2) return;
+  if (choices.across_rows || choices.split || choices.searches || passes_.size() <= 2) return;
   const bool is_compute_bound = !choices.cached.empty() ||
                                 ir::cost(sized_.kernel.expr, ir::Hook{.effects = passes_[1]}) >= 12;
   choices.prefetches_stores = 4 * length_ <= sized_.target.l2_bytes / (is_compute_bound ? 3 : 8);
@@ -259,9 +300,14 @@ Schedule RowsScheduler::realize(const RowsCandidate& candidate) {
                       .across_rows = candidate.across_rows,
                       .grouped = candidate.grouped,
                       .split = candidate.part_length > 0};
+  if (!choices.grouped) {
+    choices.period = period_;
+    choices.searches = is_search_ && !choices.split && period_ == 0;
+  }
   ScheduleBuilder builder(sized_, threads_);
-  builder.partition_batch(reduced_axis_, choices.grouped ? choices.row_axis : -1);
-  if (choices.grouped) {
+  const bool has_several_rows = choices.grouped || candidate.transposes;
+  builder.partition_batch(reduced_axis_, has_several_rows ? choices.row_axis : -1);
+  if (has_several_rows) {
     builder.partition(choices.row_axis, ceil_div(sized_.extent(choices.row_axis), rows), rows,
                       lanes);
   }
@@ -273,14 +319,25 @@ Schedule RowsScheduler::realize(const RowsCandidate& candidate) {
     builder.choices.code.phases = static_cast<int>(passes_.size());
     builder.choices.shared_bytes = builder.choices.tasks * stages_ * array_bytes;
   }
+  const bool is_constant = sized_.is_constant(reduced_axis_);
+  if (candidate.transposes) {
+    for (const ExprId load : stageable(choices.row_axis)) {
+      choices.staged.push_back({load, builder.matrix(rows, length_, is_constant)});
+    }
+  }
   if (candidate.caches) {
     choices.cached = cacheable(candidate);
-    if (!choices.grouped) choices.cached.at(0).store = dense_f32_store(kernel, *reduce_);
+    std::erase_if(choices.cached, [&](const CachedValue& value) {
+      return std::ranges::count(choices.staged, value.id, &StagedLoad::load) > 0;
+    });
+    if (!choices.grouped && !choices.cached.empty()) {
+      choices.cached[0].store = dense_f32_store(kernel, *reduce_);
+    }
     for (CachedValue& value : choices.cached) {
       if (value.store != ir::kNoExpr) continue;
       value.values = choices.across_rows
                          ? builder.matrix(length_, rows, false)
-                         : builder.matrix(rows, length_, sized_.is_constant(reduced_axis_));
+                         : builder.matrix(choices.grouped ? rows : 1, length_, is_constant);
     }
   }
   choose_prefetches(choices);

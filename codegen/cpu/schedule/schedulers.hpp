@@ -30,6 +30,8 @@ class MapScheduler {
 
  private:
   MapCandidate direct(std::int64_t task_elements) const;
+  MapCandidate by_pieces() const;
+  bool has_narrow_pieces() const;
   ir::ExprId streamable_store() const;
 
   const SizedKernel& sized_;
@@ -38,6 +40,7 @@ class MapScheduler {
   /// For each axis before the last, the loads that could be staged if it were the row axis. Empty
   /// when no access needs a gather or a scatter.
   std::vector<std::vector<ir::ExprId>> stageable_;
+  std::optional<Pieces> pieces_;
 };
 
 /// For a row program or a scan.
@@ -57,6 +60,8 @@ class RowsScheduler {
 
   RowsCandidate along_row(bool grouped) const;
   RowsCandidate across_rows(int axis) const;
+  std::vector<ir::ExprId> stageable(int axis) const;
+  std::optional<RowsCandidate> transposing() const;
   RowsCandidate with_split_and_caching(RowsCandidate candidate);
   bool can_group() const;
   bool can_split() const;
@@ -72,6 +77,8 @@ class RowsScheduler {
   int reduced_axis_;
   std::int64_t length_;  // Of a row.
   std::int64_t stages_;
+  int period_ = 0;  // As RowsChoices::period, for vectors along the row.
+  bool is_search_ = false;
   int threads_ = 1;
   std::map<int, std::vector<CachedValue>> cacheable_;  // By the axis that the vectors lie along.
 };
@@ -175,6 +182,7 @@ class SortScheduler {
   Schedule realize(const SortCandidate& candidate) const;
 
  private:
+  bool can_sort_keys_alone() const;
   SortCandidate by_rows(SortMethod method, std::int64_t capacity) const;
   double cycles_for_row(SortMethod method, std::int64_t capacity) const;
 

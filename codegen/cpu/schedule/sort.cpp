@@ -13,6 +13,8 @@ namespace {
 /// What sorting takes for each entry, and what comparing a vector of keys with a bound takes.
 constexpr double kEntryCycles = 32;
 constexpr double kFilterCycles = 6;
+/// What sorting takes for each key that has no position, on the same scale.
+constexpr double kKeyCycles = 8;
 /// A task takes rows until it has about this many keys.
 constexpr std::int64_t kSortTaskKeys = 2048;
 /// A part of a split row has at least this many keys, so that it costs more than the samples do.
@@ -29,6 +31,7 @@ std::string describe_method(SortMethod method) {
     case SortMethod::whole: return "whole rows";
     case SortMethod::select: return "selecting the first few";
     case SortMethod::split: return "rows split by samples";
+    case SortMethod::keys: return "whole rows, without positions";
   }
   unhandled_enumerator();
 }
@@ -44,11 +47,20 @@ SortScheduler::SortScheduler(const SizedKernel& sized)
 
 double SortScheduler::cycles_for_row(SortMethod method, std::int64_t capacity) const {
   const auto length = static_cast<double>(length_);
+  if (method == SortMethod::keys) return kKeyCycles * length;
   if (method != SortMethod::select) return kEntryCycles * length;
   // Among keys in a random order, each sort comes about three times as far along as the last.
   const auto entries = static_cast<double>(capacity);
   const double sorts = 1 + std::log(std::max(length / entries, 1.0));
   return kFilterCycles * length / sized_.lanes + kEntryCycles * entries * sorts;
+}
+
+/// The partitions need a quick way to compress a vector, and a very short row is better counted.
+bool SortScheduler::can_sort_keys_alone() const {
+  const bool is_very_short =
+      sized_.is_constant(axes_.source) && length_ <= 2 * std::int64_t{sized_.lanes};
+  return !std::get<ir::SortBody>(sized_.kernel.body).store_by_key.effects.empty() &&
+         sized_.lanes >= 8 && !is_very_short;
 }
 
 SortCandidate SortScheduler::by_rows(SortMethod method, std::int64_t capacity) const {
@@ -65,16 +77,21 @@ SortCandidate SortScheduler::preferred() const {
   const std::int64_t parts =
       std::max<std::int64_t>(std::min(threads / rows_, length_ / kPartKeys), 1);
   const std::int64_t capacity = selection_capacity(count_);
+  const double with_positions = whole / static_cast<double>(parts);
+  const double alone = can_sort_keys_alone() ? cycles_for_row(SortMethod::keys, length_) : whole;
   if (2 * capacity <= length_ &&
-      cycles_for_row(SortMethod::select, capacity) < whole / static_cast<double>(parts)) {
+      cycles_for_row(SortMethod::select, capacity) < std::min(with_positions, alone)) {
     return by_rows(SortMethod::select, capacity);
   }
+  if (alone < with_positions) return by_rows(SortMethod::keys, round_up(length_, kLineWords));
   if (parts > 1) return {SortMethod::split, 1, parts, parts * SortChoices::kSamples};
   return by_rows(SortMethod::whole, round_up(length_, kLineWords));
 }
 
 std::vector<SortCandidate> SortScheduler::alternatives() const {
   std::vector<SortCandidate> all{by_rows(SortMethod::whole, round_up(length_, kLineWords))};
+  if (can_sort_keys_alone())
+    all.push_back(by_rows(SortMethod::keys, round_up(length_, kLineWords)));
   for (const std::int64_t capacity : {selection_capacity(count_), 2 * selection_capacity(count_)}) {
     if (capacity < length_) all.push_back(by_rows(SortMethod::select, capacity));
   }

@@ -165,11 +165,24 @@ class ReduceWriter {
     return cat(verb, "_online", online->sum, '(', arguments, ");");
   }
 
+  void write_online(const RowPass::Online& pair) {
+    if (!pair.searches) {
+      writer_.file("shaders/reduce/online.glsl", {{"M", cat(pair.max)}, {"S", cat(pair.sum)}});
+      return;
+    }
+    const Type type = type_of(pair.max);
+    writer_.file("shaders/reduce/search.glsl",
+                 {{"M", cat(pair.max)},
+                  {"S", cat(pair.sum)},
+                  {"T", cat(glsl_type(type))},
+                  {"BEATS", type == Type::f32 ? "!is_nan(b) && (is_nan(a) || OPAQUE_FLOAT(a) > b)"
+                                              : "OPAQUE(a) > b"},
+                  {"NOWHERE", identity_of(Reduction::min, Type::i64)}});
+  }
+
   void write_block(std::size_t number) {
     const RowPass& pass = passes_[number];
-    for (const auto& [max, sum] : pass.online) {
-      writer_.file("shaders/reduce/online.glsl", {{"M", cat(max)}, {"S", cat(sum)}});
-    }
+    for (const RowPass::Online& pair : pass.online) write_online(pair);
     if (!pass.prefetched_loads.empty()) write_prefetch(number);
 
     std::vector<ExprId> roots = pass.effects;
@@ -178,6 +191,7 @@ class ReduceWriter {
     call.function.effects = pass.effects;
     pass_cached(pass.live_in, call.function.inputs, call);
     pass_cached(pass.live_out, call.function.outputs, call);
+    const bool searches = std::ranges::any_of(pass.online, &RowPass::Online::searches);
     std::string before;
     std::string after;
     for (const int stage : pass.stages) {
@@ -185,7 +199,9 @@ class ReduceWriter {
       call.function.outputs.push_back(writer_.value(stage_at(stage).hook.value));
       call.arguments += ", " + term;
       before += cat("  ", glsl_type(type_of(stage)), ' ', term, "[LANES];\n");
-      after += cat("  ", call_of(pass, stage, "accumulate", term), '\n');
+      after +=
+          cat("  ", call_of(pass, stage, "accumulate", searches ? term + ", at[RANK - 1]" : term),
+              '\n');
     }
     writer_.function(call.function);
     writer_.text(cat("void process_chunk", number, "(Position at, int chunk) {\n", before, "  ",
@@ -215,8 +231,9 @@ class ReduceWriter {
       return line;
     };
     std::string finalize;
-    for (const RowPass::Online& pair : pass.online)
-      add(finalize, call_of(pass, pair.max, "finalize", ""));
+    for (const RowPass::Online& pair : pass.online) {
+      if (!pair.searches) add(finalize, call_of(pass, pair.max, "finalize", ""));
+    }
     writer_.flag(cat("ONLINE", number), !finalize.empty());
     writer_.file(code_.streamed ? "shaders/reduce/pass_streamed.glsl"
                                 : "shaders/reduce/pass_in_registers.glsl",

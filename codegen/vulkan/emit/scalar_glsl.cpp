@@ -198,13 +198,23 @@ std::string ScalarPrinter::approximation(ScalarOp op, Type type) {
   if (library_.has(name)) return name;
   const ir::Expr* expr = ir::approximation(op, type);
   ensure(expr != nullptr, "no GLSL for ", name);
+  std::string shortcut;
+  if (const ir::Expr* small = ir::of_small_angle(op)) {
+    define_function(name + "_small", op, type, *small, {});
+    shortcut =
+        cat("if (abs(x) < ", float_literal(ir::kSmallAngle), ") return ", name, "_small(x);\n");
+  }
+  define_function(name, op, type, *expr, std::move(shortcut));
+  return name;
+}
 
+void ScalarPrinter::define_function(const std::string& name, ScalarOp op, Type type,
+                                    const ir::Expr& expr, std::string body) {
   // The hardware exp's error grows with its argument, which may be large in `pow`.
   const bool outer_native_exp = std::exchange(native_exp_, op != ScalarOp::pow);
   const bool outer_is_float = std::exchange(in_float_function_, type == Type::f32);
   std::vector<std::string> values;
-  std::string body;
-  for (const ir::Instr& instr : expr->instrs) {
+  for (const ir::Instr& instr : expr.instrs) {
     if (instr.form == ir::Form::constant) {
       values.push_back(literal(instr.type, instr.number));
     } else if (instr.form == ir::Form::result) {
@@ -215,7 +225,7 @@ std::string ScalarPrinter::approximation(ScalarOp op, Type type) {
         if (instr.args[i] != ir::kNoExpr) args[i] = values[static_cast<std::size_t>(instr.args[i])];
       }
       values.push_back(cat('t', values.size()));
-      body += declaration(instr, values.back(), expression(*expr, instr, args));
+      body += declaration(instr, values.back(), expression(expr, instr, args));
     }
   }
   native_exp_ = outer_native_exp;
@@ -224,7 +234,6 @@ std::string ScalarPrinter::approximation(ScalarOp op, Type type) {
   library_.add(name, cat(glsl, ' ', name, '(', glsl, " x",
                          ir::info(op).arity == 2 ? cat(", ", glsl, " y") : "", ") {\n",
                          indented(body), "  return ", values.back(), ";\n}\n"));
-  return name;
 }
 
 std::string ScalarPrinter::declaration(const ir::Instr& instr, std::string_view name,

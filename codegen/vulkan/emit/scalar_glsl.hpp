@@ -31,6 +31,9 @@ class ScalarPrinter {
   std::string operation(const ir::Expr& expr, const ir::Instr& instr,
                         std::span<const std::string> args);
   std::string approximation(ir::ScalarOp op, ir::Type type);
+  /// Adds `expr` to the library as a function, whose statements follow those in `body`.
+  void define_function(const std::string& name, ir::ScalarOp op, ir::Type type,
+                       const ir::Expr& expr, std::string body);
 
   Library& library_;
   bool wide_;

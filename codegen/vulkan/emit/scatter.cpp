@@ -24,6 +24,9 @@ class ScatterWriter : public ShaderWriter {
       case ScatterShader::update: return update();
       case ScatterShader::initial: return initial();
       case ScatterShader::block_sums: return block_sums();
+      case ScatterShader::clear_claims: return clear_claims();
+      case ScatterShader::claim: return claim();
+      case ScatterShader::take: return take();
     }
     unhandled_enumerator();
   }
@@ -49,6 +52,18 @@ class ScatterWriter : public ShaderWriter {
               .lanes = lanes});
   }
 
+  /// The number of the row of indices at the position `at`.
+  std::string row_number() const {
+    std::string row = "0";
+    for (const int& axis : code_.row_axes) {
+      const std::string coordinate = cat("at[", axis, ']');
+      row = row == "0"
+                ? coordinate
+                : cat('(', row, ") * ", extent_product(std::span(&axis, 1)), " + ", coordinate);
+    }
+    return row;
+  }
+
   Shader initial() {
     const int axis = code_.initial_axes.back();
     define("LANES", code_.initial_lanes);
@@ -61,7 +76,7 @@ class ScatterWriter : public ShaderWriter {
     return finish("initial", code_.threads);
   }
 
-  /// What the two shaders that read the sources share.
+  /// What the shaders that read the sources share.
   void write_sources() {
     define("LANES", code_.lanes);
     define("LOADS", code_.loads);
@@ -78,20 +93,13 @@ class ScatterWriter : public ShaderWriter {
     if (!code_.sort) return;
 
     write_lists(*this, *code_.sort, {code_.row_axes, body_.index});
-    std::string row = "0";
-    for (const int& axis : code_.row_axes) {
-      const std::string coordinate = cat("at[", axis, ']');
-      row = row == "0"
-                ? coordinate
-                : cat('(', row, ") * ", extent_product(std::span(&axis, 1)), " + ", coordinate);
-    }
     define("BLOCK_LOG2", ScatterCode::kBlockLog2);
     define("SUM_BYTES", value_bytes(type_));
     define("read_sum", cat("read_", ir::to_string(type_)));
     define("write_sum", cat("write_", ir::to_string(type_)));
     schedule_argument("levels", ScatterCode::kLevels);
     schedule_argument("sums_at", ScatterCode::kSumsAt, /*wide=*/true);
-    file("shaders/scatter/sorted.glsl", {{"Row", row}});
+    file("shaders/scatter/sorted.glsl", {{"Row", row_number()}});
   }
 
   Shader block_sums() {
@@ -101,8 +109,7 @@ class ScatterWriter : public ShaderWriter {
     return finish("sums", code_.threads);
   }
 
-  Shader update() {
-    write_sources();
+  void write_value_effects() {
     flag("VALUE_EFFECTS", !body_.value.effects.empty());
     if (!body_.value.effects.empty()) {
       function({.name = "source_effects",
@@ -110,6 +117,50 @@ class ScatterWriter : public ShaderWriter {
                 .axis = run_axis(),
                 .lanes = code_.lanes});
     }
+  }
+
+  void write_claims() {
+    define("TARGETS", extent_product(std::span(&axes_.target, 1)));
+    file("shaders/scatter/claims.glsl", {{"Row", row_number()}});
+  }
+
+  Shader clear_claims() {
+    define("ROWS", extent_product(code_.row_axes));
+    write_claims();
+    file("shaders/scatter/clear_claims.comp");
+    return finish("clear", code_.threads);
+  }
+
+  Shader claim() {
+    write_sources();
+    write_value_effects();
+    write_claims();
+    function(hook("index_at", body_.index, -1, 1));
+    std::string repeats = "false";
+    for (const int axis : code_.outer_axes) {
+      if (std::ranges::count(code_.row_axes, axis) == 0)
+        repeats += cat(" || outer[", axis, "] > 0");
+    }
+    file("shaders/scatter/claim.comp", {{"Repeats", repeats}});
+    return finish("claim", code_.threads);
+  }
+
+  Shader take() {
+    write_sources();
+    write_claims();
+    define("ELEMENTS", extent_product(code_.initial_axes));
+    unflatten("locate_target", code_.initial_axes);
+    const bool has_initial = body_.initial.value != ir::kNoExpr;
+    flag("HAS_INITIAL", has_initial);
+    if (has_initial) function(hook("initial", body_.initial, run_axis(), code_.lanes));
+    write_store(run_axis(), code_.lanes);
+    file("shaders/scatter/take.comp");
+    return finish({}, code_.threads);
+  }
+
+  Shader update() {
+    write_sources();
+    write_value_effects();
     if (!code_.sort) function(hook("index_at", body_.index, -1, 1));
     if (adds()) function(hook("current", body_.current, run_axis(), code_.lanes));
     write_store(run_axis(), code_.lanes);

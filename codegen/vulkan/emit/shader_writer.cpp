@@ -177,8 +177,12 @@ void ShaderWriter::define(std::string_view name, std::int64_t value) {
   define(name, cat(value, value == static_cast<std::int32_t>(value) ? "" : "l"));
 }
 
+int ShaderWriter::first_argument_word() const {
+  return state_->first_parameter_slot() + kernel().parameters;
+}
+
 void ShaderWriter::schedule_argument(std::string_view name, int slot, bool wide) {
-  const int first = state_->first_parameter_slot() + kernel().parameters;
+  const int first = first_argument_word();
   state_->arguments.push_back({wide ? "int64_t" : "Index", std::string(name), first + slot});
 }
 

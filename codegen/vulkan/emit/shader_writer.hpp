@@ -72,6 +72,8 @@ class ShaderWriter {
   void flag(std::string_view name, bool value) { define(name, value ? 1 : 0); }
   /// Declares `Index name`, which holds GpuChoices::arguments[slot]. A `wide` one is an int64_t.
   void schedule_argument(std::string_view name, int slot, bool wide = false);
+  /// Where GpuChoices::arguments starts in `launch.table.word`, for a shader that indexes them.
+  int first_argument_word() const;
 
   /// A GLSL expression of type Index.
   std::string dim(const ir::Dim& dim) const;

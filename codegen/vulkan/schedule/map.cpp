@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "codegen/vulkan/schedule/access.hpp"
 #include "codegen/vulkan/schedule/choices.hpp"
@@ -29,13 +30,15 @@ class MapScheduler final : public Scheduler<MapCandidate> {
         last_(kernel_.rank() - 1),
         traffic_(kernel_),
         loads_(outermost_loads(kernel_.expr, std::get<ir::MapBody>(kernel_.body).body.effects)),
-        threads_(std::min(target_.unit.default_threads, largest_workgroup(target_))) {}
+        threads_(std::min(target_.unit.default_threads, largest_workgroup(target_))),
+        pieces_(find_pieces(kernel_, request.parameters)) {}
 
   std::vector<MapCandidate> candidates() const override {
     std::vector<MapCandidate> list{cheapest()};
     for (const int side : {kTileSide / 2, kTileSide, 2 * kTileSide}) {
       if (const auto candidate = tiled(side)) add_if_new(list, *candidate);
     }
+    if (const auto pieces = by_pieces()) add_if_new(list, *pieces);
     for (const int threads : {threads_, threads_ / 2, threads_ * 2}) {
       if (threads < 1 || threads > largest_workgroup(target_)) continue;
       add_if_new(list, one_chunk(threads));
@@ -45,7 +48,11 @@ class MapScheduler final : public Scheduler<MapCandidate> {
   }
 
   MapCandidate cheapest() const override {
+    const std::optional<MapCandidate> pieces = by_pieces();
+    if (pieces && pieces_->code.count > kFewPieces) return *pieces;
     if (const auto candidate = tiled()) return *candidate;
+    // With a few pieces, all that is gained is wide loads where the predicates differ by lane.
+    if (pieces && pieces_->code.axis == last_ && pieces->lanes > 1) return *pieces;
     if (const auto candidate = several_chunks(threads_)) return *candidate;
     return one_chunk(threads_);
   }
@@ -77,9 +84,14 @@ class MapScheduler final : public Scheduler<MapCandidate> {
       code.prefetched_loads = std::move(loads_);
       std::erase_if(code.prefetched_loads, [&](ir::ExprId id) { return !varies_along_row(id); });
     }
-    return make_schedule(request_, "direct", tiling, /*workspace_bytes=*/0,
-                         {.code = std::move(code),
-                          .passes = {{.workgroups = ceil_div(threads, candidate.threads)}}});
+    GpuChoices choices{.passes = {{.workgroups = ceil_div(threads, candidate.threads)}}};
+    if (candidate.by_pieces && pieces_) {
+      code.pieces = std::move(pieces_->code);
+      choices.arguments = std::move(pieces_->table);
+    }
+    choices.code = std::move(code);
+    return make_schedule(request_, candidate.by_pieces ? "piece by piece" : "direct", tiling,
+                         /*workspace_bytes=*/0, std::move(choices));
   }
 
  private:
@@ -140,6 +152,14 @@ class MapScheduler final : public Scheduler<MapCandidate> {
     return MapCandidate{.threads = std::min(runs, threads_), .lanes = lanes, .tile = tile};
   }
 
+  std::optional<MapCandidate> by_pieces() const {
+    if (!pieces_) return std::nullopt;
+    std::int64_t lanes = Traffic(pieces_->bodies.kernel).dividing_lanes(last_);
+    // A run must lie within one piece.
+    if (pieces_->code.axis == last_) lanes = std::gcd(lanes, pieces_->alignment);
+    return MapCandidate{.threads = threads_, .lanes = static_cast<int>(lanes), .by_pieces = true};
+  }
+
   MapCandidate one_chunk(int threads) const {
     return {.threads = threads, .lanes = traffic_.lanes(last_)};
   }
@@ -168,6 +188,7 @@ class MapScheduler final : public Scheduler<MapCandidate> {
   Traffic traffic_;
   std::vector<ir::ExprId> loads_;
   int threads_;
+  std::optional<Pieces> pieces_;
 };
 
 }  // namespace

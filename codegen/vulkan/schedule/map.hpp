@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "codegen/pieces.hpp"
 #include "codegen/vulkan/schedule/scheduler.hpp"
 
 namespace andon::codegen::vulkan {
@@ -27,6 +28,7 @@ struct MapCandidate {
   int lanes = 1;   ///< Consecutive positions along the last axis that a thread takes at once.
   int chunks = 1;  ///< How many such runs each thread takes, when there is no tile.
   std::optional<TransposeTile> tile;
+  bool by_pieces = false;  ///< Each thread finds its piece, and runs only that piece's body.
   bool operator==(const MapCandidate&) const = default;
 };
 
@@ -35,6 +37,7 @@ struct MapCode {
   /// Loads that are issued before the rest of the body, for all of a thread's chunks or for the
   /// whole tile.
   std::vector<ir::ExprId> prefetched_loads;
+  std::optional<PieceCode> pieces{};  ///< Their table is all of GpuChoices::arguments.
 };
 
 std::unique_ptr<Scheduler<MapCandidate>> map_scheduler(const ScheduleRequest& request);

@@ -189,8 +189,10 @@ class ReduceScheduler final : public Scheduler<ReduceCandidate> {
   }
 
   int group_size_for_constant_length() const {
-    const int chunks = std::clamp(
-        kBytesInRegisters / std::max(traffic_.element_bytes(), 2) / base_.lanes, 1, most_chunks());
+    int chunks = std::clamp(kBytesInRegisters / std::max(traffic_.element_bytes(), 2) / base_.lanes,
+                            1, most_chunks());
+    // Combining an argmax's pairs is expensive, so fewer threads share its row.
+    if (!in_registers_.list[0].online.empty()) chunks = most_chunks();
     int size = std::max(power_of_two_for(ceil_div(chunks_in_row(), chunks), largest_group()),
                         smallest_group());
     // A compute unit holds only one or two of the largest workgroups, and memory is idle while they

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/row_patterns.hpp"
 #include "codegen/vulkan/schedule/traffic.hpp"
 
 namespace andon::codegen::vulkan {
@@ -15,7 +16,12 @@ constexpr std::size_t kMostLoadsAhead = 4;
 int words_of(const ir::Expr& expr, ExprId id) { return value_bytes(expr[id].type) / 4; }
 
 /// Groups the stages into passes, and adds a last pass for `per_element`.
-std::vector<RowPass> group_stages(const ir::ReduceBody& body, bool allow_online) {
+std::vector<RowPass> group_stages(const ir::Kernel& kernel, bool allow_online) {
+  const auto& body = std::get<ir::ReduceBody>(kernel.body);
+  if (is_search_for_max(kernel, body)) {
+    return {{.stages = {0}, .online = {{0, 1, true}}, .effects = body.stages[0].hook.effects},
+            {.effects = body.per_element.effects}};
+  }
   std::vector<RowPass> passes;
   const auto pass_of = [&](const ir::Stage& stage) -> RowPass& {
     passes.resize(std::max(passes.size(), static_cast<std::size_t>(stage.pass) + 1));
@@ -100,7 +106,7 @@ RowPasses row_passes_in_registers(const ir::Kernel& kernel) {
   const auto& body = std::get<ir::ReduceBody>(kernel.body);
   const ir::Expr& expr = kernel.expr;
   const std::vector<bool> worth = worth_keeping(kernel);
-  RowPasses passes{group_stages(body, false)};
+  RowPasses passes{group_stages(kernel, false)};
   std::vector<RowPass>& list = passes.list;
   hoist_guards(kernel, body, list);
 
@@ -161,7 +167,7 @@ RowPasses row_passes_in_registers(const ir::Kernel& kernel) {
 
 RowPasses streamed_row_passes(const ir::Kernel& kernel) {
   const auto& body = std::get<ir::ReduceBody>(kernel.body);
-  RowPasses passes{group_stages(body, true)};
+  RowPasses passes{group_stages(kernel, true)};
   for (RowPass& pass : passes.list) {
     pass.live_in = pass.prefetched_loads = choose_prefetched_loads(kernel, roots_of(body, pass));
     int words = 0;

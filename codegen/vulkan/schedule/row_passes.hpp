@@ -9,10 +9,11 @@
 namespace andon::codegen::vulkan {
 
 struct RowPass {
-  /// Two stages that share this pass, as in an online softmax.
+  /// Two stages that share this pass, as in an online softmax or an argmax.
   struct Online {
-    int max = 0;  ///< One of `stages`.
-    int sum = 0;  ///< The sum of exp(x - max), which is rescaled as the max grows.
+    int max = 0;            ///< One of `stages`.
+    int sum = 0;            ///< The sum of exp(x - max), which is rescaled as the max grows.
+    bool searches = false;  ///< `sum` is instead the first position of the max.
   };
   /// The stages whose hooks it runs. The last pass has none: it runs `per_element`.
   std::vector<int> stages;

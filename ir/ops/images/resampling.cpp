@@ -11,6 +11,19 @@ Value positions(const ir::Op& op, const Size& count) {
   return op.add({.kind = ir::NodeKind::iota, .dtype = i64, .shape = {count}});
 }
 
+/// What a mode other than `constant` puts before or after the last axis, which is longer than
+/// `width`.
+Value border(const ir::Op& op, const Value& x, const Size& width, PadMode mode, bool is_before) {
+  const Size length = x.size(-1);
+  if (mode == PadMode::circular || width == 0) {
+    return narrow(x, -1, is_before ? length - width : 0, width);
+  }
+  if (mode == PadMode::reflect) return narrow(x, -1, is_before ? width : length - 2, width, -1);
+  Shape shape = x.shape();
+  shape.back() = width;
+  return op.expand(narrow(x, -1, is_before ? 0 : length - 1, 1), shape);
+}
+
 Value pad_axis(const ir::Op& op, const Value& x, int axis, const Size& before, const Size& after,
                PadMode mode, double value) {
   if (before == 0 && after == 0) return x;
@@ -23,11 +36,19 @@ Value pad_axis(const ir::Op& op, const Value& x, int axis, const Size& before, c
   require(0, before + length + after, "");
   if (mode == PadMode::constant) return ir::padded(op, x, axis, before, after, value);
   require(1, length, ", which is empty");
+  if (mode == PadMode::reflect) {
+    require(max(before, after), length - 1, ", which is reflected only once");
+  }
+  // A gather along the last axis would read each element by itself.
+  if (axis == x.rank() - 1 && length.is_constant() && before.is_constant() && after.is_constant() &&
+      std::min(before.value(), after.value()) >= 0 &&
+      std::max(before.value(), after.value()) < length.value()) {
+    return concat({border(op, x, before, mode, true), x, border(op, x, after, mode, false)}, axis);
+  }
   Value at = positions(op, before + length + after) - before;
   if (mode == PadMode::replicate) {
     at = clip(at, 0, length - 1);
   } else if (mode == PadMode::reflect) {
-    require(max(before, after), length - 1, ", which is reflected only once");
     at = length - 1 - abs(length - 1 - abs(at));
   } else {
     require(0, min(before, after), ", which can't be cropped in this mode");

@@ -47,6 +47,7 @@ class EntryList {
 
   /// Where the entries are now.
   Entries entries() const { return pair(in_second_.get()); }
+  Entries spare_entries() const { return pair(!in_second_.get()); }
   Reg size() const { return size_.get(); }
   void resize(const Reg& size) const { size_.set(size); }
   /// Appends a vector's entries where `mask` is true.

@@ -128,15 +128,23 @@ class Scatter {
         prefetch_ahead(body_.value, emitter, run);
         const Reg own = fn_.padded(run, is_own(index), 0);
         const Reg end = listed.get();
-        const auto append = [&](const Reg& array, const Reg& vector) {
-          store_compressed(gep(array, vector.type.kind, end), vector, own);
+        const auto list_by = [&](const auto& write) {
+          const auto append = [&](const Reg& array, const Reg& vector) {
+            write(gep(array, vector.type.kind, end), vector);
+          };
+          append(indices, index);
+          append(values, value);
+          if (choices_.across_rows) {
+            const Reg first = convert(b_.as(run.start - start, {}), Kind::i32);
+            append(rows, first + b_.iota(b_.vector(Kind::i32)));
+          }
         };
-        append(indices, index);
-        append(values, value);
-        if (choices_.across_rows) {
-          const Reg first = convert(b_.as(run.start - start, {}), Kind::i32);
-          append(rows, first + b_.iota(b_.vector(Kind::i32)));
-        }
+        // Unless the targets are split, every source is listed, and most processors compress
+        // slowly.
+        b_.if_then(
+            any_lane(!own),
+            [&] { list_by([&](const Reg& to, const Reg& x) { store_compressed(to, x, own); }); },
+            [&] { list_by(store); });
         listed.set(end + count_lanes(own));
       });
       apply_listed(listed.get(), values, listed_kind, [&](const Reg& entry) {

@@ -2,6 +2,7 @@
 // sorts that list stably, and runs the store hook over the ranks that those entries have.
 #include "codegen/cpu/emit/blocks.hpp"
 #include "codegen/cpu/emit/reorder/entries.hpp"
+#include "codegen/cpu/emit/reorder/quicksort.hpp"
 #include "codegen/cpu/emit/skeletons.hpp"
 #include "ir/module/cpu_abi.hpp"
 
@@ -29,6 +30,7 @@ class SortRow {
       case SortMethod::whole: return sort_whole();
       case SortMethod::select: return select_first();
       case SortMethod::split: return phase == 0 ? share_keys() : sort_part();
+      case SortMethod::keys: return sort_keys();
     }
   }
 
@@ -76,6 +78,32 @@ class SortRow {
     list_.resize(sources_.end);
     list_.sort();
     store_ranks(ranks_, list_.entries());
+  }
+
+  /// The list's second pair of arrays takes the sorted keys, which may run on into its positions.
+  void sort_keys() {
+    const Entries entries = list_.entries();
+    const Variable ambiguous(b_, b_.as(0, b_.vector(Kind::i32)));
+    fn_.for_runs(sources_, 1, [&](const VectorRun& run) {
+      ExprEmitter emitter(fn_, place_, run);
+      store_run(entries.from(run.start).keys, emitter.run(body_.key));
+      for (const Reg& mask : emitter.run(body_.is_ambiguous)) {
+        ambiguous.set(ambiguous.get() | sign_extend(fn_.padded(run, mask, 0), Kind::i32));
+      }
+    });
+    const auto without_positions = [&] {
+      const Reg sorted = list_.spare_entries().keys;
+      quicksort(b_, entries.keys, entries.positions, sorted, sources_.end);
+      fn_.for_runs(ranks_, 1, [&](const VectorRun& run) {
+        ExprEmitter emitter(fn_, place_, run);
+        emitter.bind_result(ir::SortBody::kKey,
+                            load_run(gep(sorted, Kind::i32, run.start), run, Kind::i32));
+        emitter.run(body_.store_by_key);
+      });
+    };
+    b_.if_then(
+        body_.is_ambiguous.value == ir::kNoExpr ? 0 : any_lane(ambiguous.get() < 0),
+        [&] { sort_whole(); }, without_positions);
   }
 
   /// Lists only the keys up to a bound. Whenever the list is full, it is cut to its first few, and

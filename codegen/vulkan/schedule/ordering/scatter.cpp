@@ -33,16 +33,20 @@ class ScatterScheduler final : public Scheduler<ScatterCandidate> {
     std::vector list{cheapest()};
     if (sources_ <= 4 * kMostUnsortedSources) add_if_new(list, {});
     if (sources_ == 0) return list;
+    if (can_claim()) add_if_new(list, {.claims = true});
     for (const SortCandidate& sort : sorter_.candidates()) add_if_new(list, {sort});
     return list;
   }
 
   ScatterCandidate cheapest() const override {
     if (sources_ <= kMostUnsortedSources) return {};
-    return {sorter_.cheapest()};
+    const SortCandidate sort = sorter_.cheapest();
+    if (sort.merge != ListMerge::none && can_claim()) return {.claims = true};
+    return {sort};
   }
 
   Schedule realize(const ScatterCandidate& candidate) && override {
+    if (candidate.claims) return std::move(*this).realize_claims();
     GpuChoices choices;
     std::int64_t bytes = 0;
     if (candidate.sort) {
@@ -54,9 +58,6 @@ class ScatterScheduler final : public Scheduler<ScatterCandidate> {
       return (code_.sort ? code_.sort->shaders() : 0) + static_cast<int>(code_.shaders.size()) - 1;
     };
     const std::int64_t outer = count_before(request_, axes_.source);
-    const auto workgroups = [&](std::int64_t length, int per_thread) {
-      return ceil_div(checked_mul(outer, length), std::int64_t{code_.threads} * per_thread);
-    };
 
     const int update = add_shader(ScatterShader::update);
     if (body_.initial.value != ir::kNoExpr) {
@@ -83,18 +84,46 @@ class ScatterScheduler final : public Scheduler<ScatterCandidate> {
     }
     choices.passes.push_back({update, workgroups(sources_, code_.lanes)});
 
-    const std::int64_t lanes = code_.lanes;
-    const Tiling tiling{{1, lanes * code_.threads, 1},
-                        {1, lanes * std::min(code_.threads, target_.subgroup_size), 1},
-                        {1, lanes, 1}};
-    choices.code = std::move(code_);
-    return make_schedule(request_, candidate.sort ? "sources sorted by target" : "few sources",
-                         tiling, bytes, std::move(choices));
+    return std::move(*this).finish(candidate.sort ? "sources sorted by target" : "few sources",
+                                   bytes, std::move(choices));
   }
 
  private:
   /// Up to this many sources, comparing each one's index with all the others beats a sort's pass.
   static constexpr std::int64_t kMostUnsortedSources = 32;
+  /// Claims visit every target. With more than this many for each source, sorting those is less
+  /// work.
+  static constexpr std::int64_t kMostTargetsToClaim = 32;
+
+  bool can_claim() const {
+    return !adds() && extent_at(request_, axes_.target) / kMostTargetsToClaim <= sources_;
+  }
+
+  /// The workgroups for `length` positions at each outer one.
+  std::int64_t workgroups(std::int64_t length, int per_thread) const {
+    return ceil_div(checked_mul(count_before(request_, axes_.source), length),
+                    std::int64_t{code_.threads} * per_thread);
+  }
+
+  Schedule realize_claims() && {
+    const std::int64_t targets = extent_at(request_, axes_.target);
+    // Each claim is a 32-bit word, and they are cleared four at a time.
+    const std::int64_t quads = ceil_div(checked_mul(sort_problem().rows, targets), 4);
+    code_.shaders = {ScatterShader::take, ScatterShader::clear_claims, ScatterShader::claim};
+    return std::move(*this).finish("targets claimed by their last source", 16 * quads,
+                                   {.passes = {{1, ceil_div(quads, code_.threads)},
+                                               {2, workgroups(sources_, code_.lanes)},
+                                               {0, workgroups(targets, code_.lanes)}}});
+  }
+
+  Schedule finish(std::string method, std::int64_t bytes, GpuChoices choices) && {
+    const std::int64_t lanes = code_.lanes;
+    const Tiling tiling{{1, lanes * code_.threads, 1},
+                        {1, lanes * std::min(code_.threads, target_.subgroup_size), 1},
+                        {1, lanes, 1}};
+    choices.code = std::move(code_);
+    return make_schedule(request_, std::move(method), tiling, bytes, std::move(choices));
+  }
 
   const ir::Dim& extent(int axis) const { return kernel_.extents[static_cast<std::size_t>(axis)]; }
   bool adds() const { return body_.current.value != ir::kNoExpr; }

@@ -1,9 +1,14 @@
-// How a scatter runs on a GPU, with no atomics. The sources are sorted by their targets, stably,
-// while another pass gives the targets their initial values. Then one thread takes all the sources
-// of each target, in order. A few sources need no sort: each thread looks through them all.
+// How a scatter runs on a GPU, always with the same result. The sources are sorted by their
+// targets, stably, while another pass gives the targets their initial values. Then one thread takes
+// all the sources of each target, in order. A few sources need no sort: each thread looks through
+// them all.
 //
 // So that no thread adds up millions of sources, passes in between sum each aligned *block* of
 // sorted sources that has only one target, then each such block of blocks, and so on.
+//
+// Sources that replace their targets need no order but the last one's. Where a sort would take
+// several passes, each source instead *claims* its target, by an atomic maximum of its position,
+// and each target then takes the value of the source that won.
 #pragma once
 
 #include <memory>
@@ -16,10 +21,11 @@ namespace andon::codegen::vulkan {
 
 struct ScatterCandidate {
   std::optional<SortCandidate> sort;  ///< Empty when the sources aren't sorted.
+  bool claims = false;
   bool operator==(const ScatterCandidate&) const = default;
 };
 
-enum class ScatterShader : std::uint8_t { update, initial, block_sums };
+enum class ScatterShader : std::uint8_t { update, initial, block_sums, clear_claims, claim, take };
 
 struct ScatterCode {
   // Slots of GpuChoices::arguments, after the sort's. Only sorted sources have them.

@@ -80,18 +80,18 @@ SortPlanner::SortPlanner(const GpuTarget& target, const SortProblem& problem)
 SortCode SortPlanner::code(const SortCandidate& candidate) const {
   const bool compact = wants_compact_code(target_);
   return {.threads = candidate.threads,
-          .items = compact ? 4 : 8,
+          .items = (compact ? 4 : 8) * (candidate.doubles_items ? 2 : 1),
           .key_bytes = problem_.key_bytes,
           .merge = candidate.merge,
           .searches = compact ? 2 : 1 << kWaysLog2};
 }
 
-bool SortPlanner::fits(int threads) const {
+bool SortPlanner::fits(const SortCandidate& candidate) const {
   // Besides its entries, a merge by tile shares where its two ends cut the lists.
   constexpr std::int64_t kCutBytes = 16;
   const std::int64_t entry_bytes = problem_.key_bytes + SortCode::kPositionBytes;
-  return threads <= largest_workgroup(target_) &&
-         code({threads}).shared_entries() * entry_bytes + kCutBytes <= target_.shared_bytes;
+  return candidate.threads <= largest_workgroup(target_) &&
+         code(candidate).shared_entries() * entry_bytes + kCutBytes <= target_.shared_bytes;
 }
 
 std::int64_t SortPlanner::lists(int threads) const {
@@ -100,7 +100,7 @@ std::int64_t SortPlanner::lists(int threads) const {
 
 SortCandidate SortPlanner::cheapest() const {
   int threads = target_.unit.default_threads;
-  while (!fits(threads)) {
+  while (!fits({threads})) {
     if (threads == 1) {
       refuse_shared_memory(
           target_, code({1}).shared_entries() * (problem_.key_bytes + SortCode::kPositionBytes));
@@ -108,14 +108,17 @@ SortCandidate SortPlanner::cheapest() const {
     threads /= 2;
   }
   if (lists(threads) <= 1) return {threads};
-  if (lists(threads) == 2 && fits(2 * threads)) return {2 * threads};
+  if (lists(threads) == 2 && fits({2 * threads})) return {2 * threads};
 
   const std::int64_t tile = code({threads}).tile();
   const std::int64_t entries = checked_product(
       std::array{problem_.rows, lists(threads), std::clamp<std::int64_t>(problem_.ranks, 1, tile)});
   // Lists that stay shorter than a tile can't fill the workgroups of a merge by tile.
   if (entries > kMostRankedEntries * target_.compute_units && problem_.ranks >= tile) {
-    return {threads, ListMerge::by_tile};
+    // Larger tiles save a pass, and halve the searches in each of the others.
+    const SortCandidate larger{threads, ListMerge::by_tile, 1, true};
+    const bool has_room = has_many_registers(target_) && fits(larger) && lists(threads) > 2;
+    return has_room ? larger : SortCandidate{threads, ListMerge::by_tile};
   }
   return {threads, ListMerge::by_rank, kWaysLog2};
 }
@@ -124,12 +127,14 @@ std::vector<SortCandidate> SortPlanner::candidates() const {
   std::vector list{cheapest()};
   const int best = list.front().threads;
   for (const int threads : {best, best / 2, best * 2}) {
-    if (threads < 1 || !fits(threads)) continue;
+    if (threads < 1 || !fits({threads})) continue;
     if (lists(threads) <= 1) {
       add_if_new(list, {threads});
       continue;
     }
     add_if_new(list, {threads, ListMerge::by_tile});
+    const SortCandidate larger{threads, ListMerge::by_tile, 1, true};
+    if (lists(threads) > 2 && fits(larger)) add_if_new(list, larger);
     add_if_new(list, {threads, ListMerge::by_rank, kWaysLog2});
     add_if_new(list, {threads, ListMerge::by_rank, kWaysLog2 + 1});
   }
@@ -143,7 +148,7 @@ std::int64_t SortPlanner::add_passes(const SortCandidate& candidate, GpuChoices&
   const int span_log2 = ceil_log2(std::clamp<std::int64_t>(length, layout.items, tile));
   const int kept_log2 = std::min(ceil_log2(std::max<std::int64_t>(ranks, layout.items)), span_log2);
   choices.passes.push_back(
-      {.workgroups = checked_mul(ceil_div(rows, tile >> span_log2), lists(layout.threads))});
+      {.workgroups = checked_mul(ceil_div(rows, tile >> span_log2), ceil_div(length, tile))});
 
   // As in shaders/sort/lists.glsl: a list comes from `width` of a row's entries, and the workspace
   // gives each the same room.

@@ -25,7 +25,8 @@ enum class ListMerge : std::uint8_t {
 struct SortCandidate {
   int threads = 1;
   ListMerge merge = ListMerge::none;
-  int ways_log2 = 1;  ///< Of how many lists a pass merges into one.
+  int ways_log2 = 1;           ///< Of how many lists a pass merges into one.
+  bool doubles_items = false;  ///< Each thread takes twice the usual entries of a tile.
   bool operator==(const SortCandidate&) const = default;
 };
 
@@ -77,7 +78,7 @@ class SortPlanner {
   std::int64_t add_passes(const SortCandidate& candidate, GpuChoices& choices) const;
 
  private:
-  bool fits(int threads) const;
+  bool fits(const SortCandidate& candidate) const;
   std::int64_t lists(int threads) const;
 
   const GpuTarget& target_;
