@@ -171,13 +171,16 @@ class Catalogue:
             for b_by_rows in (False, True):
                 square = self.matmul(dtype, 4096, 4096, 4096, b_by_rows)
                 odd = self.matmul(dtype, 4095, 4097, 4099, b_by_rows)
-                yield dataclasses.replace(square, goal=260)
+                yield dataclasses.replace(square, goal=360 if dtype == torch.float16 and not b_by_rows else 260)
                 yield dataclasses.replace(odd, goal=0.7, goal_beside=square.name)
-        yield dataclasses.replace(self.linear_gelu(4096, 3072, 768), goal=170)
+        yield dataclasses.replace(self.linear_gelu(4096, 3072, 768), goal=280)
+        # The products of a prompt of 512. The goals are 1.15x llama.cpp's kernels on an H100.
+        for n, k, goal in ((2048, 2048, 155), (8192, 2048, 288), (2048, 8192, 231)):
+            yield dataclasses.replace(self.matmul(torch.float16, 512, n, k, True), goal=goal)
         yield dataclasses.replace(self.matmul(torch.float32, 4096, 4096, 4096), goal=38)
 
     def _attention(self) -> Iterator[Workload]:
-        for depth, goal in ((64, 170), (128, 195)):
+        for depth, goal in ((64, 310), (128, 330)):
             full = self.attention(32, 4096, 4096, depth)
             causal = self.attention(32, 4096, 4096, depth, causal=True)
             yield dataclasses.replace(full, goal=goal)
@@ -185,6 +188,13 @@ class Catalogue:
             yield dataclasses.replace(
                 full, name=f"{full.name}, KHR only", goal=100, options={"target": "vulkan-coopmat"}
             )
+        scaled = self.attention(24, 3072, 3072, 128)
+        yield dataclasses.replace(
+            scaled,
+            name=f"{scaled.name}, scaled by alpha",
+            graph=lambda q, k, v: andon.softmax(andon.matmul(q, k.mT, alpha=128**-0.5)) @ v,
+            goal=0.9 * 330,
+        )
 
     def _memory(self) -> Iterator[Workload]:
         for op in ("softmax", "log_softmax", "layer_norm"):

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -40,8 +41,11 @@ class Contender:
             self.device = torch.device("cpu" if small and not torch.cuda.is_available() else "cuda")
         self.module = getattr(torch, self.device.type)
 
-    def compile(self, function: Any) -> Any:
-        return function if self.name == "eager" else torch.compile(function, backend=self.name)
+    def compile(self, function: Any, cuda_graphs: bool = False) -> Any:
+        if self.name == "eager":
+            return function
+        mode = "reduce-overhead" if cuda_graphs and self.name == "inductor" else None
+        return torch.compile(function, backend=self.name, mode=mode)
 
     def seconds(self, work: Callable[[], Any], calls: int = 1) -> float:
         self.module.synchronize()
@@ -123,6 +127,20 @@ def attention(who: Contender) -> Figures:
     return figures
 
 
+def bert(batch: int, tokens: int, who: Contender) -> Figures:
+    import transformers
+
+    small = {"num_hidden_layers": 1, "hidden_size": 48, "intermediate_size": 64, "vocab_size": 99}
+    config = transformers.BertConfig(**small if who.small else {})
+    model = transformers.BertModel(config, add_pooling_layer=False).half().eval().to(who.device)
+    ids = torch.randint(config.vocab_size, (2, 16) if who.small else (batch, tokens)).to(who.device)
+    run = who.compile(lambda x: model(x).last_hidden_state, cuda_graphs=True)
+    with torch.no_grad():
+        for _ in range(3):  # A CUDA graph is captured on the third call.
+            check = run(ids)[-1, -1, :16].tolist()
+        return {"ms": who.median(lambda: run(ids), rounds=25) * 1e3, "check": check}
+
+
 def generate(who: Contender) -> Figures:
     import transformers
 
@@ -185,6 +203,8 @@ JOBS = {
     "gpt2": Job(gpt2, "GPT-2 small, 8x512, bf16 autocast, dropout, fused AdamW", "ms", 0.05),
     "resnet": Job(resnet, "ResNet-50, batch 64, bf16 autocast, fused SGD", "ms", 0.05),
     "attention": Job(attention, "attention, both passes, 32 heads x 4,096, depth 64", "ms", 0.05),
+    "bert": Job(partial(bert, 1, 128), "BERT-base in f16, forward, 1x128", "ms", 0.05),
+    "bert_batch": Job(partial(bert, 32, 512), "BERT-base in f16, forward, 32x512", "ms", 0.05),
     "generate": Job(generate, "generate, Llama 3.2 1B's shape in f16, after 512", "tokens/s", 0.05),
     "op": Job(small_op, "one eager op: an addition of 4 x 64", "µs", 0),
 }
