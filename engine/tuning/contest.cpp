@@ -26,7 +26,8 @@ constexpr double kMostRuns = 64;
 /// A sample that is longer than this varies little, and needs no run to warm the caches.
 constexpr double kSlowSeconds = 0.02;
 /// A processor that has been idle takes about this long to raise its clock.
-constexpr std::chrono::milliseconds kWarmUp(5);
+constexpr std::chrono::milliseconds kCpuWarmUp(5);
+constexpr std::chrono::milliseconds kGpuWarmUp(300);
 /// On the CPU, each schedule of a batch may hold a packed copy of the weights.
 constexpr std::int64_t kMostPackedBytes = 1 << 30;
 
@@ -197,7 +198,9 @@ double Contest::sample(const Entrant& entrant) {
 
 /// Whatever else runs on the machine only adds time, so each entrant's shortest counts.
 void Contest::time_batch(std::span<Entrant> batch) {
-  for (const auto end = Clock::now() + kWarmUp; Clock::now() < end;) rig_.time(leader_.loaded);
+  const bool is_gpu = device_.number >= 0 && !device_.target.gpu.software;
+  const auto warm_up = is_gpu ? kGpuWarmUp : kCpuWarmUp;
+  for (const auto end = Clock::now() + warm_up; Clock::now() < end;) rig_.time(leader_.loaded);
   leader_.best = std::numeric_limits<double>::infinity();
   for (Entrant& entrant : batch) entrant.best = leader_.best;
   for (int round = 0; round < (is_slow() ? 3 : 7); ++round) {
