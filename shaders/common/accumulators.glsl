@@ -1,4 +1,8 @@
 // A subgroup's tile of the result, as ROWS x COLUMNS cooperative-matrix accumulators.
+#if !COMPACT
+// Unless all functions are inlined beforehand, NVIDIA's driver may keep the fragments in memory.
+#pragma optimize(on)
+#endif
 #define Accumulator \
   coopmat<float, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
 Accumulator sum[ROWS][COLUMNS];
@@ -49,14 +53,16 @@ void write_staging_tile(Position corner, Index slice) {
   float run[RESULT_RUN];
 #if UNROLLS_STAGING
   // Most staging tiles need no bounds checks, and without branches the store hook's loads overlap.
+  // The guards share one cheap test. Only if it fails is the tile written again, with their own.
   bool inside = corner[RESULT_LINE_AXIS] + STAGING_LINES <= RESULT_LINES &&
                 corner[RESULT_RUN_AXIS] + STAGING_LENGTH <= RESULT_LENGTH;
   if (splits == 1 && (inside || RESULT_EDGES == 0)) {
+    screen = 0.0;
     [[unroll]] for (int step = 0; step < STAGING_STEPS; ++step) {
       Position at = corner;
-      if (read_staged_run(step, at, run)) store(at, run);
+      if (read_staged_run(step, at, run)) screened_store(at, run);
     }
-    return;
+    if (magnitude_bits(screen) < SCREEN_LIMIT) return;
   }
 #endif
   [[dont_unroll]] for (int step = 0; step < STAGING_STEPS; ++step) {

@@ -75,7 +75,7 @@ void add_blocks(Task task) {
 void run() {
   Task task = find_task();
   clear_sums();
-  if (task.first_block < task.end_block) add_blocks(task);
+  if (K > 0) add_blocks(task);  // No split is empty.
 #if COMPENSATED
   finish_sums();
 #endif

@@ -8,7 +8,11 @@ Task find_task() {
   Index rows = ceil_div(M, TILE_M), columns = ceil_div(N, TILE_N);
   Task task;
   task.slice = quotient(workgroup, rows * columns);
+#if MAY_SPLIT
   Index split = quotient(task.slice, BATCHES);
+#else
+  const Index split = 0;
+#endif
   task.batch = task.slice - split * BATCHES;
   // In this order, workgroups that run at the same time cover a nearly square patch of the result,
   // and so share the most loads in the cache.

@@ -225,6 +225,9 @@ class FunctionPrinter::Body {
         return cat(only_if, "write_", element_name(kernel_, id), '(', address(id, lane), ", ",
                    args[0], ");\n");
       case Form::guard:
+        if (function_.screens_guards && kernel_.expr[instr.value()].type == ir::Type::f32) {
+          return cat("screen += abs(", args[0], ");\n");
+        }
         return cat(only_if, "if (",
                    ScalarPrinter::guard_test(instr, kernel_.expr[instr.value()].type, args[0]),
                    ") ", guard_flag_name(instr.slot), " = true;\n");

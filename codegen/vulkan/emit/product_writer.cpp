@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "codegen/vulkan/emit/glsl_text.hpp"
 #include "codegen/vulkan/schedule/access.hpp"
 #include "codegen/vulkan/schedule/gpu_traits.hpp"
+#include "ir/types/number.hpp"
 #include "support/checked.hpp"
 #include "support/strings.hpp"
 
@@ -251,14 +253,37 @@ void ProductWriter::results(const ir::Hook& store, int result_slot, TileSide row
   define("RESULT_RUN", runs.run);
   flag("RESULT_ROW_MAJOR", results_row_major_);
   flag("RESULT_EDGES", has_edge(kernel(), rows) || has_edge(kernel(), columns));
-  function({.name = "store",
+  store_ = {.name = "store",
             .inputs = {result(result_slot, ir::Type::f32)},
             .effects = store.effects,
             .axis = runs.run_axis,
             .lanes = runs.run,
-            .clipped = has_edge(kernel(), {runs.run_axis, runs.run})});
+            .clipped = has_edge(kernel(), {runs.run_axis, runs.run})};
+  function(store_);
   if (product_.may_split()) text(partial_access(runs.run));
   file("shaders/common/results.glsl");
+}
+
+// A guard on a float can trip only on a value that is NaN or overflows its type, and then so does
+// any sum of magnitudes that includes it. So one addition for each value stands in for the tests.
+void ProductWriter::screened_store() {
+  Function store = store_;
+  store.name = "screened_store";
+  store.screens_guards = true;
+  store.effects.clear();
+  std::set<ir::ExprId> screened;
+  std::uint32_t overflow = ir::overflow_bits(f32);
+  for (const ir::ExprId id : store_.effects) {
+    const ir::Instr& effect = kernel().expr[id];
+    if (effect.form == ir::Form::guard && kernel().expr[effect.value()].type == ir::Type::f32) {
+      overflow = std::min(overflow, ir::overflow_bits(effect.storage));
+      if (!screened.insert(effect.value()).second) continue;
+    }
+    store.effects.push_back(id);
+  }
+  define("SCREEN_LIMIT", cat(overflow, 'u'));
+  text("float screen;\n");
+  function(store);
 }
 
 void ProductWriter::accumulators(std::int64_t rows, std::int64_t columns) {
@@ -274,8 +299,9 @@ void ProductWriter::accumulators(std::int64_t rows, std::int64_t columns) {
   constexpr int kMostUnrolledSteps = 8;
   const int runs = staging.lines * staging.length / product_.result.run;
   const int subgroup_size = target().subgroup_size;
-  flag("UNROLLS_STAGING",
-       !wants_compact_code(target()) && runs / subgroup_size <= kMostUnrolledSteps);
+  const bool unrolls = !wants_compact_code(target()) && runs / subgroup_size <= kMostUnrolledSteps;
+  flag("UNROLLS_STAGING", unrolls);
+  if (unrolls) screened_store();
   file("shaders/common/accumulators.glsl",
        {{"Pitch", cat(staging.pitch())}, {"Steps", cat(ceil_div(runs, subgroup_size))}});
 }

@@ -42,6 +42,7 @@ class ProductWriter : public ShaderWriter {
   void accumulators(std::int64_t rows, std::int64_t columns);
 
  private:
+  void screened_store();
   const ir::Dim& extent(int axis) const;
   /// The statements that return the Chunk at `at` of a load that `chunked_load` allows.
   std::string copy_chunk(std::string_view name, ir::ExprId load, TileSide lines, TileSide run);
@@ -50,6 +51,7 @@ class ProductWriter : public ShaderWriter {
   int chunk_elements() const { return product_.fragment ? kOperandsInChunk : kFloatsInChunk; }
 
   const ProductCode& product_;
+  Function store_;
   Names quantized_;  // The operands that `quantized_reader` reads.
   bool results_row_major_ = true;
 };

@@ -51,6 +51,8 @@ struct Function {
   bool clipped = false;
   /// With `clipped`: omit the fast path for a whole run, because the caller has its own.
   bool edges_only = false;
+  /// A guard on a float tests nothing, and adds its value's magnitude to the caller's `screen`.
+  bool screens_guards = false;
 };
 
 class ShaderWriter {

@@ -55,7 +55,9 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     add_if_new(list, {best.tiling, best.skinny, best.splits, /*packed=*/{}});
     if (request_.forced) return list;
     for (const Tiling& tiling : candidate_tilings(gpu_, problem_, /*all=*/true)) {
-      add_if_new(list, tiled(tiling));
+      const MatmulCandidate modelled = tiled(tiling);
+      add_if_new(list, modelled);
+      add_if_new(list, tiled(tiling, std::max<std::int64_t>(1, modelled.splits / 2)));
     }
     return list;
   }
@@ -319,11 +321,14 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
       return code;
     }
     result.run = store_run(kernel_, body_.store, result.run_axis);
-    // The staging tiles reuse the operands' shared memory.
+    // The staging tiles reuse the operands' shared memory. A workgroup whose sums take half of a
+    // compute unit's registers has the unit to itself, and so may take more.
     const int subgroups = product.threads / gpu_.subgroup_size;
+    const bool alone = 2 * tiling.macro.m * tiling.macro.n >= gpu_.unit.registers;
+    const std::int64_t chunks = alone ? gpu_.shared_bytes / kChunkBytes : product.shared_chunks;
     product.staging = fit_staging_tile(side(tiling.micro, result.line_axis).size, length,
                                        side(tiling.midi, result.run_axis).size / length,
-                                       product.shared_chunks / subgroups);
+                                       chunks / subgroups);
     product.shared_chunks =
         std::max(product.shared_chunks, std::int64_t{subgroups} * product.staging.shared_chunks());
     return code;

@@ -112,7 +112,7 @@ std::vector<Tiling> matrix_tilings(const GpuTarget& target, const MatrixShape& s
           tilings.end(),
           {tiling(64, 64, 4, 2, 32), tiling(16, 16, 2, 2, 128), tiling(1, 16, 1, 4, 256),
            tiling(1, 16, 1, 2, 256), tiling(16, 16, 2, 2, 256), tiling(32, 16, 1, 4, 128),
-           tiling(32, 32, 2, 2, 128), tiling(32, 32, 2, 3, 128), tiling(64, 32, 2, 4, 64)});
+           tiling(32, 32, 2, 2, 128), tiling(32, 32, 2, 3, 128), tiling(64, 32, 2, 4, 64), tiling(32, 64, 2, 2, 64), tiling(64, 32, 2, 2, 64)});
     }
     if (shallow) {
       tilings.insert(tilings.end(), {tiling(16, 16, 1, 1, 16), tiling(32, 32, 1, 1, 32),
@@ -228,6 +228,8 @@ TilingEstimate estimate_tiling(const GpuTarget& target, const TileProblem& probl
       1, std::min(machine.registers / registers,
                   target.shared_bytes / shared_bytes(target, problem.operand, tiling))));
   const double stored = real(std::min(macro.m, problem.m) * std::min(macro.n, problem.n));
+  // Results past an edge are not stored, but they are staged, at about half of the cost.
+  const double staged = (stored + real(macro.m * macro.n)) / 2;
 
   TilingEstimate best;
   for (std::int64_t splits = 1; splits <= kMostSplits && (splits == 1 || splits * 4 <= blocks);
@@ -237,7 +239,7 @@ TilingEstimate estimate_tiling(const GpuTarget& target, const TileProblem& probl
     const double waves = std::ceil(per_unit / resident);
     const double step = std::max(per_unit * block, waves * (machine.load_latency + block / 2));
     double clocks = real(ceil_div(blocks, splits)) * step + waves * machine.workgroup_latency +
-                    per_unit * stored / machine.stored_results;
+                    per_unit * staged / machine.stored_results;
     if (splits > 1)
       clocks += machine.dispatch_latency + 2 * per_unit * stored / machine.stored_results;
     if (splits == 1 || clocks < best.clocks) best = {splits, clocks};
