@@ -172,7 +172,9 @@ class Fuser {
         }
         break;
       case NodeKind::window: visit_window(id); break;
-      case NodeKind::gather: visit_gather(id); break;
+      case NodeKind::gather:
+        if (!try_fuse_gather(id)) inline_node(id);
+        break;
       case NodeKind::update_slice:
         if (!try_write_slice(id)) inline_node(id);
         break;
@@ -268,15 +270,6 @@ class Fuser {
     fuse_producers(collect_producers(node.operands, true, false), group, *index_map);
     fuse_into(id, group, *index_map);
     return true;
-  }
-
-  void visit_gather(NodeId id) {
-    // With channels innermost, the inner gather reads whole vectors, and is cheap to repeat.
-    const NodeId x = graph_[id].operands[0];
-    if (order_.is_row_major(x) && repeats_gathered_work(graph_, fusion_.assignments, id)) {
-      materialise(x, "a gather would compute each element many times");
-    }
-    if (!try_fuse_gather(id)) inline_node(id);
   }
 
   /// Fuses a gather into the sort that gives its indices, as in `sort` and `top_k`.

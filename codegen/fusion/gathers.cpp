@@ -2,7 +2,6 @@
 
 #include "codegen/fusion/inline_cost.hpp"
 #include "codegen/passes/patterns.hpp"
-#include "ir/types/size_algebra.hpp"
 
 namespace andon::codegen {
 namespace {
@@ -41,19 +40,6 @@ ir::NodeId gather_read_in_place(const ir::Graph& graph, const std::vector<Assign
                  inline_cost(graph, assignments, node.operands[0]).is_cheap_in_product()
              ? id
              : ir::kNoNode;
-}
-
-bool repeats_gathered_work(const ir::Graph& graph, const std::vector<Assignment>& assignments,
-                           ir::NodeId gather) {
-  const ir::Node& node = graph[gather];
-  const ir::NodeId source = node.operands[0];
-  const int axis = node.axes[0];
-  if (graph[source].kind != ir::NodeKind::map || assignments[source].group >= 0 ||
-      !ir::provably_le(2 * graph[source].shape[axis], node.shape[axis])) {
-    return false;
-  }
-  const InlineCost cost = inline_cost(graph, assignments, source);
-  return cost.indirect && !cost.is_cheap();
 }
 
 }  // namespace andon::codegen

@@ -1,5 +1,4 @@
-// Decides which gathers a product reads in place, through its indices, and which are copied first,
-// and which gathers should read a stored value.
+// Decides which gathers a product reads in place, through its indices, and which are copied first.
 #pragma once
 
 #include <vector>
@@ -13,10 +12,5 @@ namespace andon::codegen {
 /// element of this one is multiplied.
 ir::NodeId gather_read_in_place(const ir::Graph& graph, const std::vector<Assignment>& assignments,
                                 ir::NodeId operand, const Size& reuse);
-
-/// Whether a gather takes each element of its source about twice or more, as an upsampling does,
-/// and that source is itself gathered and expensive.
-bool repeats_gathered_work(const ir::Graph& graph, const std::vector<Assignment>& assignments,
-                           ir::NodeId gather);
 
 }  // namespace andon::codegen

@@ -75,6 +75,7 @@ Target vulkan_coopmat() {
 Target vulkan_coopmat2() {
   Target target = vulkan_coopmat();
   target.gpu.matrix2 = true;
+  target.gpu.unit = runtime::vulkan::architecture_of({.vendor = runtime::vulkan::kNvidia}).unit;
   return target;
 }
 

@@ -75,6 +75,10 @@ void fields(auto& field, ComputeUnit& unit) {
   field("load_latency", unit.load_latency, kFigure);
   field("workgroup_latency", unit.workgroup_latency, kFigure);
   field("dispatch_latency", unit.dispatch_latency, kFigure);
+  constexpr Range kStep{0, 1024};
+  field("fragment_step_0", unit.fragment_steps[0], MayBeAbsent{}, kStep);
+  field("fragment_step_1", unit.fragment_steps[1], MayBeAbsent{}, kStep);
+  field("fragment_step_2", unit.fragment_steps[2], MayBeAbsent{}, kStep);
 }
 
 void fields(auto& field, GpuTarget& gpu) {

@@ -71,6 +71,11 @@ struct ComputeUnit {
   int load_latency = 450;
   int workgroup_latency = 2500;
   int dispatch_latency = 5000;
+
+  /// Where a thread's eight elements of an accumulator fragment are expected to lie. Each bit of an
+  /// element's number moves it so many places, counted along the rows. Shaders check this before
+  /// they rely on it. Zeros expect nothing.
+  std::array<int, 3> fragment_steps{};
   bool operator==(const ComputeUnit&) const = default;
 };
 

@@ -2,15 +2,12 @@
 // row's maximum, and the conversion of an accumulator to an operand. Which elements a thread holds
 // is the driver's choice, so it finds out by loading a matrix whose elements hold their own
 // indices.
-#if MAY_CONVERT_IN_PLACE
-// Unless these functions are inlined beforehand, NVIDIA's driver may keep the fragments in memory.
-#pragma optimize(on)
-#endif
 const int SPAN = max(FRAGMENT_N, FRAGMENT_K), ACCUMULATOR_CHUNKS = $AccumulatorChunks;
 
-// Writes the index matrices to shared memory; a barrier must follow. Each index is stored in the
-// low bits of a float near 1, since a driver might flush a subnormal to zero.
+// Writes the index matrices to shared memory, and clears the flags; a barrier must follow. Each index
+// is stored in the low bits of a float near 1, since a driver might flush a subnormal to zero.
 void write_index_matrices() {
+  if (gl_LocalInvocationIndex == 0) smem[FLAGS] = uvec4(~0u, 0u, 0u, 0u);
   for (uint i = gl_LocalInvocationIndex; i < ACCUMULATOR_CHUNKS; i += THREADS) {
     smem[INDICES_START + i] = 0x3f800000u + i * 4 + uvec4(0, 1, 2, 3);
   }
@@ -36,18 +33,58 @@ Accumulator elementwise_max(Accumulator a, Accumulator b) {
   return a;
 }
 
-bool any_above(Accumulator a, Accumulator b) {
-  bool above = false;
-  [[unroll]] for (int e = 0; e < a.length(); ++e) {
-    if (a[e] > b[e]) above = true;
+// The row and column of this thread's element `e`. With the `expected` layout they are a constant
+// distance from its first element's, so a hook's loads share their addresses, and many are the same.
+ivec2 place_of(Accumulator indices, int e, bool expected) {
+#if EXPECTS_LAYOUT
+  if (expected) {
+    int moved = (e & 1) * STEPS.x + (e >> 1 & 1) * STEPS.y + (e >> 2) * STEPS.z;
+    return ivec2(row_of(indices[0]) + moved / FRAGMENT_N, column_of(indices[0]) + moved % FRAGMENT_N);
   }
-  return above;
+#endif
+  return ivec2(row_of(indices[e]), column_of(indices[e]));
+}
+
+// Tells the workgroup if the layout is not the expected one; a barrier must follow.
+void check_layout() {
+#if EXPECTS_LAYOUT
+  Accumulator indices = accumulator_indices();
+  [[unroll]] for (int e = 0; e < indices.length(); ++e) {
+    if (place_of(indices, e, true) != place_of(indices, e, false)) smem[FLAGS].y = 1u;
+  }
+#endif
+}
+
+bool layout_is_expected() {
+#if EXPECTS_LAYOUT
+  return smem[FLAGS].y == 0u;
+#else
+  return true;
+#endif
+}
+
+// In the expected layout, each ROW_RUN elements share a row. This gives them the first one's value.
+Accumulator by_runs(Accumulator a) {
+  [[unroll]] for (int e = 0; e < a.length(); ++e) a[e] = a[e / ROW_RUN * ROW_RUN];
+  return a;
 }
 
 // The softmax weights of these scores, times two to the power of `scale_log2`.
 Accumulator weights_of(Accumulator scores, Accumulator row_maxes, float scale_log2) {
   [[unroll]] for (int e = 0; e < scores.length(); ++e) {
     scores[e] = exp2(log_weight_of(scores[e], row_maxes[e]) + scale_log2);
+  }
+  return scores;
+}
+
+// The same in one multiply-add. That is accurate only while the maximum is moderate; otherwise the
+// weights are not finite.
+Accumulator fused_weights_of(Accumulator scores, Accumulator row_maxes, float scale_log2) {
+  const float FACTOR = LOG2_E * SCORE_SCALE;
+  [[unroll]] for (int e = 0; e < scores.length(); ++e) {
+    float shift = fma(row_maxes[e], -FACTOR, scale_log2);
+    if (magnitude_bits(shift) > floatBitsToUint(1024.0)) shift = INF;
+    scores[e] = exp2(fma(scores[e], FACTOR, shift));
   }
   return scores;
 }

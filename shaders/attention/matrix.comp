@@ -1,15 +1,25 @@
 // Attention on cooperative matrices. Each subgroup keeps its queries, scores and sums in fragments.
 //
 // Which thread holds which element of a fragment is the driver's choice, so finding a row's maximum
-// is expensive. It is seldom needed: `row_max` is set a margin above the true maximum, and is
-// raised only when a score exceeds it. All other work is element by element.
+// is expensive. It is seldom needed: `row_max` is set a margin above the true maximum. Most blocks
+// of keys take a *quick* visit, which keeps it and looks at no score. If their weights then turn out
+// too large, the block is visited again, and `row_max` is raised.
 const int MIDI_QUERIES = ROWS * FRAGMENT_M, KEY_FRAGMENTS = TILE_KEYS / FRAGMENT_N;
 const int DEPTH_FRAGMENTS = $DepthFragments;
-const float MARGIN = 3.0 / (LOG2_E * SCORE_SCALE);  // A factor of eight in the weights.
+// Scores that keep rising would waste every quick visit. This bound also keeps the extra loops within
+// what the scheduler sets aside of a software device's limit.
+const int MOST_REVISITS = 16;
+const float MARGIN = 10.0 / (LOG2_E * SCORE_SCALE);  // A factor of 1,024 in the weights.
 
 FragmentA queries[ROWS][DEPTH_FRAGMENTS];
 Accumulator scores[ROWS][KEY_FRAGMENTS];
-Accumulator row_max[ROWS], total[ROWS];  // All the elements of a row hold that row's value.
+FragmentA weights[ROWS][TILE_KEYS / FRAGMENT_K];
+// All the elements of a row hold that row's value.
+Accumulator row_max[ROWS], total[ROWS], block_total[ROWS];
+
+// Whether fragments have the expected layout, and can become operands in place. The compiler knows
+// both in each copy of `visit_keys`.
+bool expected, in_place;
 
 int first_row() { return int(gl_SubgroupID) * MIDI_QUERIES; }
 
@@ -46,17 +56,18 @@ void multiply_keys() {
   }
 }
 
-void apply_score_hook(Position corner, bool all_visible) {
+void apply_score_hook(Position corner, bool quick) {
   Accumulator indices = accumulator_indices();
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
     [[unroll]] for (int j = 0; j < KEY_FRAGMENTS; ++j) {
       Accumulator fragment = scores[i][j];
       [[unroll]] for (int e = 0; e < indices.length(); ++e) {
         Position at = corner;
-        at[QUERY_AXIS] += i * FRAGMENT_M + row_of(indices[e]);
-        at[KEY_AXIS] += j * FRAGMENT_N + column_of(indices[e]);
+        ivec2 place = place_of(indices, e, expected);
+        at[QUERY_AXIS] += i * FRAGMENT_M + place.x;
+        at[KEY_AXIS] += j * FRAGMENT_N + place.y;
         float value = fragment[e];
-        if (all_visible) {
+        if (quick || !SCORE_EDGES) {
           score(at, value, value);
         } else {
           value = masked_score(at, value);
@@ -77,49 +88,68 @@ Accumulator largest_scores(int i) {
   return largest;
 }
 
-bool exceeds_row_max() {
-  bool exceeds = false;
-  [[unroll]] for (int i = 0; i < ROWS; ++i) {
-    if (any_above(largest_scores(i), row_max[i])) exceeds = true;
-  }
-  return exceeds;
-}
+// For a fragment that holds a value for each row. Only the first of each run then needs a register.
+Accumulator per_row(Accumulator values) { return expected ? by_runs(values) : values; }
 
 void raise_row_max() {
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
-    Accumulator raised =
-        elementwise_max(row_max[i], reduce_row_max(largest_scores(i)) + Accumulator(MARGIN));
-    Accumulator rescale = weights_of(row_max[i], raised, 0.0);
+    Accumulator largest = reduce_row_max(largest_scores(i)) + Accumulator(MARGIN);
+    Accumulator raised = per_row(elementwise_max(row_max[i], largest));
+    Accumulator rescale = per_row(weights_of(row_max[i], raised, 0.0));
     row_max[i] = raised;
     total[i] = total[i] * rescale;
     UNROLL for (int c = 0; c < COLUMNS; ++c) sum[i][c] = sum[i][c] * rescale;
   }
 }
 
-void add_values(bool in_place) {
+// Turns the scores into the operands of the second product. The matrix unit adds up each row too,
+// from the same rounded weights.
+void weigh(bool quick) {
+  [[unroll]] for (int i = 0; i < ROWS; ++i) block_total[i] = Accumulator(0.0);
   [[unroll]] for (int key = 0; key < TILE_KEYS; key += SPAN) {
-    FragmentA weights[ROWS][SPAN / FRAGMENT_K];
     [[unroll]] for (int i = 0; i < ROWS; ++i) {
-      Accumulator wide[SPAN / FRAGMENT_N];
+      Accumulator wide[SPAN / FRAGMENT_N], maxes = per_row(row_max[i]);
       [[unroll]] for (int j = 0; j < SPAN / FRAGMENT_N; ++j) {
-        wide[j] =
-            rounded(weights_of(scores[i][key / FRAGMENT_N + j], row_max[i], WEIGHT_SCALE_LOG2));
-      }
-      to_operands(wide, weights[i], in_place);
-    }
-    [[unroll]] for (int k = 0; k < SPAN / FRAGMENT_K; ++k) {
-      // The matrix unit adds up each row too, from the same rounded weights.
-      [[unroll]] for (int i = 0; i < ROWS; ++i) {
-        total[i] = coopMatMulAdd(weights[i][k], FragmentB(Operand(1.0)), total[i]);
-      }
-      UNROLL for (int c = 0; c < COLUMNS; ++c) {
-        FragmentB values = v_fragment(V_START, key + k * FRAGMENT_K, c * FRAGMENT_N);
-        [[unroll]] for (int i = 0; i < ROWS; ++i) {
-          sum[i][c] = coopMatMulAdd(weights[i][k], values, sum[i][c]);
+        wide[j] = scores[i][key / FRAGMENT_N + j];
+        if (quick && SCORE_IS_PRODUCT) {
+          wide[j] = rounded(fused_weights_of(wide[j], maxes, WEIGHT_SCALE_LOG2));
+        } else {
+          wide[j] = rounded(weights_of(wide[j], maxes, WEIGHT_SCALE_LOG2));
         }
+      }
+      FragmentA operands[SPAN / FRAGMENT_K];
+      to_operands(wide, operands, in_place);
+      [[unroll]] for (int k = 0; k < SPAN / FRAGMENT_K; ++k) {
+        weights[i][key / FRAGMENT_K + k] = operands[k];
+        block_total[i] = coopMatMulAdd(operands[k], FragmentB(Operand(1.0)), block_total[i]);
       }
     }
   }
+}
+
+// Whether a row's weights add up to more than they could if no score were above `row_max`. That
+// includes a weight that overflowed, and NaN.
+bool weights_are_too_large() {
+  uint largest = 0u;
+  [[unroll]] for (int i = 0; i < ROWS; ++i) {
+    Accumulator totals = block_total[i];
+    [[unroll]] for (int e = 0; e < totals.length(); e += ROW_RUN) {
+      largest = max(largest, floatBitsToUint(totals[e]));
+    }
+  }
+  return largest > floatBitsToUint(TILE_KEYS * exp2(WEIGHT_SCALE_LOG2));
+}
+
+void add_values() {
+  [[unroll]] for (int k = 0; k < TILE_KEYS / FRAGMENT_K; ++k) {
+    UNROLL for (int c = 0; c < COLUMNS; ++c) {
+      FragmentB values = v_fragment(V_START, k * FRAGMENT_K, c * FRAGMENT_N);
+      [[unroll]] for (int i = 0; i < ROWS; ++i) {
+        sum[i][c] = coopMatMulAdd(weights[i][k], values, sum[i][c]);
+      }
+    }
+  }
+  [[unroll]] for (int i = 0; i < ROWS; ++i) total[i] = total[i] + block_total[i];
 }
 
 // How many of the workgroup's blocks, from the first, are wholly visible to all of its queries.
@@ -144,57 +174,81 @@ void fetch_keys(Task task, Position at, uint number) {
   fetch_k(at);
 }
 
-// Stages block `number` of K, which has already been fetched, and of V, and computes its scores.
-// Gives whether any score in the workgroup exceeds its row's `row_max`.
-bool begin_block(Task task, Position at, uint number, bool all_visible) {
+// Computes the weights of block `number`, whose keys are staged, and stages its values.
+void begin_block(Task task, Position at, uint number, bool quick) {
   at[KEY_AXIS] = first_key_of(task, number);
-#if !V_START
-  barrier();
-#endif
-  stage_k(0);
   fetch_v(at);
-  barrier();
   multiply_keys();
-  apply_score_hook(at, all_visible);
-  if (exceeds_row_max()) smem[RESCALE_FLAG].x = number;
+  apply_score_hook(at, quick);
+  if (!quick) raise_row_max();
+  weigh(quick);
+  if (quick && weights_are_too_large()) smem[FLAGS].x = number;
 #if !V_START
   barrier();
 #endif
   stage_v(V_START);
   barrier();
-  return smem[RESCALE_FLAG].x == number;
 }
 
-void visit_keys(Task task, Position at, bool in_place) {
-  uint last = uint(quotient(task.end_key - task.first_key - 1, TILE_KEYS));
+// Whether a quick visit has failed, for any row of the workgroup.
+bool must_revisit(uint number) { return smem[FLAGS].x == number; }
+
+// Adds the block to the sums, and stages the keys of block `next`.
+void finish_block(Task task, Position at, uint next) {
+  fetch_keys(task, at, next);
+  add_values();
+#if !V_START
+  barrier();
+#endif
+  stage_k(0);
+  barrier();
+}
+
+void visit_keys(Task task, Position at) {
+  uint number = 0, last = uint(quotient(task.end_key - task.first_key - 1, TILE_KEYS));
+  uint quick_end = SCORE_EDGES ? whole_blocks(task) : last + 1;
+  // Where V overwrites K, a block can't be visited twice.
+  if (V_START == 0 || !expected) quick_end = 0;
+  int revisits = 0;
 #if COMPACT
-  [[dont_unroll]] for (uint number = 0; number <= last; ++number) {
-    fetch_keys(task, at, number);
-    if (begin_block(task, at, number, !SCORE_EDGES)) raise_row_max();
-    add_values(in_place);
+  bool quick = false;
+  [[dont_unroll]] while (number <= last) {
+    begin_block(task, at, number, quick);
+    if (quick && must_revisit(number)) {
+      quick = false;
+      ++revisits;
+    } else {
+      finish_block(task, at, min(++number, last));
+      quick = number < quick_end && revisits < MOST_REVISITS;
+    }
   }
 #else
-  uint number = 0, whole = SCORE_EDGES ? whole_blocks(task) : last + 1;
   [[dont_unroll]] do {
-    fetch_keys(task, at, number);
-    begin_block(task, at, number, !SCORE_EDGES);
+    begin_block(task, at, number, false);
+    finish_block(task, at, min(number + 1, last));
+    if (revisits++ == MOST_REVISITS) quick_end = 0;
+    if (++number >= quick_end) continue;
+    // This loop has no rescaling and only one exit. Where branches join, the driver may copy all the
+    // sums to other registers.
+    bool failed;
     [[dont_unroll]] while (true) {
-      raise_row_max();
-      if (number + 1 >= whole) break;
-      // Most blocks take this loop. Rescaling is kept out of it, since at a branch the driver would
-      // copy the sums to other registers.
-      bool exceeded;
-      [[dont_unroll]] do {
-        // Keys are fetched and staged in the same iteration. Otherwise the driver would copy their
-        // registers from one iteration to the next.
-        fetch_keys(task, at, ++number);
-        add_values(in_place);
-        exceeded = begin_block(task, at, number, true);
-      } while (!exceeded && number + 1 < whole);
+      begin_block(task, at, number, true);
+      failed = must_revisit(number);
+      if (failed || number + 1 >= quick_end) break;
+      finish_block(task, at, min(++number, last));
     }
-    add_values(in_place);
-  } while (SCORE_EDGES && ++number <= last);
+    if (!failed) finish_block(task, at, min(++number, last));
+  } while (number <= last);
 #endif
+  [[unroll]] for (int i = 0; i < ROWS; ++i) {
+    row_max[i] = per_row(row_max[i]);
+    total[i] = per_row(total[i]);
+  }
+}
+
+void visit_keys_as(bool is_expected, bool is_in_place, Task task, Position at) {
+  expected = is_expected, in_place = is_in_place;
+  visit_keys(task, at);
 }
 
 void normalize_sums(Position corner, Index slice) {
@@ -218,7 +272,6 @@ void normalize_sums(Position corner, Index slice) {
 void run() {
   Task task = find_task();
   write_index_matrices();
-  if (gl_LocalInvocationIndex == 0) smem[RESCALE_FLAG].x = ~0u;
   load_queries(task.corner);
   clear_sums();
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
@@ -228,14 +281,26 @@ void run() {
   Position at = task.corner;
   at[QUERY_AXIS] += first_row();
   if (task.first_key < task.end_key) {
-#if MAY_CONVERT_IN_PLACE
-    if (layouts_match()) {
-      visit_keys(task, at, true);
+    check_layout();
+    fetch_keys(task, at, 0);
+    stage_k(0);
+    barrier();
+#if COMPACT
+    visit_keys_as(layout_is_expected(), false, task, at);
+#elif MAY_CONVERT_IN_PLACE
+    if (layout_is_expected() && layouts_match()) {
+      visit_keys_as(true, true, task, at);
     } else {
-      visit_keys(task, at, false);
+      visit_keys_as(EXPECTS_LAYOUT == 0, false, task, at);
+    }
+#elif EXPECTS_LAYOUT
+    if (layout_is_expected()) {
+      visit_keys_as(true, false, task, at);
+    } else {
+      visit_keys_as(false, false, task, at);
     }
 #else
-    visit_keys(task, at, false);
+    visit_keys_as(true, false, task, at);
 #endif
   }
   normalize_sums(at, task.slice);

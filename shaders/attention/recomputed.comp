@@ -8,6 +8,11 @@ FragmentA queries[ROWS][DEPTH_FRAGMENTS];
 FragmentA second_queries[ROWS][DEPTH_FRAGMENTS];
 #endif
 
+#if TAKES_MAX
+// GLSL's max may drop a NaN, and testing each score is slow. These sums are NaN if a score was.
+Accumulator magnitudes[ROWS];
+
+#endif
 int first_row() { return int(gl_SubgroupID) * MIDI_QUERIES; }
 
 // The queries pass through the memory that the keys will use, Q_STEP of them at a time.
@@ -37,7 +42,7 @@ void load_queries(Position at) {
 }
 
 // The weights of the fragment of keys that starts `key` into the staged block, for every row.
-void weigh(Position corner, int key, bool all_visible, Accumulator indices,
+void weigh(Position corner, int key, bool quick, Accumulator indices,
            out Accumulator weights[ROWS]) {
   Accumulator first[ROWS], second[ROWS];
   [[unroll]] for (int i = 0; i < ROWS; ++i) first[i] = second[i] = Accumulator(0.0);
@@ -55,13 +60,14 @@ void weigh(Position corner, int key, bool all_visible, Accumulator indices,
     Accumulator fragment = first[i], other = second[i];
     [[unroll]] for (int e = 0; e < indices.length(); ++e) {
       Position at = corner;
-      at[QUERY_AXIS] += i * FRAGMENT_M + row_of(indices[e]);
-      at[KEY_AXIS] += key + column_of(indices[e]);
+      ivec2 place = place_of(indices, e, quick);
+      at[QUERY_AXIS] += i * FRAGMENT_M + place.x;
+      at[KEY_AXIS] += key + place.y;
       float value = fragment[e];
 #if TWO_PRODUCTS
       second_product = other[e];
 #endif
-      if (all_visible) {
+      if (quick || !SCORE_EDGES) {
         score(at, value, value);
       } else {
         value = masked_score(at, value);
@@ -72,18 +78,40 @@ void weigh(Position corner, int key, bool all_visible, Accumulator indices,
   }
 }
 
-void visit_block(Position corner, bool all_visible, bool in_place, Accumulator indices) {
+#if HAS_VALUES
+// Rounds weights of any sign and size to the operands' type.
+Accumulator rounded_signed(Accumulator weights) {
+#if BF16_WEIGHTS
+  [[unroll]] for (int e = 0; e < weights.length(); ++e) {
+    // Adding 1.5 * 2^16 times the leading bit shifts out the bits that bf16 lacks. That sum would
+    // overflow for the very largest weights, so those are left to the conversion.
+    float leading = uintBitsToFloat(min(floatBitsToUint(weights[e]) & 0x7f800000u, 0x72000000u));
+    precise float shifted = fma(leading, 98304.0, weights[e]);
+    precise float high = fma(leading, -98304.0, shifted);
+    weights[e] = high;
+  }
+  return weights;
+#else
+  return rounded(weights);
+#endif
+}
+
+#endif
+// A `quick` block is wholly visible, and its fragments have the expected layout.
+void add_block(Position corner, bool quick, bool in_place, Accumulator indices) {
   UNROLL for (int key = 0; key < TILE_KEYS; key += SPAN) {
     Accumulator wide[ROWS][SPAN_FRAGMENTS];
     [[unroll]] for (int j = 0; j < SPAN_FRAGMENTS; ++j) {
       Accumulator weights[ROWS];
-      weigh(corner, key + j * FRAGMENT_N, all_visible, indices, weights);
+      weigh(corner, key + j * FRAGMENT_N, quick, indices, weights);
       [[unroll]] for (int i = 0; i < ROWS; ++i) wide[i][j] = weights[i];
     }
 #if HAS_VALUES
-    // The score hook has rounded the weights to the operands' type, so this conversion is exact.
     FragmentA weights[ROWS][SPAN / FRAGMENT_K];
-    [[unroll]] for (int i = 0; i < ROWS; ++i) to_operands(wide[i], weights[i], in_place);
+    [[unroll]] for (int i = 0; i < ROWS; ++i) {
+      [[unroll]] for (int j = 0; j < SPAN_FRAGMENTS; ++j) wide[i][j] = rounded_signed(wide[i][j]);
+      to_operands(wide[i], weights[i], in_place);
+    }
     [[unroll]] for (int k = 0; k < SPAN / FRAGMENT_K; ++k) {
       UNROLL for (int c = 0; c < COLUMNS; ++c) {
         FragmentB values = v_fragment(V_START, key + k * FRAGMENT_K, c * FRAGMENT_N);
@@ -99,7 +127,12 @@ void visit_block(Position corner, bool all_visible, bool in_place, Accumulator i
       [[unroll]] for (int j = 0; j < SPAN_FRAGMENTS; ++j) {
         Accumulator weights = wide[i][j];
         [[unroll]] for (int e = 0; e < running.length(); ++e) {
-          running[e] = combine(running[e], weights[e]);
+#if TAKES_MAX
+          running[e] = max(running[e], weights[e]);
+          magnitudes[i][e] += abs(weights[e]);
+#else
+          running[e] += weights[e];
+#endif
         }
       }
       sum[i][0] = running;
@@ -129,33 +162,48 @@ void fetch_block(Position at) {
 #endif
 }
 
-void visit_keys(Task task, Position at, bool in_place) {
-  Accumulator indices = accumulator_indices();
-  at[KEY_AXIS] = task.first_key;
-  fetch_block(at);
-  [[dont_unroll]] for (Index key = task.first_key; key < task.end_key; key += TILE_KEYS) {
-    stage_k(0);
+void stage_block() {
+  stage_k(0);
 #if TWO_PRODUCTS
-    stage_k2(K2_START);
+  stage_k2(K2_START);
 #endif
 #if HAS_VALUES
-    stage_v(V_START);
+  stage_v(V_START);
 #endif
-    barrier();
-    // The next block's loads are in flight while this one is used. The last is fetched twice.
-    at[KEY_AXIS] = key + TILE_KEYS < task.end_key ? key + TILE_KEYS : key;
-    fetch_block(at);
-    at[KEY_AXIS] = key;
+  barrier();
+}
+
+// Adds the staged block, and moves `at` on. Meanwhile the next block's loads are in flight. The last
+// is fetched twice.
+void visit_block(Task task, inout Position at, bool quick, bool in_place, Accumulator indices) {
+  Position next = at;
+  if (at[KEY_AXIS] + TILE_KEYS < task.end_key) next[KEY_AXIS] += TILE_KEYS;
+  fetch_block(next);
+  add_block(at, quick, in_place, indices);
+  barrier();
+  stage_block();
+  at[KEY_AXIS] += TILE_KEYS;
+}
+
+void visit_keys(Task task, Position at, bool in_place) {
+  Accumulator indices = accumulator_indices();
+  check_layout();
+  at[KEY_AXIS] = task.first_key;
+  fetch_block(at);
+  stage_block();
+  [[dont_unroll]] while (at[KEY_AXIS] < task.end_key) {
 #if COMPACT
-    visit_block(at, !SCORE_EDGES, in_place, indices);
+    visit_block(task, at, false, in_place, indices);
 #else
-    if (!SCORE_EDGES || is_whole(task, key)) {
-      visit_block(at, true, in_place, indices);
-    } else {
-      visit_block(at, false, in_place, indices);
+    if (!layout_is_expected() || (SCORE_EDGES && !is_whole(task, at[KEY_AXIS]))) {
+      visit_block(task, at, false, in_place, indices);
+      continue;
     }
+    // Most blocks take this loop. At a branch within it, the driver would copy the sums.
+    [[dont_unroll]] do {
+      visit_block(task, at, true, in_place, indices);
+    } while (at[KEY_AXIS] < task.end_key && (!SCORE_EDGES || is_whole(task, at[KEY_AXIS])));
 #endif
-    barrier();
   }
 }
 #if !HAS_VALUES
@@ -164,6 +212,11 @@ void visit_keys(Task task, Position at, bool in_place) {
 void write_rows(Position corner, Index slice) {
   barrier();
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
+#if TAKES_MAX
+    [[unroll]] for (int e = 0; e < sum[i][0].length(); ++e) {
+      if (is_nan(magnitudes[i][e])) sum[i][0][e] = NAN;
+    }
+#endif
     coopMatStore(sum[i][0], smem, staging_start(), STAGING_PITCH, gl_CooperativeMatrixLayoutRowMajor);
     subgroup_sync();
     for (int row = int(gl_SubgroupInvocationID); row < FRAGMENT_M; row += SUBGROUP_SIZE) {
@@ -188,6 +241,9 @@ void run() {
   load_queries(task.corner);
   [[unroll]] for (int i = 0; i < ROWS; ++i) {
     UNROLL for (int c = 0; c < COLUMNS; ++c) sum[i][c] = Accumulator(HIDDEN);
+#if TAKES_MAX
+    magnitudes[i] = Accumulator(0.0);
+#endif
   }
   Position at = task.corner;
   at[QUERY_AXIS] += first_row();

@@ -55,14 +55,6 @@ TEST_P(MemoryOrder, EveryOrderOfAxesGivesTheSameResults) {
   } while (std::ranges::next_permutation(order).found);
 }
 
-TEST_P(MemoryOrder, AnUpsamplingGathersAlongEachRowOnce) {
-  Trial trial(path());
-  trial.check(resize(trial.input({1, 3, 7, 9}), {14, 18}, ResizeMode::linear));
-  trial.run();
-  const std::vector<KernelInfo> kernels = plan_of(trial).kernels;
-  EXPECT_EQ(std::ranges::count(kernels, Dims{21, 18}, &KernelInfo::extents), 1);
-}
-
 TEST_P(MemoryOrderOnEachCpu, ColumnMajorRowsAreTransposedOnce) {
   for (const bool scans : {false, true}) {
     Trial trial(path());

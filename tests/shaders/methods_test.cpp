@@ -115,6 +115,32 @@ TEST_P(Methods, PrefetchingProductsTakeStaggeredBlocksAndAnyRemainder) {
   for (const std::int64_t k : {0, 1, 3, 17, 43}) trial.run({{"k", k}});
 }
 
+// On real hardware the guards in a product's store share one test of the values' magnitudes.
+TEST_P(Methods, AnUnrolledStoreTripsOnlyOnABadValue) {
+  gpu().max_loop_iterations = 0;
+  gpu().software = false;
+  Options options = trial.options;
+  options.tiling = tiling({1, 1}, {2, 2, 2});
+  Graph graph;
+  const Value product = matmul(graph.input("a", f16, {32, 16}), graph.input("b", f16, {16, 32}));
+  graph.output("y", product + graph.input("bias", f16, {32}));
+  const Executable executable = compile(graph, trial.target.value(), options);
+  const auto filled = [](const Dims& shape, double value, std::int64_t at = -1, double other = 0) {
+    return tabulate(f16, shape, [=](std::int64_t i) { return i == at ? other : value; });
+  };
+  // Every result is 32,000, so any three add up to more than f16 holds.
+  TensorMap inputs{{"a", filled({32, 16}, 40)}, {"b", filled({16, 32}, 50)}};
+  inputs["bias"] = filled({32}, 0, 5, -kInf);
+  const std::vector<float> results = executable(inputs)["y"].to_floats();
+  EXPECT_EQ(std::ranges::count(results, 32000.0F), 31 * 32);
+
+  inputs["bias"] = filled({32}, 0);
+  for (const float bad : {3000.0F, -3000.0F, kNan}) {
+    inputs["a"] = filled({32, 16}, 0.01, 17 * 16 + 3, bad);
+    EXPECT_THROW(executable(inputs), GuardError) << bad;
+  }
+}
+
 TEST_P(Methods, AFewQueriesSplitTheKeysAndKeepMaskedRows) {
   gpu().compute_units = 64;
   constexpr std::int64_t kKeys = 1100;
@@ -143,9 +169,7 @@ TEST_P(Methods, KeysPastTheDevicesLoopLimitAreSplit) {
 }
 
 TEST_P(Methods, PrefetchingAttentionFollowsScoresThatKeepRising) {
-  gpu().max_loop_iterations = 0;
-  gpu().software = false;
-  gpu().compute_units = 1;
+  unroll_attention();
   constexpr std::int64_t kKeys = 700;
   // Most blocks' scores are about as large as the previous block's, and some are much larger.
   const Value k = trial.given(tabulate(operand(), {kKeys, 8}, [](std::int64_t i) {

@@ -171,7 +171,9 @@ class Catalogue:
             for b_by_rows in (False, True):
                 square = self.matmul(dtype, 4096, 4096, 4096, b_by_rows)
                 odd = self.matmul(dtype, 4095, 4097, 4099, b_by_rows)
-                yield dataclasses.replace(square, goal=360 if dtype == torch.float16 and not b_by_rows else 260)
+                yield dataclasses.replace(
+                    square, goal=360 if dtype == torch.float16 and not b_by_rows else 260
+                )
                 yield dataclasses.replace(odd, goal=0.7, goal_beside=square.name)
         yield dataclasses.replace(self.linear_gelu(4096, 3072, 768), goal=280)
         # The products of a prompt of 512. The goals are 1.15x llama.cpp's kernels on an H100.

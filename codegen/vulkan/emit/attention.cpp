@@ -84,7 +84,7 @@ class AttentionWriter : public ProductWriter {
     const Operand product = result(ir::AttentionBody::kProduct, ir::Type::f32);
     Function score{.name = "score",
                    .inputs = {product},
-                   .outputs = {scale_ ? product : value(body_.score.value)},
+                   .outputs = {scale_ ? product : value(score_value())},
                    .effects = body_.score.effects};
     if (body_.has_second_product()) {
       score.name = "score_of_both";
@@ -156,7 +156,10 @@ class AttentionWriter : public ProductWriter {
     // cancels it.
     define("WEIGHT_SCALE_LOG2", shape.operand == f16 ? "15.0" : "0.0");
     flag("BF16_WEIGHTS", shape.operand == bf16);
-    define("RESCALE_FLAG", layout.rescale_flag);
+    define("FLAGS", layout.flags);
+    define_expected_layout(shape);
+    const bool is_product = scale_ || kernel().expr[body_.score.value].form == ir::Form::result;
+    define("SCORE_IS_PRODUCT", is_product ? "true" : "false");
     define("INDICES_START", layout.accumulator_indices_start);
     // Rows past the last query are never stored. So the score hook may run on them unchecked, if it
     // allows that and has no load that depends on the query.
@@ -178,6 +181,29 @@ class AttentionWriter : public ProductWriter {
     define("K2_START", layout.k2_start);
     file(body_.is_softmax() ? "shaders/attention/matrix.comp" : "shaders/attention/recomputed.comp",
          {{"DepthFragments", cat(layout.depth_fragments)}});
+  }
+
+  void define_expected_layout(const MatrixShape& shape) {
+    const auto& steps = target().unit.fragment_steps;
+    const bool expects = steps[0] != 0 && shape.m * shape.n == target().subgroup_size
+                                                                   << steps.size();
+    flag("EXPECTS_LAYOUT", expects);
+    define("STEPS", cat("ivec3(", steps[0], ", ", steps[1], ", ", steps[2], ')'));
+    int run = 1;
+    for (int moved = 0; const int step : steps) {
+      moved += step;
+      if (expects && moved < shape.n) run *= 2;
+    }
+    define("ROW_RUN", run);
+  }
+
+  // The score hook's value, less a last rounding that the making of an operand would repeat.
+  ir::ExprId score_value() const {
+    const ir::Instr& last = kernel().expr[body_.score.value];
+    const std::optional<MatrixShape>& fragment = code_.product.fragment;
+    const bool repeats = !body_.is_softmax() && body_.has_values() && fragment &&
+                         last.form == ir::Form::round && last.storage == fragment->operand;
+    return repeats ? last.value() : body_.score.value;
   }
 
   void write_plain_skeleton(const PlainAttention& layout) {

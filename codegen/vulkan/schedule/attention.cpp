@@ -129,7 +129,8 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
   /// Whether a subgroup can hold the fragments of its queries, scores, sums, maxima and totals.
   /// Otherwise the kernel would take seconds to compile, only to spill.
   bool has_room_for_fragments() const {
-    return gpu_.software || gpu_.subgroup_sizes.empty() || has_roomy_subgroups(gpu_);
+    return gpu_.software || gpu_.subgroup_sizes.empty() || has_many_registers(gpu_) ||
+           has_roomy_subgroups(gpu_);
   }
 
   /// The tiles of queries, the blocks of keys and the steps of depth.
@@ -163,8 +164,12 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
     const std::int64_t workgroups =
         std::int64_t{gpu_.compute_units} * gpu_.unit.attention_threads / threads;
     const std::int64_t tiles = checked_mul(problem_.batch, grid(candidate.tiling).m);
-    candidate.splits =
-        std::max<std::int64_t>(1, std::min(workgroups / tiles, problem_.n / kLeastKeysPerSplit));
+    const std::int64_t most = problem_.n / kLeastKeysPerSplit;
+    candidate.splits = std::max<std::int64_t>(1, std::min(workgroups / tiles, most));
+    // A causal mask leaves about half of the splits with nothing to do.
+    if (body_.causal_offset && problem_.m > problem_.n / 2) {
+      candidate.splits = std::max(candidate.splits, std::min(2 * workgroups / tiles, most - 1));
+    }
     return candidate;
   }
 
@@ -193,19 +198,22 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
     int subgroups = few ? (large_tiles ? 2 : 1) : 4;
     int rows = 1;
     if (large_tiles && fills_device(std::int64_t{8} * shape.m)) {
-      // Doubling a workgroup's queries halves the reads of K and V. Deep heads do it with twice the
-      // subgroups. Shallow ones have the registers to give each subgroup two rows of fragments,
-      // unless the score hook has loads.
-      if (depth_ + value_depth_ > 128) {
-        subgroups = 8;
-      } else if (!body_.is_softmax() || !has_loads(kernel_.expr, body_.score)) {
+      // Doubling a workgroup's queries halves the reads of K and V. It is best done with two rows
+      // of fragments for each subgroup, which also halves the reads of shared memory. That needs
+      // registers, which a deep head or a hook with loads may not leave.
+      const int depths = depth_ + value_depth_;
+      if (body_.is_softmax() ? depths <= 256 && !has_loads(kernel_.expr, body_.score)
+                             : depths <= 128 && body_.has_values()) {
         rows = 2;
+      } else if (depths > 128) {
+        subgroups = 8;
       }
     }
     subgroups = std::min(subgroups, gpu_.max_workgroup_threads / gpu_.subgroup_size);
 
     const int least_keys = std::max(shape.n, shape.k);
     int keys = std::max(large_tiles ? 64 : 16, least_keys);
+    if (rows == 2 && depth_ + value_depth_ > 128) keys = std::max(32, least_keys);
     // Compact code takes the fewest keys at a time, unless its loops would then be too long.
     constexpr std::int64_t kLongRow = 4096;
     if (wants_compact_code(gpu_)) {
@@ -319,21 +327,20 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
       }
       if (q_chunks <= kv_chunks) break;
     }
-    own.rescale_flag = std::max(kv_chunks, q_chunks);
-    own.accumulator_indices_start = own.rescale_flag + 1;
+    own.flags = std::max(kv_chunks, q_chunks);
+    own.accumulator_indices_start = own.flags + 1;
     own.operand_indices_start = own.accumulator_indices_start + shape.m * shape.n / kFloatsInChunk;
     own.scratch_start = own.operand_indices_start + shape.m * shape.k / kOperandsInChunk;
     own.scratch_chunks = own.nv_matrix2 ? 0 : shape.m * std::max(shape.n, shape.k) / kFloatsInChunk;
+    const int chunks = own.scratch_start + subgroups * own.scratch_chunks;
     code.layout = own;
 
     ProductCode& product = code.product;
-    const std::int64_t chunks = own.scratch_start + std::int64_t{subgroups} * own.scratch_chunks;
     const int columns = value_depth.size / shape.n;
     product.result = {axes_.query, axes_.value_depth,
                       store_run(kernel_, body_.store, axes_.value_depth)};
     product.staging = fit_staging_tile(shape.m, shape.n, columns, chunks / subgroups);
-    product.shared_chunks =
-        std::max(chunks, std::int64_t{subgroups} * product.staging.shared_chunks());
+    product.shared_chunks = std::max(chunks, subgroups * product.staging.shared_chunks());
 
     const int value_loops = keys.size / shape.k + subgroup_queries / shape.m;
     std::int64_t iterations =

@@ -29,9 +29,9 @@ struct AttentionCandidate {
 struct MatrixAttention {
   int depth_fragments = 0;  ///< Along the depth of Q and K.
   int v_start = 0;          ///< 0 when V takes turns with K.
-  /// The chunk through which a subgroup tells the others that a score has exceeded its row's
-  /// running maximum.
-  int rescale_flag = 0;
+  /// The chunk through which a thread tells the others that a block's weights were too large, or
+  /// that fragments are not laid out as the Target expects.
+  int flags = 0;
   /// Two matrices whose elements hold their own indices, shaped as an accumulator and as an A
   /// operand. Loading one tells a thread which elements of a fragment it holds.
   int accumulator_indices_start = 0;

@@ -326,9 +326,9 @@ class MatmulScheduler final : public Scheduler<MatmulCandidate> {
     const int subgroups = product.threads / gpu_.subgroup_size;
     const bool alone = 2 * tiling.macro.m * tiling.macro.n >= gpu_.unit.registers;
     const std::int64_t chunks = alone ? gpu_.shared_bytes / kChunkBytes : product.shared_chunks;
-    product.staging = fit_staging_tile(side(tiling.micro, result.line_axis).size, length,
-                                       side(tiling.midi, result.run_axis).size / length,
-                                       chunks / subgroups);
+    product.staging =
+        fit_staging_tile(side(tiling.micro, result.line_axis).size, length,
+                         side(tiling.midi, result.run_axis).size / length, chunks / subgroups);
     product.shared_chunks =
         std::max(product.shared_chunks, std::int64_t{subgroups} * product.staging.shared_chunks());
     return code;

@@ -112,7 +112,8 @@ std::vector<Tiling> matrix_tilings(const GpuTarget& target, const MatrixShape& s
           tilings.end(),
           {tiling(64, 64, 4, 2, 32), tiling(16, 16, 2, 2, 128), tiling(1, 16, 1, 4, 256),
            tiling(1, 16, 1, 2, 256), tiling(16, 16, 2, 2, 256), tiling(32, 16, 1, 4, 128),
-           tiling(32, 32, 2, 2, 128), tiling(32, 32, 2, 3, 128), tiling(64, 32, 2, 4, 64), tiling(32, 64, 2, 2, 64), tiling(64, 32, 2, 2, 64)});
+           tiling(32, 32, 2, 2, 128), tiling(32, 32, 2, 3, 128), tiling(64, 32, 2, 4, 64),
+           tiling(32, 64, 2, 2, 64), tiling(64, 32, 2, 2, 64)});
     }
     if (shallow) {
       tilings.insert(tilings.end(), {tiling(16, 16, 1, 1, 16), tiling(32, 32, 1, 1, 32),

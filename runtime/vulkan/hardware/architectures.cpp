@@ -8,6 +8,7 @@ namespace {
 
 // Only NVIDIA's throughputs are measured. The others follow from the width of the hardware, and
 // all latencies are NVIDIA's.
+constexpr ComputeUnit kNvidiaUnit{.fragment_steps = {1, 8, 128}};
 constexpr ComputeUnit kGcnUnit{.cache_line_bytes = 64,
                                .matrix_multiply_adds = 64,
                                .plain_multiply_adds = 64,
@@ -42,7 +43,7 @@ constexpr bool any_chip(const Chip& /*chip*/) { return true; }
 
 // The first row that matches counts.
 constexpr std::array kArchitectures{
-    ArchitectureRow{kNvidia, any_chip, {"NVIDIA", kAmpleRegisters, 255}},
+    ArchitectureRow{kNvidia, any_chip, {"NVIDIA", kAmpleRegisters, 255, false, kNvidiaUnit}},
     ArchitectureRow{kAmd,
                     [](const Chip& chip) { return chip.narrowest_subgroup == 64; },
                     {"AMD GCN", kAmpleRegisters, 256, true, kGcnUnit}},
