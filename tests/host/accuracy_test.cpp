@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <cstdio>
+#include <numbers>
 
 #include "tests/support/environment.hpp"
 #include "tests/support/range.hpp"
@@ -123,6 +124,15 @@ TEST_P(VulkanAccuracy, FunctionsAreWithinVulkansBounds) {
           << function.name() << "(" << arguments[i] << ") is " << y[i] << ", and should be "
           << allowed.to_string(f32);
     }
+  }
+}
+
+TEST_P(VulkanAccuracy, SineAndCosineKeepTheirDigitsNearTheirZeros) {
+  const Tensor x = tabulate(f32, {6000}, [](auto i) { return i * std::numbers::pi / 2; });
+  for (const Function& function : std::span(kFunctions).last(2)) {
+    WorstError worst;
+    worst.include(x, compiled(function, path())({{"x", x}})["y"], function.exact);
+    EXPECT_LE(worst.ulps, 4) << function.name() << " at " << worst.at;
   }
 }
 

@@ -109,6 +109,10 @@ bool tests_floats(const ir::Expr& expr, const ir::Instr& instr) {
          ir::approximation(instr.op, Type::f32) != nullptr;
 }
 
+bool is_fma(const ir::Instr& instr) {
+  return instr.form == ir::Form::scalar && instr.op == ScalarOp::fma && instr.type == Type::f32;
+}
+
 bool may_be_reassociated(const ir::Instr& instr) {
   constexpr std::array kOps{ScalarOp::add, ScalarOp::sub, ScalarOp::mul, ScalarOp::div,
                             ScalarOp::fma};
@@ -151,6 +155,11 @@ std::string ScalarPrinter::expression(const ir::Expr& expr, const ir::Instr& ins
       if (instr.args[i] == ir::kNoExpr || expr[instr.args[i]].form == ir::Form::constant) continue;
       operands[i] = cat("OPAQUE_FLOAT(", operands[i], ')');
     }
+  }
+  // Mesa reorders a chain of fmas, in spite of `precise`. A range reduction, which subtracts a
+  // constant in parts, would then lose the smaller parts.
+  if (in_float_function_ && is_fma(instr) && is_fma(expr[instr.args[2]])) {
+    operands[2] = cat("OPAQUE_FLOAT(", operands[2], ')');
   }
   std::string value = operation(expr, instr, operands);
   // Affine offsets stay visible, since they never wrap and the driver saves much work on them.
