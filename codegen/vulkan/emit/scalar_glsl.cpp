@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <optional>
 #include <utility>
 
 #include "ir/graph/graph.hpp"
@@ -113,6 +114,15 @@ bool is_fma(const ir::Instr& instr) {
   return instr.form == ir::Form::scalar && instr.op == ScalarOp::fma && instr.type == Type::f32;
 }
 
+// The infinity, if `instr` tests whether its first operand equals one.
+std::optional<float> infinity_compared(const ir::Expr& expr, const ir::Instr& instr) {
+  if (instr.form != ir::Form::scalar || instr.op != ScalarOp::eq) return std::nullopt;
+  const ir::Instr& other = expr[instr.args[1]];
+  const bool is_infinite =
+      other.form == ir::Form::constant && other.type == Type::f32 && std::isinf(other.number.real);
+  return is_infinite ? std::optional(static_cast<float>(other.number.real)) : std::nullopt;
+}
+
 bool may_be_reassociated(const ir::Instr& instr) {
   constexpr std::array kOps{ScalarOp::add, ScalarOp::sub, ScalarOp::mul, ScalarOp::div,
                             ScalarOp::fma};
@@ -149,6 +159,11 @@ std::string ScalarPrinter::literal(Type type, ir::Number number) const {
 
 std::string ScalarPrinter::expression(const ir::Expr& expr, const ir::Instr& instr,
                                       std::span<const std::string> args) {
+  // Guards make many of these. On the bits each is one instruction, and needs no OPAQUE_FLOAT.
+  if (const std::optional<float> infinity = infinity_compared(expr, instr)) {
+    return fmt::format("floatBitsToUint({}) == {:#x}u", args[0],
+                       std::bit_cast<std::uint32_t>(*infinity));
+  }
   std::vector<std::string> operands(args.begin(), args.end());
   if (!in_float_function_ && tests_floats(expr, instr)) {
     for (std::size_t i = 0; i < operands.size(); ++i) {
