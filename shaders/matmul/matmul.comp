@@ -75,7 +75,11 @@ void add_blocks(Task task) {
 void run() {
   Task task = find_task();
   clear_sums();
+#if PIPELINED
   if (K > 0) add_blocks(task);  // No split is empty.
+#else
+  if (task.first_block < task.end_block) add_blocks(task);
+#endif
 #if COMPENSATED
   finish_sums();
 #endif

@@ -8,10 +8,10 @@ Task find_task() {
   Index rows = ceil_div(M, TILE_M), columns = ceil_div(N, TILE_N);
   Task task;
   task.slice = quotient(workgroup, rows * columns);
-#if MAY_SPLIT
-  Index split = quotient(task.slice, BATCHES);
-#else
+#if KNOWS_ITS_BLOCKS
   const Index split = 0;
+#else
+  Index split = quotient(task.slice, BATCHES);
 #endif
   task.batch = task.slice - split * BATCHES;
   // In this order, workgroups that run at the same time cover a nearly square patch of the result,

@@ -24,6 +24,9 @@ class MatmulWriter : public ProductWriter {
     define("TILE_M", tiling_.macro.m);
     define("TILE_N", tiling_.macro.n);
     define("TILE_K", tiling_.macro.k);
+    // This saves a pipelined loop some arithmetic, and a copy of its sums. Plain tiles were slower
+    // for it.
+    flag("KNOWS_ITS_BLOCKS", code.pipelined && !code.product.may_split());
     const std::int64_t terms_per_block = code.skinny ? tiling_.micro.k : tiling_.macro.k;
     define("CHAIN_BLOCKS", std::max<std::int64_t>(1, kChainTerms / terms_per_block));
     for (std::size_t i = 0; i < kOperandNames.size(); ++i) {

@@ -202,7 +202,10 @@ class AttentionScheduler final : public Scheduler<AttentionCandidate> {
       // of fragments for each subgroup, which also halves the reads of shared memory. That needs
       // registers, which a deep head or a hook with loads may not leave.
       const int depths = depth_ + value_depth_;
-      if (body_.is_softmax() ? depths <= 256 && !has_loads(kernel_.expr, body_.score)
+      // Four subgroups fetch 32 keys in equal shares only at some depths, and were slow at others.
+      const bool is_even = depth_ % 32 == 0 && value_depth_ % 32 == 0;
+      const bool fits = depths <= 128 || (depths <= 256 && is_even);
+      if (body_.is_softmax() ? fits && !has_loads(kernel_.expr, body_.score)
                              : depths <= 128 && body_.has_values()) {
         rows = 2;
       } else if (depths > 128) {
