@@ -20,6 +20,14 @@ constexpr std::int64_t kTile = 64;
 /// This tile fills half of a small L2.
 constexpr std::int64_t kStreamingTile = 256;
 
+/// A larger L3 than any desktop's belongs to a whole server, and a few threads get only a share.
+std::int64_t usable_l3_bytes(const SizedKernel& sized) {
+  constexpr std::int64_t kLargestDesktop = 128 << 20;
+  constexpr std::int64_t kShare = 16 << 20;
+  const std::int64_t bytes = sized.target.l3_bytes;
+  return bytes > kLargestDesktop ? std::min(bytes, kShare * sized.request.threads) : bytes;
+}
+
 MapCandidate transposing(int row_axis, std::int64_t side, bool streams) {
   return {row_axis, true, streams, side, side};
 }
@@ -91,7 +99,7 @@ MapCandidate MapScheduler::preferred() const {
   // An ordinary store reads each cache line before it overwrites it. Once the input and the output
   // overflow L3, those reads are a third of the memory traffic, and non-temporal stores avoid them.
   const bool overflows_l3 =
-      4 * sized_.volume(last_axis_ + 1) > static_cast<double>(sized_.target.l3_bytes) / 3;
+      4 * sized_.volume(last_axis_ + 1) > static_cast<double>(usable_l3_bytes(sized_)) / 3;
   const bool streams = overflows_l3 && streamable_store() != ir::kNoExpr;
   return transposing(row_axis, streams ? kStreamingTile : kTile, streams);
 }
