@@ -200,7 +200,9 @@ Bounds::Ranges Bounds::leaf(NodeId id) const {
     for (std::int64_t i = 0, count = product(shape(id)); i < count; ++i) {
       const std::int64_t n =
           node.kind == NodeKind::iota ? i : node.sizes[0].evaluate(options_.sizes);
-      const Range exact = Range::of({.real = static_cast<double>(n), .integer = n}, node.dtype);
+      const ir::Number number = is_float(node.dtype) ? ir::Number{.real = static_cast<double>(n)}
+                                                     : ir::convert({.integer = n}, i64, node.dtype);
+      const Range exact = Range::of(number, node.dtype);
       ranges.push_back(maybe_rounded(exact, node.dtype));
     }
     return ranges;
