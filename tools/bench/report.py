@@ -90,13 +90,14 @@ def table(title: str, rows: Sequence[Row]) -> str:
             return ""
         return " ".join(_distinct([_figure(value), row.unit if len(units) > 1 else "", label]))
 
+    ratio = "the peer's over Andon's" if units == ["MiB"] else "Andon's speed"
     columns = {
         title + (f", {units[0]}" if len(units) == 1 else ""): [row.name for row in rows],
         "Andon": [cell(row, row.andon) for row in rows],
         peers[0] if len(peers) == 1 else "peer": [
             cell(row, row.peer, f"({row.peer_name})" if len(peers) > 1 else "") for row in rows
         ],
-        "Andon's speed": [f"{row.speed_beside(row.peer):.2f}x" if row.peer else "" for row in rows],
+        ratio: [f"{row.speed_beside(row.peer):.2f}x" if row.peer else "" for row in rows],
         "ceiling": [cell(row, row.ceiling) for row in rows],
     }
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}

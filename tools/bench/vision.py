@@ -209,7 +209,9 @@ def main() -> None:
     torch.set_grad_enabled(False)
     names = " and ".join(d.name for d in andon.devices() if d.id == "cpu" or d.hardware_gpu)
     machine = f"{names}, beside PyTorch {version('torch')}."
-    results = Results("vision", machine, f"./dev bench vision {' '.join(arguments.parts)}")
+    section = "vision" if {"onnx", "cpu"} & set(arguments.parts) else "vision_gpu"
+    flags = [*arguments.parts, *["--inductor"] * arguments.inductor]
+    results = Results(section, machine, f"./dev bench vision {' '.join(flags)}")
     print(machine)
     for part in arguments.parts:
         for row in PARTS[part](arguments):
