@@ -19,6 +19,14 @@ TEST_P(GatheredProducts, APickedMatrixIsReadInPlace) {
   }
 }
 
+// Tensors end at a page that can't be read, so looking ahead to a fifth index would crash.
+TEST_P(GatheredProducts, NoIndexIsReadPastTheLast) {
+  Trial trial(path());
+  const Value picked = take(trial.input({3, 9, "columns"}), trial.input({4}, i32, 0, 2), 0);
+  trial.check(matmul(trial.input({4, 20, 9}), picked));
+  trial.run({{"columns", 12}});
+}
+
 TEST_P(GatheredProducts, PickedRowsAreReadInPlaceUnlessEachIsReadManyTimes) {
   for (const int rows : {2, 40}) {
     Trial trial(path());

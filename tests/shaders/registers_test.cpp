@@ -75,7 +75,8 @@ TEST(Architectures, AreToldApartAndAnUnknownOneGetsFewRegisters) {
   EXPECT_FALSE(architecture_of({kIntel, 0x56a0, 8}).emulates_matrices);
   EXPECT_EQ(architecture_of({kIntel, 0x64a0, 16}).thread_registers(16), 128);
   EXPECT_EQ(architecture_of({runtime::vulkan::kNvidia}).thread_registers(32), 255);
-  EXPECT_TRUE(architecture_of({runtime::vulkan::kNvidia}).unit == ComputeUnit{});
+  const ComputeUnit h100{.fragment_steps = {1, 8, 128}};
+  EXPECT_TRUE(architecture_of({runtime::vulkan::kNvidia}).unit == h100);
   EXPECT_EQ(architecture_of({0x1234}).thread_registers(32), 64);
 }
 

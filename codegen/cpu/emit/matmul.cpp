@@ -270,7 +270,9 @@ class Matmul {
     corner[view_.depth] = select(goes_deeper, depth.end, task.origin[view_.depth]);
     corner[view_.columns] = select(goes_deeper, columns.begin, select(goes_right, columns.end, 0));
     if (const int batch = ir::MatmulAxes(kernel_).m - 1; batch >= 0) {
-      corner[batch] = select(goes_deeper | goes_right, corner[batch], corner[batch] + 1);
+      // It must be an entry that exists, since a gathered matrix's address comes from a load.
+      const Reg next = min(corner[batch] + 1, fn_.extent(batch) - 1);
+      corner[batch] = select(goes_deeper | goes_right, corner[batch], next);
     }
     const Reg width = fn_.dim(fn_.code.task_shape[view_.columns]);
     const Reg words = has_pairs_ ? block_depth_ / 2 : block_depth_;
