@@ -163,7 +163,7 @@ class Catalogue:
         yield Case("var of each row", lambda xp, x: xp.var(x, 1), x)
         yield Case("std of each column", lambda xp, x: xp.std(x, 0), x)
         yield Case("any of each row", lambda xp, x: xp.any(x > 3, 1), x)
-        yield Case("all(a == a)", lambda xp, a: xp.all(a == a), x)  # noqa: PLR0124 - A test for NaN.
+        yield Case("all(a == a)", lambda xp, a: xp.all(a == a), x)  # A test for NaN.
         yield Case("mean squared error", lambda xp, a, b: xp.mean((a - b) ** 2), x, x)
         for each in (self.logits, x, f32(100_000 * self.batch, 10)):
             yield Case("argmax of each row", lambda xp, x: xp.argmax(x, 1), each)

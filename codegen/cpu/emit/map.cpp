@@ -3,6 +3,7 @@
 
 #include "codegen/cpu/emit/blocks.hpp"
 #include "codegen/cpu/emit/skeletons.hpp"
+#include "ir/module/cpu_abi.hpp"
 
 namespace andon::codegen::cpu {
 namespace {
